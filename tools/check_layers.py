@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 ROWS = (
-    ("base",),
+    ("platform", "base"),
     ("kernels", "dim"),
     ("tensor",),
     ("graph",),
@@ -38,7 +38,8 @@ def may_include(room: str, header: str) -> bool:
         return other not in ROW_OF
     if (ROOT / "include" / header).exists():
         return room == "api" or (room, header) == ("partition", "gimbal_provider.h")
-    return other not in ROW_OF or other == room or ROW_OF[other] < ROW_OF[room]
+    # The first row's two folders are one layer: a file lives in an arena, an arena in memory.
+    return other not in ROW_OF or other == room or ROW_OF[other] < max(ROW_OF[room], 1)
 
 
 def main() -> None:

@@ -5,8 +5,8 @@
 // EXPANDED_FROM]...
 #include "kernels/convolution.h"
 
-#include "base/system.h"
 #include "kernels/gemm.h"
+#include "platform/system.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -6,7 +6,7 @@
 #include "kernels/gemm.h"
 
 #include "base/integers.h"
-#include "base/system.h"
+#include "platform/system.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,11 +2,11 @@
 // usage: bench_load MODEL...
 #include <stdio.h>
 
-#include "base/file.h"
-#include "base/system.h"
 #include "graph/copy.h"
 #include "onnx/onnx.h"
 #include "optimize/optimize.h"
+#include "platform/file.h"
+#include "platform/system.h"
 
 enum { STAGES = 4, REPEATS = 5 };
 

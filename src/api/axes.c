@@ -6,7 +6,7 @@
 #include "api/report.h"
 #include "axes/samples.h"
 #include "axes/shapes.h"
-#include "base/system.h"
+#include "platform/system.h"
 
 struct gimbal_axes_options {
   Arena *arena;

@@ -1,7 +1,7 @@
 // gimbal_model
 #include "api/handles.h"
-#include "base/system.h"
 #include "onnx/onnx.h"
+#include "platform/system.h"
 
 typedef struct {
   Arena *arena;

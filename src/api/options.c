@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "api/handles.h"
-#include "base/memory.h"
+#include "platform/memory.h"
 
 gimbal_error *gimbal_options_new(gimbal_options **options) {
   *options = NULL;

@@ -2,7 +2,7 @@
 #include "api/handles.h"
 #include "api/quantize_report.h"
 #include "api/report.h"
-#include "base/memory.h"
+#include "platform/memory.h"
 
 struct gimbal_quantize_options {
   Arena *arena;

@@ -3,7 +3,7 @@
 
 #include "api/handles.h"
 #include "axes/advice.h"
-#include "base/memory.h"
+#include "platform/memory.h"
 
 typedef struct {
   Arena *arena;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "api/handles.h"
-#include "base/memory.h"
+#include "platform/memory.h"
 #include "tensor/convert.h"
 
 // Elements up to this size share one allocation with their handle. The C library keeps such memory

@@ -7,8 +7,8 @@
 // thread pool do not allocate. An arena serves one thread at a time.
 #pragma once
 
-#include "base/memory.h"
 #include "base/status.h"
+#include "platform/memory.h"
 
 typedef struct Arena Arena;
 

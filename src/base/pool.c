@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "base/integers.h"
-#include "base/memory.h"
-#include "base/system.h"
+#include "platform/memory.h"
+#include "platform/system.h"
 
 enum { JOB_SLOTS = 8, SPIN_NANOSECONDS = 1000000, SPINS_PER_CHECK = 256, RANGES_PER_WORKER = 4 };
 

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/memory.h"
 #include "base/text.h"
+#include "platform/memory.h"
 
 struct gimbal_error {
   StatusCode code;

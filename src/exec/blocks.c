@@ -1,7 +1,7 @@
 #include "exec/blocks.h"
 
 #include "base/integers.h"
-#include "base/memory.h"
+#include "platform/memory.h"
 
 struct Block {
   Block *next, *next_idle;

@@ -1,6 +1,6 @@
 #include "exec/execute.h"
 
-#include "base/system.h"
+#include "platform/system.h"
 
 enum { POLL_NANOSECONDS = 50000000 };
 

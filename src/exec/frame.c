@@ -1,7 +1,7 @@
 #include "exec/frame.h"
 
-#include "base/memory.h"
 #include "exec/stages.h"
+#include "platform/memory.h"
 
 enum { PATIENCE_IN_RUNS = 32 };
 

@@ -1,8 +1,8 @@
 // Runs a stage, piece by piece.
-#include "base/system.h"
 #include "exec/cuts.h"
 #include "exec/execute.h"
 #include "exec/stages.h"
+#include "platform/system.h"
 
 typedef struct {
   const BoundStep *bound;

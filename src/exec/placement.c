@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <string.h>
 
-#include "base/memory.h"
 #include "exec/binding.h"
+#include "platform/memory.h"
 
 typedef enum { HOME_CONSTANT, HOME_INPUT, HOME_RESULT, HOME_PLANNED, HOME_BLOCK } Home;
 

@@ -2,8 +2,8 @@
 // of uses right and tells the writer what was touched. Everything lives in the model's arena.
 #pragma once
 
-#include "base/file.h"
 #include "base/map.h"
+#include "platform/file.h"
 #include "tensor/tensor.h"
 
 typedef struct Model Model;

@@ -1,7 +1,7 @@
 // Reading the wire format of protocol buffers, in place. Numbers are little-endian, as is the host.
 #pragma once
 
-#include "base/file.h"
+#include "platform/file.h"
 
 typedef enum { WIRE_VARINT, WIRE_FIXED64, WIRE_BYTES, WIRE_FIXED32 = 5 } WireType;
 

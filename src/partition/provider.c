@@ -10,9 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/integers.h"
-#include "base/memory.h"
+#include "platform/file.h"
+#include "platform/memory.h"
 
 #define SUFFIX "ExecutionProvider"
 enum { LONGEST_NAME = 64 };

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/system.h"
 #include "exec/execute.h"
 #include "exec/executor.h"
 #include "exec/profile.h"
 #include "graph/copy.h"
 #include "onnx/onnx.h"
+#include "platform/system.h"
 #include "session/admission.h"
 #include "session/feeds.h"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/memory.h"
+#include "platform/memory.h"
 
 Status device_copy(const Device *to, void *target, const Device *from, const void *source,
                    size_t bytes) {

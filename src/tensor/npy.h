@@ -1,7 +1,7 @@
 // NumPy's .npy format.
 #pragma once
 
-#include "base/file.h"
+#include "platform/file.h"
 #include "tensor/tensor.h"
 
 bool npy_recognize(Bytes bytes);

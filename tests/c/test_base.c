@@ -4,11 +4,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/json.h"
 #include "base/map.h"
-#include "base/memory.h"
 #include "base/pool.h"
+#include "platform/file.h"
+#include "platform/memory.h"
 #include "session_support.h"
 
 static void count_cleanup(void *counter) { ++*(int *)counter; }

@@ -1,5 +1,5 @@
 // What a session allocates.
-#include "base/memory.h"
+#include "platform/memory.h"
 #include "session_support.h"
 
 static void a_steady_run_allocates_only_its_values(void **state) {

@@ -1,7 +1,7 @@
 // From a file through sessions and runs to `check` and `fix`, by the public interface.
-#include "base/system.h"
 #include "fuzz.h"
 #include "gimbal.h"
+#include "platform/system.h"
 
 enum { MOST_PORTS = 16, PATIENCE_NANOSECONDS = 50000000 };
 

@@ -3,11 +3,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/memory.h"
 #include "kernels/attention.h"
 #include "kernels/gemm.h"
 #include "kernels/softmax.h"
 #include "ops/movement/copy.h"
+#include "platform/memory.h"
 
 enum { TASK_SCORES = 4096 };
 

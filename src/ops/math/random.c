@@ -2,8 +2,8 @@
 //
 // Draw number n of a node is a hash of its key and n, and each run reserves the next stretch of
 // numbers. So concurrent runs never share draws, and a seeded session repeats its sequence of runs.
-#include "base/system.h"
 #include "ops/operator.h"
+#include "platform/system.h"
 #include "tensor/convert.h"
 
 #include <math.h>

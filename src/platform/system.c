@@ -1,4 +1,4 @@
-#include "base/system.h"
+#include "platform/system.h"
 
 #include <limits.h>
 #include <sched.h>
