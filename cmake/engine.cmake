@@ -1,7 +1,7 @@
 # The engine, as gimbal_internal (every symbol, for tests), gimbal_shared and gimbal_static.
 
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER engine_sources EXCLUDE REGEX "/src/kernels/simd/")
+list(FILTER engine_sources EXCLUDE REGEX "/src/kernels/.*/simd/")
 
 # The registry learns of each `const Operator NAME_operators[]` through families.inc.
 set(families "")

@@ -1,6 +1,7 @@
-# Compiles src/kernels/simd once per instruction set; appends to engine_objects and engine_targets.
+# Compiles the simd folders once per instruction set; appends to engine_objects and engine_targets.
 
-file(GLOB simd_sources CONFIGURE_DEPENDS src/kernels/simd/*.c)
+file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS src/kernels/*.c)
+list(FILTER simd_sources INCLUDE REGEX "/src/kernels/.*/simd/")
 
 set(instruction_sets plain)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
@@ -23,7 +24,7 @@ endif()
 set(neon_flags $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
 # Doubles have no vec_fma.
-set_source_files_properties(src/kernels/simd/dot_products.c PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(src/kernels/matmul/f32/simd/dot_products.c PROPERTIES COMPILE_OPTIONS
                             -ffp-contract=fast)
 
 foreach(isa ${instruction_sets})

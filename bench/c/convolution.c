@@ -3,9 +3,9 @@
 //
 // Usage: bench_convolution THREADS [BATCH SIZE INPUTS OUTPUTS KERNEL STRIDE GROUPS
 // EXPANDED_FROM]...
-#include "kernels/convolution.h"
+#include "kernels/conv/convolution.h"
 
-#include "kernels/gemm.h"
+#include "kernels/matmul/gemm.h"
 #include "platform/system.h"
 
 #include <stdio.h>

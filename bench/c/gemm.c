@@ -3,7 +3,7 @@
 // peak: that holds still on a machine whose speed does not.
 //
 // Usage: bench_gemm THREADS [ROWS COLUMNS DEPTH]...
-#include "kernels/gemm.h"
+#include "kernels/matmul/gemm.h"
 
 #include "base/integers.h"
 #include "platform/system.h"

@@ -1,5 +1,5 @@
 // Times the 8-bit product on one thread, on the shapes of convolutional networks and transformers.
-#include "kernels/integer_product.h"
+#include "kernels/matmul/int8/integer_product.h"
 
 #include <stdio.h>
 #include <stdlib.h>

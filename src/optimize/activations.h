@@ -1,7 +1,7 @@
 // Nodes that are one Activation.
 #pragma once
 
-#include "kernels/activation.h"
+#include "kernels/elementwise/activation.h"
 #include "optimize/pass.h"
 
 // Whether the node applies an Activation to its input 0, a float tensor. Accepts NULL.

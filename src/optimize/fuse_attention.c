@@ -1,6 +1,6 @@
 // MatMul, Softmax and MatMul become one FusedAttention, together with the scales, masks and
 // transposes around them.
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 #include "ops/matrix/fused_attention.h"
 #include "optimize/matrix_passes.h"
 

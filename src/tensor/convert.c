@@ -3,7 +3,7 @@
 #include "tensor/convert.h"
 
 #include "base/vectorize.h"
-#include "kernels/conversion.h"
+#include "kernels/elementwise/conversion.h"
 
 #include <math.h>
 #include <string.h>

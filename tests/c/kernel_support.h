@@ -4,7 +4,7 @@
 #include "base/arena.h"
 #include "base/integers.h"
 #include "base/pool.h"
-#include "kernels/activation.h"
+#include "kernels/elementwise/activation.h"
 
 #include <math.h>
 #include <setjmp.h>

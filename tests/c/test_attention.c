@@ -1,6 +1,6 @@
 #include "kernel_support.h"
 
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 
 enum { MOST_KEYS = 600 };
 

@@ -1,8 +1,8 @@
 #include "kernel_support.h"
 
-#include "kernels/convolution_method.h"
-#include "kernels/convolution_plain.h"
-#include "kernels/gemm.h"
+#include "kernels/conv/convolution_method.h"
+#include "kernels/conv/convolution_plain.h"
+#include "kernels/matmul/gemm.h"
 
 static double *as_doubles(Arena *arena, const float *values, int64_t count) {
   double *doubles = NEW_BUFFER(arena, double, count);

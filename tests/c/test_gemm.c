@@ -1,7 +1,7 @@
 #include "kernel_support.h"
 
-#include "kernels/dot_products.h"
-#include "kernels/gemm.h"
+#include "kernels/matmul/f32/dot_products.h"
+#include "kernels/matmul/gemm.h"
 
 static double element(MatrixView view, int64_t row, int64_t column) {
   return *(const float *)matrix_view_at(view, row, column).data;

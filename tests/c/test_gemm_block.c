@@ -1,7 +1,7 @@
 #include "kernel_support.h"
 
-#include "kernels/gemm_block.h"
-#include "kernels/transpose.h"
+#include "kernels/image/transpose.h"
+#include "kernels/matmul/f32/gemm_block.h"
 
 static void activations_match_libm(void **state) {
   enum { COUNT = 4003 };

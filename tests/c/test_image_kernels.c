@@ -1,8 +1,8 @@
 #include "kernel_support.h"
 
-#include "kernels/channel_statistics.h"
-#include "kernels/pooling.h"
-#include "kernels/resample.h"
+#include "kernels/image/pooling.h"
+#include "kernels/image/resample.h"
+#include "kernels/reduce/channel_statistics.h"
 
 static double larger(double a, double b) { return a > b || isnan(a) ? a : b; }
 

@@ -1,6 +1,6 @@
 // The 8-bit products and convolutions against plain loops, bit for bit, on every instruction set.
 #include "kernel_support.h"
-#include "kernels/integer_product.h"
+#include "kernels/matmul/int8/integer_product.h"
 
 // Anything, only extremes, or small values with a rare extreme: no step split, all, or a few.
 static uint8_t *random_bytes(Arena *arena, int64_t count, int centre) {

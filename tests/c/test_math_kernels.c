@@ -1,10 +1,10 @@
 // The elementwise, reducing and converting kernels against plain loops, on every instruction set.
 #include "kernel_support.h"
-#include "kernels/arithmetic.h"
-#include "kernels/comparison.h"
-#include "kernels/conversion.h"
-#include "kernels/quantize.h"
-#include "kernels/reduce.h"
+#include "kernels/elementwise/arithmetic.h"
+#include "kernels/elementwise/comparison.h"
+#include "kernels/elementwise/conversion.h"
+#include "kernels/elementwise/quantize.h"
+#include "kernels/reduce/reduce.h"
 
 enum { GUARD = 12345 };
 

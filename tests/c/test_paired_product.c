@@ -1,6 +1,6 @@
 #include "kernel_support.h"
 
-#include "kernels/gemm.h"
+#include "kernels/matmul/gemm.h"
 
 typedef struct {
   int64_t rows, columns, depth;

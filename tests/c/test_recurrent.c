@@ -1,6 +1,6 @@
 #include "kernel_support.h"
 
-#include "kernels/recurrent.h"
+#include "kernels/recurrent/recurrent.h"
 
 // The same small values, for the float job and for the double one.
 static void random_pair(Arena *arena, int64_t count, const void **floats, const void **doubles) {

@@ -1,7 +1,7 @@
 #include "kernel_support.h"
 
-#include "kernels/normalize.h"
-#include "kernels/softmax.h"
+#include "kernels/reduce/normalize.h"
+#include "kernels/reduce/softmax.h"
 
 static void check_softmax_run(const float *x, const float *y, int64_t count, int64_t stride,
                               bool logarithm) {

@@ -1,8 +1,8 @@
 #include "kernel_support.h"
 
-#include "kernels/convolution_method.h"
-#include "kernels/gemm.h"
-#include "kernels/sparse_product.h"
+#include "kernels/conv/convolution_method.h"
+#include "kernels/matmul/f32/sparse_product.h"
+#include "kernels/matmul/gemm.h"
 
 static float *with_zeros(Arena *arena, int64_t count, int percent) {
   float *values = random_floats(arena, count);

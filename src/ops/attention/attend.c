@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/attention.h"
-#include "kernels/gemm.h"
-#include "kernels/softmax.h"
+#include "kernels/attention/attention.h"
+#include "kernels/matmul/gemm.h"
+#include "kernels/reduce/softmax.h"
 #include "ops/movement/copy.h"
 #include "platform/memory.h"
 

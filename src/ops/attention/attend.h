@@ -11,7 +11,7 @@ typedef struct {
   Heads masks[2]; // Added to the scores, with a column for each key; may be absent
   double scale;   // 0 for one over the root of the head size
   float softcap;
-  // Keys hidden by position, as in kernels/attention.h.
+  // Keys hidden by position, as in kernels/attention/attention.h.
   bool causal;
   int64_t window, offset;
   const int64_t *offsets, *key_counts;

@@ -1,5 +1,5 @@
 // com.microsoft's EmbedLayerNormalization and its 8-bit form: the input layer of BERT.
-#include "kernels/normalize.h"
+#include "kernels/reduce/normalize.h"
 #include "ops/attention/heads.h"
 #include "ops/movement/copy.h"
 #include "ops/movement/gather.h"

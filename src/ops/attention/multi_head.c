@@ -1,6 +1,6 @@
 // com.microsoft's Attention and QAttention, which project their input themselves, and
 // MultiHeadAttention.
-#include "kernels/gemm.h"
+#include "kernels/matmul/gemm.h"
 #include "ops/attention/attend.h"
 #include "ops/movement/copy.h"
 #include "ops/movement/operands.h"

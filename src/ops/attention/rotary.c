@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "kernels/token_mixing.h"
+#include "kernels/attention/rotary.h"
 #include "tensor/convert.h"
 
 enum { TASK_FLOATS = 8192 };

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/activation.h"
-#include "kernels/token_mixing.h"
+#include "kernels/attention/rotary.h"
+#include "kernels/elementwise/activation.h"
 #include "ops/attention/heads.h"
 #include "ops/movement/copy.h"
 

@@ -1,6 +1,6 @@
 // Activation functions and Clip.
 #include "base/vectorize.h"
-#include "kernels/activation.h"
+#include "kernels/elementwise/activation.h"
 #include "ops/math/binary.h"
 #include "ops/operator.h"
 #include "tensor/convert.h"

@@ -1,6 +1,6 @@
 // Comparisons, and Where.
 #include "base/vectorize.h"
-#include "kernels/comparison.h"
+#include "kernels/elementwise/comparison.h"
 #include "ops/math/broadcast.h"
 #include "ops/math/elementwise.h"
 

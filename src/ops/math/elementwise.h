@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/pool.h"
-#include "kernels/arithmetic.h"
+#include "kernels/elementwise/arithmetic.h"
 #include "tensor/tensor.h"
 
 enum { MAX_OPERANDS = 3 };

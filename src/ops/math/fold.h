@@ -1,7 +1,7 @@
 // Sums, products and extremes over any axes of a tensor.
 #pragma once
 
-#include "kernels/reduce.h"
+#include "kernels/reduce/reduce.h"
 #include "ops/run_context.h"
 
 // A tensor seen as [outer, count, inner], where `count` stands for one axis or a run of them.

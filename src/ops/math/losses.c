@@ -1,5 +1,5 @@
 // NegativeLogLikelihoodLoss and SoftmaxCrossEntropyLoss.
-#include "kernels/softmax.h"
+#include "kernels/reduce/softmax.h"
 #include "ops/math/fold.h"
 #include "ops/operator.h"
 #include "tensor/convert.h"

@@ -1,5 +1,5 @@
 // DFT and STFT, the window functions, and MelWeightMatrix.
-#include "kernels/fourier.h"
+#include "kernels/reduce/fourier.h"
 #include "ops/operator.h"
 #include "tensor/convert.h"
 

@@ -1,7 +1,7 @@
 // An Activation as attributes of an internal node.
 #pragma once
 
-#include "kernels/activation.h"
+#include "kernels/elementwise/activation.h"
 #include "ops/parse_context.h"
 
 // ACTIVATION_NONE if the node has none.

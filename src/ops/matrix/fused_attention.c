@@ -1,6 +1,6 @@
 #include "ops/matrix/fused_attention.h"
 
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 #include "ops/operator.h"
 
 enum { OUTPUT_ORDER = 3 };

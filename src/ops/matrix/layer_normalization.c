@@ -1,5 +1,5 @@
 // LayerNormalization, RMSNormalization, and ONNX Runtime's simplified and skip forms of them.
-#include "kernels/normalize.h"
+#include "kernels/reduce/normalize.h"
 #include "ops/matrix/expand.h"
 #include "ops/operator.h"
 #include "tensor/convert.h"

@@ -1,8 +1,8 @@
 #include "ops/matrix/product.h"
 
-#include "kernels/dot_products.h"
-#include "kernels/gemm.h"
-#include "kernels/sparse_product.h"
+#include "kernels/matmul/f32/dot_products.h"
+#include "kernels/matmul/f32/sparse_product.h"
+#include "kernels/matmul/gemm.h"
 #include "ops/matrix/fused_activation.h"
 #include "tensor/convert.h"
 

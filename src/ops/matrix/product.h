@@ -1,7 +1,7 @@
 // What the operators that multiply matrices have in common.
 #pragma once
 
-#include "kernels/paired_product.h"
+#include "kernels/matmul/f32/paired_product.h"
 #include "ops/operator.h"
 
 // The state of such an operator. Inputs 0 and 1 are A and B.

@@ -1,5 +1,5 @@
 // LSTM, GRU and RNN.
-#include "kernels/recurrent.h"
+#include "kernels/recurrent/recurrent.h"
 #include "ops/operator.h"
 #include "tensor/convert.h"
 

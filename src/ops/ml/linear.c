@@ -1,7 +1,7 @@
 // LinearRegressor and LinearClassifier.
 #include <inttypes.h>
 
-#include "kernels/gemm.h"
+#include "kernels/matmul/gemm.h"
 #include "ops/ml/common.h"
 #include "tensor/convert.h"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "kernels/transpose.h"
+#include "kernels/image/transpose.h"
 
 enum {
   SHORT_AXIS = 8,

@@ -1,6 +1,6 @@
 // ONNX Runtime's functions from levels to levels, and the internal Lookup, which is any function of
 // one level as a table.
-#include "kernels/quantize.h"
+#include "kernels/elementwise/quantize.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/fold.h"
 #include "ops/movement/operands.h"

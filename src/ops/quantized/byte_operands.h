@@ -1,7 +1,7 @@
 // What the operators on 8-bit levels share. Their kernels see every scale as a float.
 #pragma once
 
-#include "kernels/integer_product.h"
+#include "kernels/matmul/int8/integer_product.h"
 #include "ops/operator.h"
 
 #define TYPES_BYTE (TYPE_BIT(TYPE_U8) | TYPE_BIT(TYPE_I8))

@@ -1,5 +1,5 @@
 // ONNX Runtime's QLinearAveragePool and QLinearGlobalAveragePool.
-#include "kernels/byte_images.h"
+#include "kernels/image/byte_images.h"
 #include "ops/quantized/byte_operands.h"
 #include "ops/vision/window.h"
 

@@ -1,7 +1,7 @@
 // ConvInteger, QLinearConv, and the internal QuantizedConv, which may have the channels last on
 // either side.
-#include "kernels/byte_images.h"
-#include "kernels/planar.h"
+#include "kernels/image/byte_images.h"
+#include "kernels/image/planar.h"
 #include "ops/quantized/byte_operands.h"
 #include "ops/vision/window.h"
 

@@ -1,5 +1,5 @@
 // MatMulInteger and QLinearMatMul, ONNX Runtime's forms of them, and the internal QuantizedLinear.
-#include "kernels/byte_images.h"
+#include "kernels/image/byte_images.h"
 #include "ops/math/binary.h"
 #include "ops/matrix/expand.h"
 #include "ops/matrix/product.h"

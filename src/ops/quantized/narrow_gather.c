@@ -1,6 +1,6 @@
 // Gather that dequantizes only what it picks: ONNX Runtime's GatherBlockQuantized, and the internal
 // DequantizedGather, whose parameters are those of a DequantizeLinear.
-#include "kernels/narrow_product.h"
+#include "kernels/matmul/int4/int4_product.h"
 #include "ops/movement/operands.h"
 #include "ops/quantized/byte_operands.h"
 #include "tensor/convert.h"

@@ -1,6 +1,6 @@
 // Floats times narrow weights: ONNX Runtime's MatMulNBits and MatMulBnb4, and the internal
 // DequantizedMatMul, which is a product with what DequantizeLinear would make of its inputs.
-#include "kernels/narrow_product.h"
+#include "kernels/matmul/int4/int4_product.h"
 #include "ops/quantized/byte_operands.h"
 #include "tensor/convert.h"
 

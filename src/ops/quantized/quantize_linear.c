@@ -1,5 +1,5 @@
 // QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
-#include "kernels/quantize.h"
+#include "kernels/elementwise/quantize.h"
 #include "ops/math/fold.h"
 #include "ops/quantized/byte_operands.h"
 #include "tensor/convert.h"

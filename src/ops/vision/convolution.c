@@ -2,8 +2,8 @@
 // apply an activation, and may have the channels last on either side. A pointwise Conv may
 // first multiply each channel of each image by a gate.
 #include "ops/vision/convolution.h"
-#include "kernels/convolution_plain.h"
-#include "kernels/pixel_rows.h"
+#include "kernels/conv/convolution_plain.h"
+#include "kernels/image/pixel_rows.h"
 #include "ops/matrix/fused_activation.h"
 #include "tensor/convert.h"
 

@@ -1,7 +1,7 @@
 // What the operators that hold a float convolution have in common.
 #pragma once
 
-#include "kernels/convolution.h"
+#include "kernels/conv/convolution.h"
 #include "ops/vision/window.h"
 
 // The inputs of the internal Conv, and the further ones of DepthwiseBlock.

@@ -1,7 +1,7 @@
 // The internal operator DepthwiseBlock: a depthwise convolution on images with their channels last.
 // It may first expand its input by a pointwise convolution, and may give each channel's mean as a
 // second output. The pass that makes it has checked the weights, which are constant floats.
-#include "kernels/gemm.h"
+#include "kernels/matmul/gemm.h"
 #include "ops/matrix/fused_activation.h"
 #include "ops/vision/convolution.h"
 

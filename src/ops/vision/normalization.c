@@ -1,6 +1,6 @@
 // BatchNormalization, InstanceNormalization, GroupNormalization and LRN. The internal forms of the
 // first three also apply an activation.
-#include "kernels/channel_statistics.h"
+#include "kernels/reduce/channel_statistics.h"
 #include "ops/matrix/fused_activation.h"
 #include "ops/vision/image.h"
 #include "tensor/convert.h"

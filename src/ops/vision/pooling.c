@@ -1,7 +1,7 @@
 // MaxPool, AveragePool and LpPool, and their global forms.
-#include "kernels/pooling.h"
+#include "kernels/image/pooling.h"
 
-#include "kernels/byte_images.h"
+#include "kernels/image/byte_images.h"
 #include "ops/vision/window.h"
 #include "tensor/convert.h"
 

@@ -1,5 +1,5 @@
 // Resize, and Upsample, which it replaced.
-#include "kernels/resample.h"
+#include "kernels/image/resample.h"
 #include "ops/vision/image.h"
 #include "ops/vision/interpolation.h"
 #include "tensor/convert.h"

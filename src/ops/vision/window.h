@@ -1,7 +1,7 @@
 // The attributes, shapes and lanes that operators with a sliding window share.
 #pragma once
 
-#include "kernels/window.h"
+#include "kernels/image/window.h"
 #include "ops/vision/image.h"
 
 typedef enum { PAD_EXPLICIT, PAD_SAME_UPPER, PAD_SAME_LOWER, PAD_VALID } AutoPad;

@@ -1,5 +1,5 @@
 // Keeps levels as they are through everything but the products.
-#include "kernels/integer_block.h"
+#include "kernels/matmul/int8/integer_block.h"
 #include "optimize/integer/passes.h"
 #include "optimize/matrix_passes.h"
 

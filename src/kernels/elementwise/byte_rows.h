@@ -1,0 +1,76 @@
+// Single-threaded work on rows of 8-bit levels, and on the 32-bit sums that become them.
+#pragma once
+
+#include "kernels/elementwise/activation.h"
+
+// A level stands for (level - zero) * scale. Results are rounded to even, and kept from `low` to
+// `high`, which is not below it.
+typedef struct {
+  float scale;
+  int zero, low, high;
+  bool is_signed;
+} ByteFormat;
+
+static inline ByteFormat byte_format(float scale, int zero, bool is_signed) {
+  return (ByteFormat){scale, zero, is_signed ? -128 : 0, is_signed ? 127 : 255, is_signed};
+}
+
+// Flipping the sign bit of a signed byte adds 128 to it.
+static inline int byte_flip(bool is_signed) { return is_signed ? 128 : 0; }
+
+typedef enum { RESULT_SUMS, RESULT_FLOATS, RESULT_BYTES } ResultKind;
+
+// Where the sums of a product go.
+typedef struct {
+  ResultKind kind;
+  void *data;
+  int64_t stride;        // In elements, of the residual too
+  Activation activation; // Of floats, after the residual
+  ByteFormat format;     // Of bytes
+  // Optional, and of the result's kind. Bytes are first rounded to `format`, and then added to the
+  // residual to give levels of `total_format`.
+  const void *residual;
+  ByteFormat residual_format, total_format;
+} IntegerResult;
+
+// A sum becomes (sum + offset - zero * row_term) * factor + shift. The arrays have an entry for
+// each column, and COLUMN_SLACK more that can be read.
+enum { COLUMN_SLACK = 16 };
+typedef struct {
+  int32_t *offsets, *zeros; // `zeros` is NULL if they are all 0
+  float *factors, *shifts;
+} ColumnTerms;
+
+// Sums that are read and written in whole vectors, and their place in the result.
+typedef struct {
+  int32_t *sums;
+  int64_t stride, row, rows, column, columns;
+  const int32_t *row_terms;
+} SumBlock;
+
+// table[pixel * taps + tap] points to the channels of a tap, for each row of a SumBlock.
+typedef struct {
+  const uint8_t *const *table;
+  int64_t taps;
+  bool is_signed;
+} ByteTaps;
+
+// An operation on two rows of levels.
+typedef struct {
+  ByteFormat formats[2], result;
+  bool multiplies;
+} BytePair;
+
+typedef struct {
+  void (*finish)(const SumBlock *block, const ColumnTerms *terms, const IntegerResult *result);
+  // Sums the unsigned levels times their 16-bit weights, of which weights[pair * weight_stride +
+  // column] holds those of two taps, the first in its low half. An odd tap is paired with 0.
+  void (*depthwise)(const ByteTaps *taps, const int32_t *weights, int64_t weight_stride,
+                    const SumBlock *block);
+  // The largest of each pixel's taps, for all the channels.
+  void (*maximum)(const ByteTaps *taps, int64_t pixels, int64_t channels, uint8_t *output);
+  // The sum or the product.
+  void (*combine)(const BytePair *pair, const uint8_t *a, const uint8_t *b, uint8_t *output,
+                  int64_t count);
+} ByteKernels;
+DECLARE_KERNELS(ByteKernels, byte_kernels)

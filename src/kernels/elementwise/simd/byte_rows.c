@@ -1,0 +1,284 @@
+#include "kernels/elementwise/byte_rows.h"
+#include "base/vectorize.h"
+#include "kernels/vector/bytes.h"
+
+// Adding this rounds to an integer, which it leaves in the low bits.
+#define ROUNDER 0x1.8p23f
+
+INLINE VecInt load_levels(const uint8_t *from, int64_t left, int flip) {
+  if (left >= LANES) return vec_load_bytes(from) ^ flip;
+  uint8_t bytes[LANES] = {0};
+  memcpy(bytes, from, left);
+  return vec_load_bytes(bytes) ^ flip;
+}
+
+// Levels less their zero point.
+INLINE Vec load_steps(const uint8_t *from, int64_t left, const ByteFormat *format) {
+  const int flip = byte_flip(format->is_signed);
+  return vec_from_int(load_levels(from, left, flip) - (format->zero + flip));
+}
+
+// With ROUNDER still added.
+INLINE Vec round_steps(Vec steps, const ByteFormat *format) {
+  const Vec low = vec_splat((float)(format->low - format->zero));
+  return vec_min(vec_max(steps, low), vec_splat((float)(format->high - format->zero))) + ROUNDER;
+}
+
+INLINE void store_steps(uint8_t *to, Vec steps, int64_t left, const ByteFormat *format) {
+  vec_store_low_bytes_up_to(to, (VecInt)((VecBits)round_steps(steps, format) + format->zero), left);
+}
+
+enum { QUARTET = 4 * LANES };
+
+// Four whole vectors. x86 narrows them together, and clamps them as bytes.
+INLINE void store_quartet(uint8_t *to, const Vec steps[4], const ByteFormat *format) {
+#ifdef SIMD_AVX2
+  const int flip = byte_flip(format->is_signed);
+  const Vec most = vec_splat((float)(format->high - format->zero));
+  __m256i halves[2];
+  UNROLL for (int i = 0; i < 2; i++) {
+    halves[i] =
+        _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(vec_min(steps[2 * i], most)),
+                                             _mm256_cvtps_epi32(vec_min(steps[2 * i + 1], most))),
+                          _mm256_set1_epi16((short)(format->zero + flip)));
+  }
+  const __m256i levels = _mm256_max_epu8(_mm256_packus_epi16(halves[0], halves[1]),
+                                         _mm256_set1_epi8((char)(format->low + flip))) ^
+                         _mm256_set1_epi8((char)flip);
+  _mm256_storeu_si256((__m256i *)to, _mm256_permutevar8x32_epi32(
+                                         levels, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+#elif defined(SIMD_AVX512)
+  const int flip = byte_flip(format->is_signed);
+  const Vec most = vec_splat((float)(format->high - format->zero));
+  __m512i halves[2];
+  UNROLL for (int i = 0; i < 2; i++) {
+    halves[i] =
+        _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(vec_min(steps[2 * i], most)),
+                                             _mm512_cvtps_epi32(vec_min(steps[2 * i + 1], most))),
+                          _mm512_set1_epi16((short)(format->zero + flip)));
+  }
+  const __m512i levels = _mm512_max_epu8(_mm512_packus_epi16(halves[0], halves[1]),
+                                         _mm512_set1_epi8((char)(format->low + flip))) ^
+                         _mm512_set1_epi8((char)flip);
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  _mm512_storeu_si512(to, _mm512_permutexvar_epi32(order, levels));
+#else
+  UNROLL for (int i = 0; i < 4; i++) store_steps(to + i * LANES, steps[i], LANES, format);
+#endif
+}
+
+typedef struct {
+  ColumnTerms terms;
+  IntegerResult result;
+  float own_ratio, residual_ratio, residual_shift;
+} Finishing;
+
+INLINE VecInt offset_sums(const Finishing *job, const int32_t *sums, int64_t column) {
+  return (VecInt)((VecBits)vec_load(sums) + (VecBits)vec_load(job->terms.offsets + column));
+}
+
+INLINE Vec scaled_sums(const Finishing *job, const int32_t *sums, int64_t column) {
+  return vec_fma(vec_from_int(offset_sums(job, sums, column)),
+                 vec_load(job->terms.factors + column), vec_load(job->terms.shifts + column));
+}
+
+INLINE Vec final_steps(const Finishing *job, bool adds, const int32_t *sums, int64_t column,
+                       int64_t at, int64_t left) {
+  const IntegerResult *result = &job->result;
+  const Vec steps = scaled_sums(job, sums, column);
+  if (!adds) return steps;
+  const Vec other = vec_from_int(load_levels((const uint8_t *)result->residual + at, left,
+                                             byte_flip(result->residual_format.is_signed)));
+  return vec_fma(round_steps(steps, &result->format) - ROUNDER, vec_splat(job->own_ratio),
+                 vec_fma(other, vec_splat(job->residual_ratio), vec_splat(job->residual_shift)));
+}
+
+INLINE void finish_vector(const Finishing *job, ResultKind kind, bool adds, const int32_t *sums,
+                          int64_t column, int64_t at, int64_t left) {
+  const IntegerResult *result = &job->result;
+  if (kind == RESULT_SUMS) {
+    vec_store_up_to((int32_t *)result->data + at, (Vec)offset_sums(job, sums, column), left);
+  } else if (kind == RESULT_FLOATS) {
+    Vec x = scaled_sums(job, sums, column);
+    if (adds) x += vec_load_up_to((const float *)result->residual + at, left);
+    vec_store_up_to((float *)result->data + at, x, left);
+  } else {
+    store_steps((uint8_t *)result->data + at, final_steps(job, adds, sums, column, at, left), left,
+                adds ? &result->total_format : &result->format);
+  }
+}
+
+// The next block to the right is fetched on the way, since rows lie too far apart for the CPU to.
+INLINE void finish_quartets(const SumBlock *block, const Finishing *job, bool adds,
+                            int64_t columns) {
+  const IntegerResult *result = &job->result;
+  for (int64_t row = 0; row < block->rows; row++) {
+    const int64_t start = (block->row + row) * result->stride + block->column;
+    const int32_t *sums = block->sums + row * block->stride;
+    if (adds) __builtin_prefetch((const uint8_t *)result->residual + start + columns, 0, 2);
+    __builtin_prefetch((const uint8_t *)result->data + start + columns, 0, 2);
+    for (int64_t i = 0; i < columns; i += QUARTET) {
+      Vec steps[4];
+      UNROLL for (int v = 0; v < 4; v++) {
+        const int64_t at = i + v * LANES;
+        steps[v] = final_steps(job, adds, sums + at, block->column + at, start + at, LANES);
+      }
+      store_quartet((uint8_t *)result->data + start + i, steps,
+                    adds ? &result->total_format : &result->format);
+    }
+  }
+}
+
+INLINE void finish_rows(const SumBlock *block, const Finishing *job, ResultKind kind, bool adds) {
+  const int64_t done = kind == RESULT_BYTES ? block->columns / QUARTET * QUARTET : 0,
+                whole = block->columns / LANES * LANES,
+                start = block->row * job->result.stride + block->column;
+  if (done) finish_quartets(block, job, adds, done);
+  for (int64_t row = 0; done < whole && row < block->rows; row++)
+    for (int64_t i = done; i < whole; i += LANES)
+      finish_vector(job, kind, adds, block->sums + row * block->stride + i, block->column + i,
+                    start + row * job->result.stride + i, LANES);
+  for (int64_t row = 0; whole < block->columns && row < block->rows; row++)
+    finish_vector(job, kind, adds, block->sums + row * block->stride + whole, block->column + whole,
+                  start + row * job->result.stride + whole, block->columns % LANES);
+}
+
+static void subtract_zeros(const SumBlock *block, const int32_t *zeros) {
+  for (int64_t row = 0; row < block->rows; row++) {
+    int32_t *sums = block->sums + row * block->stride;
+    const uint32_t term = block->row_terms[row];
+    for (int64_t i = 0; i < block->columns; i += LANES)
+      vec_store(sums + i, (Vec)((VecBits)vec_load(sums + i) - (VecBits)vec_load(zeros + i) * term));
+  }
+}
+
+static void finish(const SumBlock *given, const ColumnTerms *terms, const IntegerResult *result) {
+  if (terms->zeros) subtract_zeros(given, terms->zeros + given->column);
+  const SumBlock block = *given;
+  Finishing job = {*terms, *result};
+  if (result->kind == RESULT_SUMS) {
+    finish_rows(&block, &job, RESULT_SUMS, false);
+  } else if (result->kind == RESULT_FLOATS) {
+    finish_rows(&block, &job, RESULT_FLOATS, result->residual);
+    float *floats = (float *)result->data + block.row * result->stride + block.column;
+    if (result->activation.kind != ACTIVATION_NONE)
+      KERNELS(activation_kernels)
+          .apply(&result->activation, floats, result->stride, floats, result->stride, block.rows,
+                 block.columns);
+  } else if (result->residual) {
+    job.own_ratio = result->format.scale / result->total_format.scale;
+    job.residual_ratio = result->residual_format.scale / result->total_format.scale;
+    const ByteFormat other = result->residual_format;
+    job.residual_shift = (float)-(other.zero + byte_flip(other.is_signed)) * job.residual_ratio;
+    finish_rows(&block, &job, RESULT_BYTES, true);
+  } else {
+    finish_rows(&block, &job, RESULT_BYTES, false);
+  }
+}
+
+// LANES levels of two taps, times their weights in the two halves of each lane.
+INLINE VecBits multiply_pair(const uint8_t *first, const uint8_t *second, int64_t left, int flip,
+                             VecInt weights) {
+#ifdef SIMD_AVX2
+  if (left >= LANES) {
+    const __m128i pairs = _mm_unpacklo_epi8(_mm_loadl_epi64((const void *)first),
+                                            _mm_loadl_epi64((const void *)second));
+    return (VecBits)_mm256_madd_epi16(_mm256_cvtepu8_epi16(pairs ^ _mm_set1_epi8((char)flip)),
+                                      (__m256i)weights);
+  }
+#elif defined(SIMD_AVX512)
+  if (left >= LANES) {
+    const VecInt pairs = (vec_load_bytes(first) | vec_load_bytes(second) << 16) ^ flip * 0x10001;
+    return (VecBits)_mm512_madd_epi16((__m512i)pairs, (__m512i)weights);
+  }
+#endif
+  return (VecBits)(load_levels(first, left, flip) * ((VecInt)((VecBits)weights << 16) >> 16) +
+                   load_levels(second, left, flip) * (weights >> 16));
+}
+
+enum { DEPTHWISE_VECTORS = 4 };
+
+INLINE void sum_taps(const uint8_t *const *table, int64_t taps, int flip, int64_t channel,
+                     const int32_t *weights, int64_t stride, int vectors, int64_t left,
+                     int32_t *output) {
+  VecBits sums[DEPTHWISE_VECTORS];
+  UNROLL for (int v = 0; v < vectors; v++) sums[v] = (VecBits){0};
+  for (int64_t tap = 0; tap < taps; tap += 2, weights += stride) {
+    const uint8_t *first = table[tap] + channel, *second = table[tap + (tap + 1 < taps)] + channel;
+    UNROLL for (int v = 0; v < vectors; v++) {
+      sums[v] += multiply_pair(first + v * LANES, second + v * LANES, left, flip,
+                               (VecInt)vec_load(weights + channel + v * LANES));
+    }
+  }
+  UNROLL for (int v = 0; v < vectors; v++) vec_store(output + v * LANES, (Vec)sums[v]);
+}
+
+INLINE void filter_pixels(const ByteTaps *given, int flip, const int32_t *weights, int64_t stride,
+                          const SumBlock *block) {
+  const int64_t first = block->column, count = block->columns, most = DEPTHWISE_VECTORS * LANES,
+                taps = given->taps;
+  for (int64_t pixel = 0; pixel < block->rows; pixel++) {
+    const uint8_t *const *table = given->table + pixel * taps;
+    int32_t *sums = block->sums + pixel * block->stride;
+    int64_t i = 0;
+    for (; i + most <= count; i += most)
+      sum_taps(table, taps, flip, first + i, weights, stride, DEPTHWISE_VECTORS, LANES, sums + i);
+    for (; i + LANES <= count; i += LANES)
+      sum_taps(table, taps, flip, first + i, weights, stride, 1, LANES, sums + i);
+    if (i < count) sum_taps(table, taps, flip, first + i, weights, stride, 1, count - i, sums + i);
+  }
+}
+
+static void depthwise(const ByteTaps *taps, const int32_t *weights, int64_t weight_stride,
+                      const SumBlock *block) {
+  if (taps->is_signed)
+    filter_pixels(taps, byte_flip(true), weights, weight_stride, block);
+  else
+    filter_pixels(taps, 0, weights, weight_stride, block);
+}
+
+static void maximum(const ByteTaps *taps, int64_t pixels, int64_t channels, uint8_t *output) {
+  const uint8_t flip = byte_flip(taps->is_signed), *const *table = taps->table;
+  for (int64_t pixel = 0; pixel < pixels; pixel++, output += channels, table += taps->taps)
+    for (int64_t tap = 0; tap < taps->taps; tap++) {
+      const uint8_t *next = table[tap], *so_far = tap ? output : next;
+      FOR_EACH_INDEX(i, channels) {
+        const uint8_t a = so_far[i] ^ flip, b = next[i] ^ flip;
+        output[i] = (a > b ? a : b) ^ flip;
+      }
+    }
+}
+
+INLINE Vec combined_steps(const BytePair *pair, bool multiplies, const uint8_t *a, const uint8_t *b,
+                          int64_t left) {
+  const float first_ratio = pair->formats[0].scale / pair->result.scale;
+  const Vec x = load_steps(a, left, &pair->formats[0]), y = load_steps(b, left, &pair->formats[1]);
+  if (multiplies) return x * y * (first_ratio * pair->formats[1].scale);
+  return vec_fma(x, vec_splat(first_ratio), y * (pair->formats[1].scale / pair->result.scale));
+}
+
+INLINE void combine_rows(const BytePair *pair, bool multiplies, const uint8_t *a, const uint8_t *b,
+                         uint8_t *output, int64_t count) {
+  int64_t at = 0;
+  for (; at + QUARTET <= count; at += QUARTET) {
+    Vec steps[4];
+    UNROLL for (int v = 0; v < 4; v++) {
+      steps[v] = combined_steps(pair, multiplies, a + at + v * LANES, b + at + v * LANES, LANES);
+    }
+    store_quartet(output + at, steps, &pair->result);
+  }
+  for (; at < count; at += LANES)
+    store_steps(output + at, combined_steps(pair, multiplies, a + at, b + at, count - at),
+                count - at, &pair->result);
+}
+
+static void combine(const BytePair *given, const uint8_t *a, const uint8_t *b, uint8_t *output,
+                    int64_t count) {
+  const BytePair pair = *given;
+  if (pair.multiplies)
+    combine_rows(&pair, true, a, b, output, count);
+  else
+    combine_rows(&pair, false, a, b, output, count);
+}
+
+const ByteKernels KERNELS(byte_kernels) = {finish, depthwise, maximum, combine};

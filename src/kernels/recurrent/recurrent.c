@@ -1,0 +1,199 @@
+// The input's products for all steps are one large matrix product. What remains for a step is the
+// hidden state's product, which for a small batch is bound by the reading of its weights. So each
+// worker keeps the same units, and reads their weights forwards and backwards in turn: the ones
+// that it read last are still in its cache.
+#include "kernels/recurrent/recurrent.h"
+
+#include "base/integers.h"
+#include "kernels/matmul/gemm.h"
+
+#include <string.h>
+
+enum {
+  RUN_PANELS = 8,          // The product turns round in runs of so many panels
+  PIECE_ENTRIES = 96,      // Their states stay in the cache while the weights go by
+  PIECE_PRODUCTS = 1 << 15 // Less work is not worth a worker
+};
+
+const float *pack_gate_weights(Arena *arena, const void *weights, int gates, int64_t hidden_size,
+                               int64_t depth) {
+  const GemmKernels *kernels = gemm_kernels();
+  int64_t size = gemm_packed_size(depth, hidden_size);
+  float *panels = NEW_BUFFER(arena, float, saturating_mul(size, gates));
+  for (int gate = 0; gate < gates && size > 0; gate++)
+    kernels->pack(matrix_view_at((MatrixView){weights, 1, depth}, 0, gate * hidden_size), depth,
+                  hidden_size, 1, panels + gate * size, depth * kernels->panel_width);
+  return panels;
+}
+
+// States have rows of `padded` floats, and products rows of `padded` for each gate.
+typedef struct {
+  const Recurrence *job;
+  const GemmKernels *gemm;
+  int gates;
+  int64_t padded, entry_pieces, unit_pieces;
+  const float *extra;
+  float *from_input, *from_hidden, *previous, *hidden, *cell_state;
+
+  // The current phase multiplies `factor` for some gates, and then calls `finish`.
+  int64_t step;
+  const float *factor;
+  int first_gate, gate_count;
+  void (*finish)(const CellStep *step);
+  float *result;
+} Layer;
+
+static void multiply_columns(const Layer *layer, int64_t entry, int64_t entries, int64_t column,
+                             int64_t columns) {
+  int64_t depth = layer->job->hidden_size, stride = layer->gates * layer->padded;
+  int64_t run = (int64_t)RUN_PANELS * layer->gemm->panel_width, runs = ceil_div(columns, run);
+  GemmBlock block = {entries,
+                     .depth = depth,
+                     .a = layer->factor + entry * layer->padded,
+                     .a_stride = layer->padded,
+                     .b_panel_stride = depth * layer->gemm->panel_width,
+                     .c_stride = stride};
+  for (int64_t i = 0; i < runs; i++) {
+    int64_t skipped = (layer->step % 2 ? runs - 1 - i : i) * run;
+    block.columns = min_i64(run, columns - skipped);
+    block.b = (const float *)layer->job->hidden_weights + (column + skipped) * depth;
+    block.c = layer->from_hidden + entry * stride + column + skipped;
+    layer->gemm->multiply(&block);
+  }
+}
+
+static void finish_entry(const Layer *layer, int64_t entry, int64_t unit, int64_t units) {
+  const Recurrence *job = layer->job;
+  int64_t state = entry * layer->padded + unit, stride = layer->gates * layer->padded;
+  if (layer->step >= recurrence_length(job, entry)) {
+    memcpy(layer->result + state, layer->previous + state, units * sizeof(float));
+    return;
+  }
+  int64_t time = recurrence_time(job, entry, layer->step);
+  layer->finish(&(CellStep){
+      &job->cell, units, layer->padded,
+      layer->from_input + recurrence_input_row(job, entry, time) * stride + unit,
+      layer->from_hidden + entry * stride + unit, layer->extra ? layer->extra + unit : NULL,
+      layer->previous + state, layer->result + state, layer->cell_state + state});
+  if (job->output && layer->result == layer->hidden)
+    memcpy((float *)job->output + time * job->output_step_stride +
+               entry * job->output_batch_stride + unit,
+           layer->hidden + state, min_i64(units, job->hidden_size - unit) * sizeof(float));
+}
+
+static void run_piece(void *context, int64_t index, int worker) {
+  const Layer *layer = context;
+  int64_t width = layer->gemm->panel_width, panels = layer->padded / width,
+          batch = layer->job->batch;
+  int64_t down = index % layer->entry_pieces, across = index / layer->entry_pieces;
+  int64_t entry = batch * down / layer->entry_pieces;
+  int64_t entries = batch * (down + 1) / layer->entry_pieces - entry;
+  int64_t unit = panels * across / layer->unit_pieces * width;
+  int64_t units = panels * (across + 1) / layer->unit_pieces * width - unit;
+  if (units == layer->padded) {
+    multiply_columns(layer, entry, entries, layer->first_gate * units, layer->gate_count * units);
+  } else {
+    for (int i = 0; i < layer->gate_count; i++) {
+      int gate = layer->first_gate + (layer->step % 2 ? layer->gate_count - 1 - i : i);
+      multiply_columns(layer, entry, entries, gate * layer->padded + unit, units);
+    }
+  }
+  for (int64_t i = 0; i < entries; i++)
+    finish_entry(layer, entry + i, unit, units);
+}
+
+static void run_phase(Pool *pool, Layer *layer, const float *factor, int first_gate, int gate_count,
+                      void (*finish)(const CellStep *step), float *result) {
+  layer->factor = factor;
+  layer->first_gate = first_gate;
+  layer->gate_count = gate_count;
+  layer->finish = finish;
+  layer->result = result;
+  pool_run(pool, layer->entry_pieces * layer->unit_pieces, run_piece, layer);
+}
+
+// Zeros if `rows` is NULL.
+static float *padded_rows(Arena *arena, const Layer *layer, const float *rows, int64_t count,
+                          int64_t stride) {
+  float *copy = NEW_BUFFER(arena, float, count * layer->padded);
+  memset(copy, 0, count * layer->padded * sizeof(float));
+  for (int64_t i = 0; rows && i < count; i++)
+    memcpy(copy + i * layer->padded, rows + i * stride, layer->job->hidden_size * sizeof(float));
+  return copy;
+}
+
+// Also finds `extra`, since the second bias of a candidate may have to wait for the reset gate.
+static void multiply_input(Pool *pool, Arena *scratch, Layer *layer) {
+  const Recurrence *job = layer->job;
+  int64_t hidden = job->hidden_size, columns = layer->gates * layer->padded;
+  float *bias = padded_rows(scratch, layer, job->bias, 2 * (int64_t)layer->gates, hidden);
+  int64_t merged = columns;
+  if (job->cell.kind == CELL_GRU && job->cell.linear_before_reset) {
+    merged -= layer->padded;
+    layer->extra = bias + columns + merged;
+  }
+  for (int64_t i = 0; i < merged; i++)
+    bias[i] += bias[columns + i];
+  if (job->peepholes) layer->extra = padded_rows(scratch, layer, job->peepholes, 3, hidden);
+
+  int64_t rows = saturating_mul(job->steps, job->batch);
+  layer->from_input = NEW_BUFFER(scratch, float, saturating_mul(rows, columns));
+  gemm(pool, scratch,
+       &(Gemm){rows,
+               columns,
+               job->input_size,
+               {job->input, job->input_size, 1},
+               job->input_weights,
+               .c = layer->from_input,
+               .c_stride = columns,
+               .epilogue.bias = bias});
+}
+
+static void store_final_states(const Layer *layer) {
+  const Recurrence *job = layer->job;
+  const float *states[] = {layer->previous, layer->cell_state};
+  for (int i = 0; i < COUNT_OF(states); i++)
+    for (int64_t entry = 0; job->final[i] && entry < job->batch; entry++) {
+      float *final = (float *)job->final[i] + entry * job->state_stride;
+      if (recurrence_length(job, entry) == 0)
+        memset(final, 0, job->hidden_size * sizeof(float));
+      else
+        memcpy(final, states[i] + entry * layer->padded, job->hidden_size * sizeof(float));
+    }
+}
+
+void recur_floats(Pool *pool, Arena *scratch, const Recurrence *job) {
+  if (job->batch == 0 || job->hidden_size == 0) return;
+  Layer layer = {job, gemm_kernels(), cell_gates(job->cell.kind)};
+  int64_t panels = ceil_div(job->hidden_size, layer.gemm->panel_width), batch = job->batch;
+  layer.padded = panels * layer.gemm->panel_width;
+  multiply_input(pool, scratch, &layer);
+  layer.from_hidden = padded_rows(scratch, &layer, NULL, batch * layer.gates, 0);
+  layer.previous =
+      padded_rows(scratch, &layer, job->initial[HIDDEN_STATE], batch, job->state_stride);
+  layer.cell_state =
+      padded_rows(scratch, &layer, job->initial[CELL_STATE], batch, job->state_stride);
+  layer.hidden = padded_rows(scratch, &layer, NULL, batch, 0);
+  bool resets_first = job->cell.kind == CELL_GRU && !job->cell.linear_before_reset;
+  float *reset = resets_first ? padded_rows(scratch, &layer, NULL, batch, 0) : NULL;
+
+  int64_t products = saturating_mul(batch * layer.padded, layer.gates * job->hidden_size);
+  int64_t workers = clamp_i64(products / PIECE_PRODUCTS, 1, pool_size(pool));
+  layer.unit_pieces = min_i64(workers, panels);
+  layer.entry_pieces =
+      clamp_i64(workers / layer.unit_pieces, ceil_div(batch, PIECE_ENTRIES), batch);
+
+  const CellKernels *kernels = cell_kernels();
+  for (layer.step = 0; layer.step < job->steps; layer.step++) {
+    if (resets_first) {
+      run_phase(pool, &layer, layer.previous, 0, 2, kernels->reset, reset);
+      run_phase(pool, &layer, reset, 2, 1, kernels->update, layer.hidden);
+    } else {
+      run_phase(pool, &layer, layer.previous, 0, layer.gates, kernels->update, layer.hidden);
+    }
+    float *spare = layer.previous;
+    layer.previous = layer.hidden;
+    layer.hidden = spare;
+  }
+  store_final_states(&layer);
+}

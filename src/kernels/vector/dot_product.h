@@ -1,0 +1,105 @@
+// sum + the dot product of the four bytes in each lane of `levels` and of the signed `weights`.
+//
+// vec_dot runs on every CPU of the set, and is exact unless DOT_SATURATES. vec_dot_natively is
+// exact, and needs has_native_dot. Levels are unsigned, or signed where DOT_SHIFT is 128.
+// vec_dot_twice adds two such products, and where DOT_SATURATES their pairs meet in 16 bits.
+#pragma once
+
+#include "kernels/vector/vector.h"
+
+#if defined(SIMD_AVX2) || defined(SIMD_AVX512)
+#include <cpuid.h>
+enum { DOT_SATURATES = true, DOT_SHIFT = 0 };
+
+// In assembly, since GCC otherwise copies and spills the sums.
+INLINE VecInt vec_dot(VecInt sum, VecInt levels, VecInt weights) {
+  VecInt pairs;
+  __asm__("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+          : "+v"(sum), "=&v"(pairs)
+          : "v"(levels), "v"(weights), "v"((VecInt){0} + 0x10001));
+  return sum;
+}
+
+INLINE VecInt vec_dot_twice(VecInt sum, const VecInt levels[2], VecInt first, VecInt second) {
+  VecInt pairs, others;
+  __asm__("vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\t"
+          "vpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+          : "+v"(sum), "=&v"(pairs), "=&v"(others)
+          : "v"(levels[0]), "v"(levels[1]), "v"(first), "vm"(second), "v"((VecInt){0} + 0x10001));
+  return sum;
+}
+
+INLINE VecInt vec_dot_natively(VecInt sum, VecInt levels, VecInt weights) {
+#ifdef SIMD_AVX2
+  __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(levels), "x"(weights));
+#else
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(levels), "v"(weights));
+#endif
+  return sum;
+}
+
+static inline bool has_native_dot(void) {
+  const bool is_wide = LANES == 16; // AVX512-VNNI and AVX-VNNI have a bit each
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, !is_wide, &a, &b, &c, &d) && (is_wide ? c >> 11 : a >> 4) & 1;
+}
+
+#elif defined(SIMD_NEON)
+#ifdef __linux__
+#include <sys/auxv.h>
+#endif
+enum { DOT_SATURATES = false, DOT_SHIFT = 128 };
+
+INLINE VecInt vec_dot(VecInt sum, VecInt levels, VecInt weights) {
+  const int8x16_t a = (int8x16_t)levels, b = (int8x16_t)weights;
+  return (VecInt)vaddq_s32((int32x4_t)sum,
+                           vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b))),
+                                      vpaddlq_s16(vmull_high_s8(a, b))));
+}
+
+INLINE VecInt vec_dot_twice(VecInt sum, const VecInt levels[2], VecInt first, VecInt second) {
+  return vec_dot(vec_dot(sum, levels[0], first), levels[1], second);
+}
+
+INLINE VecInt vec_dot_natively(VecInt sum, VecInt levels, VecInt weights) {
+  __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+          : "+w"(sum)
+          : "w"(levels), "w"(weights));
+  return sum;
+}
+
+static inline bool has_native_dot(void) {
+#if defined(__ARM_FEATURE_DOTPROD)
+  return true;
+#elif defined(__linux__)
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+  return false;
+#endif
+}
+
+#else
+// The `wide` set overflows where AVX-512 does, so that tests reach the splits at its width.
+enum { DOT_SATURATES = LANES == 16, DOT_SHIFT = 0 };
+
+INLINE VecInt vec_term(VecInt levels, VecInt weights, int index) {
+  return (levels >> 8 * index & 255) * ((VecInt)((VecBits)weights << (24 - 8 * index)) >> 24);
+}
+
+INLINE VecInt vec_dot_twice(VecInt sum, const VecInt levels[2], VecInt first, VecInt second) {
+  UNROLL for (int index = 0; index < 4; index += 2) {
+    VecInt terms = vec_term(levels[0], first, index) + vec_term(levels[0], first, index + 1) +
+                   vec_term(levels[1], second, index) + vec_term(levels[1], second, index + 1);
+    if (DOT_SATURATES) terms = (VecInt)((VecBits)terms << 16) >> 16;
+    sum = (VecInt)((VecBits)sum + (VecBits)terms);
+  }
+  return sum;
+}
+
+INLINE VecInt vec_dot(VecInt sum, VecInt levels, VecInt weights) {
+  return vec_dot_twice(sum, (VecInt[2]){levels}, weights, (VecInt){0});
+}
+
+INLINE VecInt vec_dot_natively(VecInt sum, VecInt levels, VecInt weights) { return sum; }
+static inline bool has_native_dot(void) { return false; }
+#endif
