@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/json.h"
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 enum { MOST_EVENTS = 1000000 };
 

@@ -2,7 +2,7 @@
 // file claims in value_info and on outputs is never used.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 typedef struct Inference Inference;
 

@@ -1,7 +1,7 @@
 // Tensors seen as [batch, head, row, column], whichever way an operator lays them out.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 // What the kernels that know only float accept.
 #define TYPES_SINGLE (TYPES_HALF | TYPE_BIT(TYPE_F32))

@@ -2,7 +2,7 @@
 // kernels make it, and so check their operands themselves.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 #define CONTAINER_FLAGS (OP_CONTAINERS | OP_PARTIAL_FACTS)
 

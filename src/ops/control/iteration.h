@@ -1,7 +1,7 @@
 // What Loop and Scan share: values carried from step to step, and results stacked step by step.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 // An error unless the graph attribute has these numbers of inputs and outputs.
 Status require_body_operands(const Node *node, int body, int inputs, int outputs);

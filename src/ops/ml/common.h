@@ -1,7 +1,7 @@
 // What the operators of ai.onnx.ml share: lists in attributes, rows of features, and scores.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 #define ML_DOMAIN "ai.onnx.ml"
 #define TYPES_FEATURE (TYPE_BIT(TYPE_F32) | TYPE_BIT(TYPE_F64) | TYPES_INDEX)

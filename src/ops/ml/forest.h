@@ -1,7 +1,7 @@
 // Decision trees, compiled into a form that is walked without a branch.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 // In the order of TreeEnsemble's numbers.
 typedef enum {

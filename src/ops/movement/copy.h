@@ -1,7 +1,7 @@
 // The one routine that moves elements between tensors, whatever their type.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 // Positions and strides count elements. A stride may be negative, and zero on the source's side.
 typedef struct {

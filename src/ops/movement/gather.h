@@ -1,7 +1,7 @@
 // What gathering and scattering share.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 // Fills `output` with the positions `indices` (all in range) of the middle axis of `input`, seen as
 // [outer, size, inner]. Not for packed types.

@@ -1,7 +1,7 @@
 // Reading axes, sizes and indices, as most operators that move data do.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 // The state and `parse` of operators whose only attribute is `axis`, by default 0.
 typedef struct {

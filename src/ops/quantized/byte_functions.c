@@ -1,10 +1,10 @@
 // ONNX Runtime's functions from levels to levels, and the internal Lookup, which is any function of
 // one level as a table.
 #include "kernels/elementwise/quantize.h"
-#include "ops/math/elementwise.h"
-#include "ops/math/fold.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/movement/operands.h"
 #include "ops/quantized/byte_operands.h"
+#include "ops/reduce/fold.h"
 
 #include <math.h>
 #include <string.h>

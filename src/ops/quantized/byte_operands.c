@@ -1,6 +1,6 @@
 #include "ops/quantized/byte_operands.h"
 
-#include "ops/matrix/fused_activation.h"
+#include "ops/elementwise/fused_activation.h"
 #include "tensor/convert.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/matmul/int8/integer_product.h"
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 #define TYPES_BYTE (TYPE_BIT(TYPE_U8) | TYPE_BIT(TYPE_I8))
 #define TYPES_DEQUANTIZED (TYPE_BIT(TYPE_F32) | TYPES_HALF)

@@ -1,7 +1,7 @@
 // ONNX Runtime's QLinearAveragePool and QLinearGlobalAveragePool.
 #include "kernels/image/byte_images.h"
+#include "ops/image/window.h"
 #include "ops/quantized/byte_operands.h"
-#include "ops/vision/window.h"
 
 typedef struct {
   WindowAttributes window;

@@ -2,8 +2,8 @@
 // either side.
 #include "kernels/image/byte_images.h"
 #include "kernels/image/planar.h"
+#include "ops/image/window.h"
 #include "ops/quantized/byte_operands.h"
-#include "ops/vision/window.h"
 
 typedef struct {
   QuantizedProduct product;

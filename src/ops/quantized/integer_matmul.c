@@ -1,8 +1,8 @@
 // MatMulInteger and QLinearMatMul, ONNX Runtime's forms of them, and the internal QuantizedLinear.
 #include "kernels/image/byte_images.h"
-#include "ops/math/binary.h"
-#include "ops/matrix/expand.h"
-#include "ops/matrix/product.h"
+#include "ops/elementwise/binary.h"
+#include "ops/matmul/product.h"
+#include "ops/movement/expand.h"
 #include "ops/quantized/byte_operands.h"
 #include "tensor/convert.h"
 

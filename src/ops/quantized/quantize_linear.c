@@ -1,7 +1,7 @@
 // QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
 #include "kernels/elementwise/quantize.h"
-#include "ops/math/fold.h"
 #include "ops/quantized/byte_operands.h"
+#include "ops/reduce/fold.h"
 #include "tensor/convert.h"
 
 #include <math.h>

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 
 #ifdef HAVE_JPEG
 #include <jpeglib.h>

@@ -1,7 +1,7 @@
 // StringSplit and Tokenizer, which cut each string into a padded row of pieces.
 #include <string.h>
 
-#include "ops/operator.h"
+#include "ops/core/operator.h"
 #include "ops/text/regex.h"
 #include "ops/text/unicode.h"
 

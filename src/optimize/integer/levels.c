@@ -1,7 +1,7 @@
 // Keeps levels as they are through everything but the products.
 #include "kernels/matmul/int8/integer_block.h"
+#include "optimize/fusion/matrix_passes.h"
 #include "optimize/integer/passes.h"
-#include "optimize/matrix_passes.h"
 
 #include <string.h>
 

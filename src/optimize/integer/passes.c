@@ -1,7 +1,7 @@
 #include "optimize/integer/passes.h"
 
-#include "optimize/activations.h"
-#include "optimize/matrix_passes.h"
+#include "optimize/fusion/matrix_passes.h"
+#include "optimize/patterns/activations.h"
 #include "tensor/convert.h"
 
 #include <math.h>

@@ -1,8 +1,8 @@
 // Finds the products whose operands are both 8-bit levels.
-#include "ops/matrix/fused_activation.h"
-#include "optimize/activations.h"
+#include "ops/elementwise/fused_activation.h"
+#include "optimize/fusion/matrix_passes.h"
 #include "optimize/integer/passes.h"
-#include "optimize/matrix_passes.h"
+#include "optimize/patterns/activations.h"
 
 // A longer sum could pass 32 bits, where the floats that it stands in for would not wrap.
 enum { LONGEST_SUM = 1 << 15 };

@@ -1,0 +1,124 @@
+// An operator is one descriptor. A family's file ends in a table of them,
+//
+//   const Operator NAME_operators[] = {{"Transpose", ...}, {0}};
+//
+// which the build finds by that first line. The caller of each function adds the node's name to
+// errors. `state` is the operator's own struct: `parse` and `prepare` fill it, and after that any
+// number of threads read it at once.
+#pragma once
+
+#include "graph/graph.h"
+#include "ops/core/infer_context.h"
+#include "ops/core/lanes.h"
+#include "ops/core/parse_context.h"
+#include "ops/core/run_context.h"
+
+enum {
+  // Output 0 is input 0's memory under another shape. There is no `run`, and no other output.
+  OP_VIEW = 1 << 0,
+  // The result depends on the inputs' shapes alone, and the rule gives its `values`.
+  OP_READS_SHAPE = 1 << 1,
+  // Random: never folded, merged or run ahead of time.
+  OP_IMPURE = 1 << 2,
+  // The rule and the kernel accept sequences, maps and empty optionals. Others see only tensors.
+  OP_CONTAINERS = 1 << 3,
+  // The rule accepts inputs of unknown rank or type. Other rules are skipped for those.
+  OP_PARTIAL_FACTS = 1 << 4,
+  // Each output element depends on the same element of each (broadcast) input, and nothing else.
+  OP_ELEMENTWISE = 1 << 5,
+  // It reads its weights many times over, so it is slow on pieces of a batch, whatever their bytes.
+  OP_WHOLE_BATCH = 1 << 6,
+};
+
+// The types that `run` sees. Other floating-point inputs and outputs are converted around it, so
+// one kernel serves them all. The rule always sees the real types.
+typedef enum {
+  COMPUTE_NATIVE,
+  COMPUTE_WIDENED, // float16 and bfloat16 arrive as float
+  COMPUTE_FLOAT,   // double too: only where the specification has no double
+  COMPUTE_DOUBLE,  // All four arrive as double, where speed does not matter
+} Compute;
+
+enum { VARIADIC = 1 << 20 };
+#define INPUT_BIT(index) (1U << (index)) // Bit 31 stands for all later inputs too
+#define ALL_INPUTS (~0U)
+
+typedef struct Operator {
+  const char *name;
+  const char *domain; // NULL for the default domain
+  // The opsets that it serves; 0 leaves an end open. Small differences between versions are for
+  // `parse` to tell by the node's opset.
+  int since, until;
+  // The first `min_inputs` are never absent, nor is any input of a variadic operator without
+  // bodies. `max_inputs` of 0 means `min_inputs`, and `max_outputs` of 0 means one. Output 0 is
+  // present if it is the only one; any of several may be absent.
+  int min_inputs, max_inputs, max_outputs;
+  TypeSet types; // Allowed for input 0, and checked before the rule. 0 allows any
+  unsigned flags;
+  Compute compute;
+  // The inputs whose elements are only copied to the outputs, by size. For these operators,
+  // symbolic values are tracked by running the kernel on tensors of TYPE_DIM (16 bytes each).
+  unsigned moves;
+  // The inputs whose memory output 0 may share, when they have its shape and type.
+  unsigned in_place;
+  const void *variant; // Tells apart the operators that share functions
+
+  size_t state_size;
+  // Reads and checks the attributes into a zeroed state. Optional.
+  Status (*parse)(ParseContext *ctx, void *state);
+  // The one shape rule, for analysis and for each run. It checks all that `run` relies on, except
+  // what depends on the inputs' elements.
+  Status (*infer)(InferContext *ctx, const void *state);
+  // Packs constants, once per session. Optional, and `run` must also work without it.
+  Status (*prepare)(PrepareContext *ctx, void *state);
+  // Fills the outputs. Not called when the rule shows that they are all empty.
+  Status (*run)(RunContext *ctx, const void *state);
+  // The axes along which the operator works on each index by itself. NULL for none.
+  void (*lanes)(Lanes *lanes, const void *state);
+} Operator;
+
+static inline bool input_in(int index, unsigned mask) {
+  return mask >> (index < 31 ? index : 31) & 1;
+}
+
+// NULL if there is none.
+const Operator *operator_find(const char *domain, const char *name, int opset);
+// Walks the registry; NULL past the end.
+const Operator *operator_at(int index);
+// For model_working_copy.
+bool operator_is_builtin(const Node *node);
+
+// A node with its operator found and its attributes parsed.
+typedef struct Operation {
+  const Operator *op;
+  const Node *node;
+  void *state;
+  // Of a node's delegate: who runs it, and the memory that it can work on besides the host's.
+  const char *provider;
+  const struct Device *device;
+} Operation;
+
+// None of these adds the node's name to an error.
+Status operation_parse(Arena *arena, const Node *node, Operation *operation);
+// The rule, with the checks that all rules share.
+Status operation_infer(const Operation *operation, InferContext *ctx);
+
+typedef struct {
+  const void *plan;
+  bool deferred; // The outputs are zeroed, for the kernel to make
+  bool is_empty; // There is nothing to compute
+  bool converts; // `compute` asks for conversions
+} Shaping;
+
+// The rule on real tensors, of which those without data give only their shapes. Fills in the types
+// and shapes of the outputs that are not NULL.
+Status operation_shape(const Operation *operation, Arena *arena, const Tensor *const *inputs,
+                       Tensor *const *outputs, Shaping *shaping);
+// After that, and once the outputs have their memory: the kernel, with its conversions.
+Status operation_run(const Operation *operation, const Shaping *shaping, RunContext *ctx);
+// Or, outside a session's runs: allocates the outputs from `ctx->lasting` and fills them.
+Status operation_compute(const Operation *operation, const Shaping *shaping, RunContext *ctx);
+// Rule and kernel on the spot, for a node without bodies. Inputs may be misaligned. The outputs
+// live in `arena` or share an input's memory, and are NULL where the node leaves them out.
+Status operation_evaluate(const Operation *operation, Arena *arena, Pool *pool,
+                          const Tensor *const *inputs, const Tensor **outputs);

@@ -1,0 +1,203 @@
+// Activation functions and Clip.
+#include "base/vectorize.h"
+#include "kernels/elementwise/activation.h"
+#include "ops/core/operator.h"
+#include "ops/elementwise/binary.h"
+#include "tensor/convert.h"
+
+#include <float.h>
+#include <math.h>
+
+// The kinds that no product applies to its result follow those of ActivationKind.
+enum { CURVE_ELU = ACTIVATION_KIND_COUNT, CURVE_SELU, CURVE_CELU, CURVE_THRESHOLD, CURVE_SHRINK };
+
+typedef struct {
+  int kind;
+  float alpha, beta;
+  const char *alpha_name, *beta_name; // The attributes that replace those defaults
+} Curve;
+
+static Status parse_curve(ParseContext *ctx, void *state) {
+  Curve *curve = state;
+  *curve = *(const Curve *)ctx->variant;
+  if (curve->alpha_name) curve->alpha = parse_real(ctx, curve->alpha_name, curve->alpha);
+  if (curve->beta_name) curve->beta = parse_real(ctx, curve->beta_name, curve->beta);
+  if (curve->kind == ACTIVATION_GELU && parse_choice(ctx, "approximate", "none tanh", 0))
+    curve->kind = ACTIVATION_GELU_TANH;
+  return OK;
+}
+
+// Keeps NaN, and `high` wins if the bounds cross.
+static double clamp(double x, double low, double high) {
+  x = x < low ? low : x;
+  return x > high ? high : x;
+}
+
+static double curve_at(const Curve *curve, double x) {
+  double alpha = curve->alpha, beta = curve->beta;
+  switch (curve->kind) {
+  case ACTIVATION_RELU: return x < 0 ? 0 : x;
+  case ACTIVATION_CLIP: return clamp(x, alpha, beta);
+  case ACTIVATION_LEAKY_RELU: return x < 0 ? alpha * x : x;
+  case ACTIVATION_SIGMOID: return 1 / (1 + exp(-x));
+  case ACTIVATION_TANH: return tanh(x);
+  case ACTIVATION_HARD_SIGMOID: return clamp(alpha * x + beta, 0, 1);
+  case ACTIVATION_HARD_SWISH: return x * clamp(x / 6 + 0.5, 0, 1);
+  case ACTIVATION_GELU: return x * erfc(-x * M_SQRT1_2) / 2;
+  case ACTIVATION_GELU_TANH:
+    return x / (1 + exp(-M_SQRT2 * M_2_SQRTPI * (x + 0.044715 * x * x * x)));
+  case ACTIVATION_QUICK_GELU: return x / (1 + exp(-alpha * x));
+  case CURVE_ELU: return x < 0 ? alpha * expm1(x) : x;
+  case CURVE_SELU: return beta * (x < 0 ? alpha * expm1(x) : x);
+  case CURVE_CELU: return x < 0 ? alpha * expm1(x / alpha) : x;
+  case CURVE_THRESHOLD: return x > alpha ? x : 0;
+  default: return x < -alpha ? x + beta : x > alpha ? x - beta : 0;
+  }
+}
+
+static void curve_of_doubles(Tile *tile) {
+  const double *x = tile->inputs[0].data;
+  for (int64_t i = 0; i < tile->count; i++)
+    ((double *)tile->output)[i] = curve_at(tile->parameters, x[i]);
+}
+
+static void curve_of_floats(Tile *tile) {
+  const Curve *curve = tile->parameters;
+  const float *x = tile->inputs[0].data, alpha = curve->alpha, beta = curve->beta;
+  float *y = tile->output;
+  const ArithmeticKernels *kernels = arithmetic_kernels();
+  switch (curve->kind) {
+  case CURVE_ELU: kernels->unary(UNARY_ELU, alpha, 1, x, y, tile->count); break;
+  case CURVE_SELU: kernels->unary(UNARY_ELU, alpha * beta, beta, x, y, tile->count); break;
+  case CURVE_CELU: kernels->unary(UNARY_CELU, alpha, 0, x, y, tile->count); break;
+  case CURVE_THRESHOLD: kernels->unary(UNARY_THRESHOLD, alpha, 0, x, y, tile->count); break;
+  case CURVE_SHRINK:
+    FOR_EACH_INDEX(i, tile->count)
+      y[i] = x[i] < -alpha ? x[i] + beta : x[i] > alpha ? x[i] - beta : 0;
+    break;
+  default: activate(&(Activation){(ActivationKind)curve->kind, alpha, beta}, x, y, tile->count);
+  }
+}
+
+// For a whole bias, which keeps all 64 bits.
+static void shrink_integers(Tile *tile, bool is_signed) {
+  const Curve *curve = tile->parameters;
+  const uint64_t *x = tile->inputs[0].data, bias = (int64_t)curve->beta;
+  for (int64_t i = 0; i < tile->count; i++) {
+    long double value = is_signed ? (long double)(int64_t)x[i] : (long double)x[i];
+    ((uint64_t *)tile->output)[i] = value < -curve->alpha  ? x[i] + bias
+                                    : value > curve->alpha ? x[i] - bias
+                                                           : 0;
+  }
+}
+static void shrink_signed(Tile *tile) { shrink_integers(tile, true); }
+static void shrink_unsigned(Tile *tile) { shrink_integers(tile, false); }
+
+static Status apply_curve(Pool *pool, const Curve *curve, const Tensor *input, Tensor *output) {
+  ElementType type = arithmetic_type(input->type);
+  bool is_integer = type_in(type, TYPES_INTEGER);
+  if (is_integer && curve->kind == ACTIVATION_RELU) {
+    Tensor zero = {.type = TYPE_I64, .count = 1, .data = &(int64_t){0}};
+    return combine_tensors(pool, BINARY_MAXIMUM, input, &zero, output);
+  }
+  Loop loop = curve_of_doubles;
+  if (type == TYPE_F32 && (curve->kind != CURVE_CELU || curve->alpha > 0))
+    loop = curve_of_floats;
+  else if (is_integer && curve->beta == floorf(curve->beta) && fabsf(curve->beta) < 0x1p63f)
+    loop = type == TYPE_I64 ? shrink_signed : shrink_unsigned;
+  else
+    type = TYPE_F64;
+  int cost = type != TYPE_F32 ? 40 : curve->kind <= ACTIVATION_LEAKY_RELU ? 0 : 3;
+  map_elements(pool, &(Elementwise){{input}, output, {type}, type, loop, curve, .cost = cost});
+  return OK;
+}
+
+static Status run_curve(RunContext *ctx, const void *state) {
+  return apply_curve(ctx->pool, state, ctx->inputs[0], ctx->outputs[0]);
+}
+
+static Status infer_clip(InferContext *ctx, const void *state) {
+  for (int i = 1; i <= 2; i++) {
+    TRY(require_same_type(ctx, i, 0));
+    TRY(require_scalar(ctx, i));
+  }
+  return infer_same(ctx, state);
+}
+
+static Status run_clip(RunContext *ctx, const void *state) {
+  const Tensor *input = ctx->inputs[0], *low = run_input(ctx, 1), *high = run_input(ctx, 2);
+  Tensor *output = ctx->outputs[0];
+  if (arithmetic_type(input->type) == TYPE_F32) {
+    Curve curve = {ACTIVATION_CLIP, low ? tensor_real_at(low, 0) : -INFINITY,
+                   high ? tensor_real_at(high, 0) : INFINITY};
+    if (!isnan(curve.alpha) && !isnan(curve.beta))
+      return apply_curve(ctx->pool, &curve, input, output);
+  }
+  TRY(combine_tensors(ctx->pool, BINARY_MAXIMUM, input, low ? low : input, output));
+  return high ? combine_tensors(ctx->pool, BINARY_MINIMUM, output, high, output) : OK;
+}
+
+static Status infer_biased(InferContext *ctx, const void *state) {
+  const Fact *input = ctx->inputs[0];
+  if (infer_input(ctx, 1)) {
+    TRY(require_same_type(ctx, 1, 0));
+    TRY(require_rank(ctx, 0, 1, MAX_RANK));
+    TRY(require_shape(ctx, 1, 1, &input->dims[input->rank - 1]));
+  }
+  return infer_same(ctx, state);
+}
+
+static void biased_curve_of_floats(Tile *tile) {
+  arithmetic_kernels()->binary(BINARY_ADD, &tile->inputs[0], &tile->inputs[1], tile->output,
+                               tile->rows, tile->columns);
+  tile->inputs[0].data = tile->output;
+  curve_of_floats(tile);
+}
+
+static Status run_biased(RunContext *ctx, const void *state) {
+  const Tensor *input = ctx->inputs[0], *bias = run_input(ctx, 1);
+  Tensor *output = ctx->outputs[0];
+  if (!bias) return run_curve(ctx, state);
+  if (input->type == TYPE_F64) {
+    TRY(combine_tensors(ctx->pool, BINARY_ADD, input, bias, output));
+    return apply_curve(ctx->pool, state, output, output);
+  }
+  Elementwise job = {{input, bias},          output, {TYPE_F32, TYPE_F32},  TYPE_F32,
+                     biased_curve_of_floats, state,  .takes_strides = true, .cost = 4};
+  map_elements(ctx->pool, &job);
+  return OK;
+}
+
+#define SHAPE_OF(...)                                                                              \
+  .flags = OP_ELEMENTWISE, .in_place = INPUT_BIT(0), .variant = &(const Curve){__VA_ARGS__},       \
+  .state_size = sizeof(Curve), .parse = parse_curve, .lanes = lanes_elementwise
+#define CURVE(...) SHAPE_OF(__VA_ARGS__), .min_inputs = 1, .infer = infer_same, .run = run_curve
+#define REAL_CURVE(...) CURVE(__VA_ARGS__), .types = TYPES_FLOAT
+#define BIASED(kind)                                                                               \
+  DOMAIN_MICROSOFT, SHAPE_OF(kind), .max_inputs = 2, .types = TYPES_FLOAT, .infer = infer_biased,  \
+                                    .run = run_biased
+
+const Operator activation_operators[] = {
+    {"Relu", CURVE(ACTIVATION_RELU), .types = TYPES_FLOAT | TYPES_SIGNED},
+    {"Shrink", CURVE(CURVE_SHRINK, 0.5f, 0, "lambd", "bias"), .types = TYPES_NUMBER},
+    {"LeakyRelu", REAL_CURVE(ACTIVATION_LEAKY_RELU, 0.01f, 0, "alpha")},
+    {"Sigmoid", REAL_CURVE(ACTIVATION_SIGMOID)},
+    {"Tanh", REAL_CURVE(ACTIVATION_TANH)},
+    {"HardSigmoid", REAL_CURVE(ACTIVATION_HARD_SIGMOID, 0.2f, 0.5f, "alpha", "beta")},
+    {"HardSwish", REAL_CURVE(ACTIVATION_HARD_SWISH)},
+    {"Gelu", REAL_CURVE(ACTIVATION_GELU)},
+    {"Swish", REAL_CURVE(ACTIVATION_QUICK_GELU, 1, 0, "alpha")},
+    {"Elu", REAL_CURVE(CURVE_ELU, 1, 0, "alpha")},
+    {"Selu", REAL_CURVE(CURVE_SELU, 1.67326319f, 1.05070102f, "alpha", "gamma")},
+    {"Celu", REAL_CURVE(CURVE_CELU, 1, 0, "alpha")},
+    {"ThresholdedRelu", REAL_CURVE(CURVE_THRESHOLD, 1, 0, "alpha")},
+    {"Clip", .until = 10, REAL_CURVE(ACTIVATION_CLIP, -FLT_MAX, FLT_MAX, "min", "max")},
+    {"Clip", .since = 11, .min_inputs = 1, .max_inputs = 3, .types = TYPES_NUMBER,
+     .flags = OP_ELEMENTWISE, .in_place = INPUT_BIT(0), .infer = infer_clip, .run = run_clip,
+     .lanes = lanes_all_through},
+    {"Gelu", DOMAIN_MICROSOFT, REAL_CURVE(ACTIVATION_GELU)},
+    {"QuickGelu", DOMAIN_MICROSOFT, REAL_CURVE(ACTIVATION_QUICK_GELU, 1.702f, 0, "alpha")},
+    {"BiasGelu", BIASED(ACTIVATION_GELU), .min_inputs = 2},
+    {"FastGelu", BIASED(ACTIVATION_GELU_TANH), .min_inputs = 1},
+    {0},
+};

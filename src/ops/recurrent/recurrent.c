@@ -1,0 +1,228 @@
+// LSTM, GRU and RNN.
+#include "kernels/recurrent/recurrent.h"
+#include "ops/core/operator.h"
+#include "tensor/convert.h"
+
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+enum { X, W, R, BIAS, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL, PEEPHOLES };
+enum { Y, FINAL_HIDDEN, FINAL_CELL };
+
+typedef struct {
+  CellKind kind;
+  int function_count;
+  GateFunction functions[3];
+} CellForm;
+
+static const CellForm rnn = {CELL_RNN, 1, {{GATE_TANH}}};
+static const CellForm gru = {CELL_GRU, 2, {{GATE_SIGMOID}, {GATE_TANH}}};
+static const CellForm lstm = {CELL_LSTM, 3, {{GATE_SIGMOID}, {GATE_TANH}, {GATE_TANH}}};
+
+typedef struct {
+  Cell cells[2];
+  int directions;
+  bool reverse, batch_first;
+  int64_t hidden_size;       // -1 if only the weights tell
+  const float *packed[2][2]; // W and R, for each direction
+} Recurrent;
+
+// Each function takes the next alpha and beta, if it has such parameters and any are left.
+static Status parse_function(String name, Reals *alphas, Reals *betas, GateFunction *function) {
+  static const struct {
+    const char *name;
+    int parameters;
+    GateFunction defaults;
+  } known[] = {{"Sigmoid", 0, {GATE_SIGMOID}},
+               {"Tanh", 0, {GATE_TANH}},
+               {"Relu", 0, {GATE_RELU}},
+               {"Affine", 2, {GATE_AFFINE, 1, 0}},
+               {"LeakyRelu", 1, {GATE_LEAKY_RELU, 0.01f}},
+               {"ThresholdedRelu", 1, {GATE_THRESHOLDED_RELU, 1}},
+               {"ScaledTanh", 2, {GATE_SCALED_TANH, 1, 1}},
+               {"HardSigmoid", 2, {GATE_HARD_SIGMOID, 0.2f, 0.5f}},
+               {"Elu", 1, {GATE_ELU, 1}},
+               {"Softsign", 0, {GATE_SOFTSIGN}},
+               {"Softplus", 0, {GATE_SOFTPLUS}}};
+  for (int i = 0; i < COUNT_OF(known) && name.bytes; i++) {
+    if (strcasecmp(name.bytes, known[i].name) != 0) continue;
+    *function = known[i].defaults;
+    if (known[i].parameters > 0 && alphas->count-- > 0) function->alpha = *alphas->items++;
+    if (known[i].parameters > 1 && betas->count-- > 0) function->beta = *betas->items++;
+    return OK;
+  }
+  return fail(INVALID_MODEL,
+              "an activation is none of Sigmoid, Tanh, Relu, Affine, LeakyRelu, "
+              "ThresholdedRelu, ScaledTanh, HardSigmoid, Elu, Softsign and Softplus");
+}
+
+static Status parse_recurrent(ParseContext *ctx, void *state) {
+  const CellForm *form = ctx->variant;
+  Recurrent *op = state;
+  int direction = parse_choice(ctx, "direction", "forward reverse bidirectional", 0);
+  op->directions = direction == 2 ? 2 : 1;
+  op->reverse = direction == 1;
+  op->batch_first = parse_flag(ctx, "layout", false);
+  op->hidden_size = parse_bounded(ctx, "hidden_size", -1, 1, INT32_MAX);
+  Cell cell = {form->kind, .clip = parse_real(ctx, "clip", INFINITY),
+               .input_forget = parse_flag(ctx, "input_forget", false),
+               .linear_before_reset = parse_integer(ctx, "linear_before_reset", 0) != 0};
+  if (!(cell.clip > 0)) return fail(INVALID_MODEL, "clip is %g, but must be positive", cell.clip);
+  memcpy(cell.functions, form->functions, sizeof cell.functions);
+  op->cells[0] = op->cells[1] = cell;
+
+  Strings names = parse_strings(ctx, "activations");
+  Reals alphas = parse_reals(ctx, "activation_alpha"), betas = parse_reals(ctx, "activation_beta");
+  int count = form->function_count, needed = count * op->directions;
+  if (names.count == 0) return OK;
+  // RNN's own default lists both directions, whichever are in use.
+  if (names.count != needed && names.count != 2 * count)
+    return fail(INVALID_MODEL, "activations has %lld entries, but must have %d",
+                (long long)names.count, needed);
+  for (int i = 0; i < needed; i++)
+    TRY(parse_function(names.items[i], &alphas, &betas,
+                       &op->cells[i / count].functions[i % count]));
+  return OK;
+}
+
+static Status infer_recurrent(InferContext *ctx, const void *state) {
+  const Recurrent *op = state;
+  for (int index = 0; index < ctx->input_count; index++) {
+    if (index <= R) TRY(require_rank(ctx, index, 3, 3));
+    if (index != LENGTHS) TRY(require_same_type(ctx, index, X));
+  }
+  TRY(require_type(ctx, LENGTHS, TYPE_BIT(TYPE_I32)));
+  const Fact *x = ctx->inputs[X];
+  Dim steps = x->dims[op->batch_first], batch = x->dims[!op->batch_first];
+  Dim directions = dim_of(op->directions);
+  Dim hidden = op->hidden_size > 0 ? dim_of(op->hidden_size) : ctx->inputs[R]->dims[2];
+  Dim gates = dim_mul(hidden, dim_of(cell_gates(op->cells[0].kind)));
+  TRY(require_shape(ctx, W, 3, (Dim[]){directions, gates, x->dims[2]}));
+  TRY(require_shape(ctx, R, 3, (Dim[]){directions, gates, hidden}));
+  TRY(require_shape(ctx, BIAS, 2, (Dim[]){directions, dim_mul(gates, dim_of(2))}));
+  TRY(require_shape(ctx, LENGTHS, 1, &batch));
+  TRY(require_shape(ctx, PEEPHOLES, 2, (Dim[]){directions, dim_mul(hidden, dim_of(3))}));
+
+  Dim *state_dims =
+      op->batch_first ? (Dim[]){batch, directions, hidden} : (Dim[]){directions, batch, hidden};
+  TRY(require_shape(ctx, INITIAL_HIDDEN, 3, state_dims));
+  TRY(require_shape(ctx, INITIAL_CELL, 3, state_dims));
+  Dim *y_dims = op->batch_first ? (Dim[]){batch, steps, directions, hidden}
+                                : (Dim[]){steps, directions, batch, hidden};
+  infer_output_like(ctx, Y, x->type, &(Fact){.rank = 4, .dims = y_dims});
+  for (int index = FINAL_HIDDEN; index < ctx->output_count; index++)
+    infer_output_like(ctx, index, x->type, &(Fact){.rank = 3, .dims = state_dims});
+  return OK;
+}
+
+static const float *pack_direction(Arena *arena, const Recurrent *op, const Tensor *weights,
+                                   int direction) {
+  int gates = cell_gates(op->cells[0].kind);
+  int64_t start = direction * weights->dims[1] * weights->dims[2];
+  return pack_gate_weights(arena, (const char *)weights->data + start * sizeof(float), gates,
+                           weights->dims[1] / gates, weights->dims[2]);
+}
+
+static Status prepare_recurrent(PrepareContext *ctx, void *state) {
+  Recurrent *op = state;
+  for (int index = W; index <= R; index++) {
+    const Tensor *weights = prepare_constant(ctx, index);
+    if (!weights || !type_in(weights->type, TYPE_BIT(TYPE_F32) | TYPES_HALF) ||
+        weights->rank != 3 || weights->dims[0] != op->directions || weights->count == 0)
+      continue;
+    if (weights->type != TYPE_F32)
+      weights = tensor_as(ctx->scratch, tensor_clone(ctx->scratch, weights), TYPE_F32);
+    for (int direction = 0; direction < op->directions; direction++)
+      op->packed[index - W][direction] = pack_direction(ctx->arena, op, weights, direction);
+    ctx->consumed |= INPUT_BIT(index);
+  }
+  return OK;
+}
+
+// NULL if the tensor is absent or has no data.
+static void *element_at(const Tensor *tensor, int64_t index) {
+  return tensor && tensor->data ? (char *)tensor->data + index * type_size(tensor->type) : NULL;
+}
+
+static Recurrence describe_direction(RunContext *ctx, const Recurrent *op, int direction) {
+  const Tensor *x = ctx->inputs[X];
+  int64_t steps = x->dims[op->batch_first], batch = x->dims[!op->batch_first], size = x->dims[2];
+  int64_t gates = ctx->inputs[R]->dims[1], hidden = ctx->inputs[R]->dims[2];
+  int64_t start = direction * hidden * (op->batch_first ? 1 : batch),
+          both = op->directions * hidden;
+  return (Recurrence){op->cells[direction],
+                      steps,
+                      batch,
+                      size,
+                      hidden,
+                      .reverse = op->reverse || direction == 1,
+                      .batch_first = op->batch_first,
+                      .lengths = element_at(run_input(ctx, LENGTHS), 0),
+                      .input = x->data,
+                      .input_weights = element_at(ctx->inputs[W], direction * gates * size),
+                      .hidden_weights = element_at(ctx->inputs[R], direction * gates * hidden),
+                      .bias = element_at(run_input(ctx, BIAS), direction * 2 * gates),
+                      .peepholes = element_at(run_input(ctx, PEEPHOLES), direction * 3 * hidden),
+                      .initial = {element_at(run_input(ctx, INITIAL_HIDDEN), start),
+                                  element_at(run_input(ctx, INITIAL_CELL), start)},
+                      .final = {element_at(run_output(ctx, FINAL_HIDDEN), start),
+                                element_at(run_output(ctx, FINAL_CELL), start)},
+                      .state_stride = op->batch_first ? both : hidden,
+                      .output = steps ? element_at(run_output(ctx, Y), start) : NULL,
+                      .output_step_stride = op->batch_first ? both : batch * both,
+                      .output_batch_stride = op->batch_first ? steps * both : hidden};
+}
+
+static Status run_recurrent(RunContext *ctx, const void *state) {
+  const Recurrent *op = state;
+  const Tensor *lengths = run_input(ctx, LENGTHS);
+  int64_t steps = ctx->inputs[X]->dims[op->batch_first];
+  for (int64_t i = 0; lengths && i < lengths->count; i++) {
+    int32_t length = ((const int32_t *)lengths->data)[i];
+    if (length < 0 || length > steps)
+      return fail(INVALID_ARGUMENT, "sequence_lens holds %d, but must hold values from 0 to %lld",
+                  length, (long long)steps);
+  }
+  Tensor *y = run_output(ctx, Y);
+  if (lengths && y && y->count) memset(y->data, 0, tensor_bytes(y));
+
+  for (int direction = 0; direction < op->directions; direction++) {
+    Recurrence job = describe_direction(ctx, op, direction);
+    if (ctx->inputs[X]->type == TYPE_F64) {
+      recur_doubles(ctx->scratch, &job);
+      continue;
+    }
+    const void **weights[] = {&job.input_weights, &job.hidden_weights};
+    for (int i = 0; i < COUNT_OF(weights); i++) {
+      *weights[i] = op->packed[i][direction];
+      if (!*weights[i])
+        *weights[i] = pack_direction(ctx->scratch, op, ctx->inputs[W + i], direction);
+    }
+    recur_floats(ctx->pool, ctx->scratch, &job);
+  }
+  return OK;
+}
+
+static void recurrent_lanes(Lanes *lanes, const void *state) {
+  bool first = ((const Recurrent *)state)->batch_first;
+  lane_input(lanes, 0, X, !first);
+  lane_input(lanes, 0, LENGTHS, 0);
+  lane_input(lanes, 0, INITIAL_HIDDEN, !first);
+  lane_input(lanes, 0, INITIAL_CELL, !first);
+  lane_output(lanes, 0, Y, first ? 0 : 2);
+  lane_output(lanes, 0, FINAL_HIDDEN, !first);
+  lane_output(lanes, 0, FINAL_CELL, !first);
+}
+
+#define RECURRENT                                                                                  \
+  .min_inputs = 3, .types = TYPES_FLOAT, .flags = OP_WHOLE_BATCH, .compute = COMPUTE_WIDENED,      \
+  .state_size = sizeof(Recurrent), .parse = parse_recurrent, .infer = infer_recurrent,             \
+  .prepare = prepare_recurrent, .run = run_recurrent, .lanes = recurrent_lanes
+
+const Operator recurrent_operators[] = {
+    {"LSTM", .max_inputs = 8, .max_outputs = 3, .variant = &lstm, RECURRENT},
+    {"GRU", .max_inputs = 6, .max_outputs = 2, .variant = &gru, RECURRENT},
+    {"RNN", .max_inputs = 6, .max_outputs = 2, .variant = &rnn, RECURRENT},
+    {0},
+};

@@ -1,0 +1,335 @@
+// ArgMax, ArgMin, Hardmax and TopK.
+#include "base/vectorize.h"
+#include "ops/core/operator.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/reduce/fold.h"
+#include "tensor/convert.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { TASK_ELEMENTS = 16384, STRIP = 256 };
+
+typedef struct {
+  int64_t axis;
+  bool smallest, takes_last, keeps_axis;
+  bool flattens; // Hardmax before opset 13 works on all axes from `axis` on
+  int64_t k;     // TopK before opset 10
+} Ranking;
+
+// For an axis that the rule has accepted.
+static int ranked_axis(const Ranking *op, int rank) {
+  return (int)(op->axis < 0 ? op->axis + rank : op->axis);
+}
+
+// An integer that orders as the element of an arithmetic type does, with NaN above all else.
+static inline uint64_t order_key(ElementType type, const void *data, int64_t index) {
+  const uint64_t sign = (uint64_t)1 << 63;
+  if (type == TYPE_I64 || type == TYPE_U64)
+    return ((const uint64_t *)data)[index] ^ (type == TYPE_I64 ? sign : 0);
+  double real = type == TYPE_F32 ? ((const float *)data)[index] : ((const double *)data)[index];
+  uint64_t bits;
+  memcpy(&bits, &real, sizeof bits);
+  uint64_t negative = -(bits >> 63);
+  return isnan(real) ? UINT64_MAX : sign + (((bits & ~sign) ^ negative) - negative);
+}
+
+typedef struct {
+  const Ranking *op;
+  const Tensor *input;
+  AxisSplit shape;
+  int64_t *positions;
+} Search;
+
+// NaN wins, for the smallest as for the largest.
+static int64_t extreme_position(const Search *search, int64_t start) {
+  ElementType type = search->input->type;
+  bool has_nan = type_in(type, TYPES_FLOAT), smallest = search->op->smallest;
+  uint64_t best = 0;
+  int64_t position = 0;
+  for (int64_t i = 0; i < search->shape.count; i++) {
+    uint64_t key = order_key(type, search->input->data, start + i * search->shape.inner);
+    if (smallest && !(has_nan && key == UINT64_MAX)) key = ~key;
+    if (key > best || (key == best && search->op->takes_last)) {
+      best = key;
+      position = i;
+    }
+  }
+  return position;
+}
+
+// The first extremes of some columns of floats: their values first, and then their places.
+static void search_float_columns(const Search *search, const float *from, int64_t columns,
+                                 int64_t *to) {
+  const AxisSplit shape = search->shape;
+  float best[STRIP];
+  int32_t places[STRIP];
+  reduce_kernels()->columns(search->op->smallest ? FOLD_MINIMUM : FOLD_MAXIMUM, from, shape.count,
+                            shape.inner, columns, best);
+  memset(places, 0, columns * sizeof *places);
+  for (int32_t i = (int32_t)shape.count - 1; i >= 0; i--) {
+    const float *row = from + i * shape.inner;
+    FOR_EACH_INDEX(j, columns)
+      places[j] ^= (places[j] ^ i) & -((row[j] == best[j]) | isunordered(row[j], 0.0f));
+  }
+  FOR_EACH_INDEX(j, columns)
+    to[j] = places[j];
+}
+
+static void search_float_rows(const Search *search, int64_t first, int64_t rows) {
+  const ReduceKernels *kernels = reduce_kernels();
+  int64_t count = search->shape.count;
+  const float *from = (const float *)search->input->data + first * count;
+  float best[STRIP];
+  kernels->rows(search->op->smallest ? FOLD_MINIMUM : FOLD_MAXIMUM, from, rows, count, best);
+  for (int64_t row = 0; row < rows; row++)
+    search->positions[first + row] = kernels->find(from + row * count, count, best[row]);
+}
+
+static void search_range(void *context, int64_t begin, int64_t end, int worker) {
+  const Search *search = context;
+  const AxisSplit shape = search->shape;
+  bool is_fast =
+      search->input->type == TYPE_F32 && !search->op->takes_last && shape.count <= INT32_MAX;
+  for (int64_t at = begin, step; at < end; at += step) {
+    int64_t column = at % shape.inner, start = (at - column) * shape.count + column;
+    step = min_i64(end - at, STRIP);
+    if (!is_fast) {
+      step = 1;
+      search->positions[at] = extreme_position(search, start);
+    } else if (shape.inner == 1) {
+      step = min_i64(step, ceil_div(4096, shape.count));
+      search_float_rows(search, at, step);
+    } else {
+      step = min_i64(step, shape.inner - column);
+      search_float_columns(search, (const float *)search->input->data + start, step,
+                           search->positions + at);
+    }
+  }
+}
+
+static void find_extremes(RunContext *ctx, const Ranking *op, AxisSplit shape, int64_t *positions) {
+  const Tensor *input = ctx->inputs[0];
+  Search search = {op, tensor_as(ctx->scratch, input, arithmetic_type(input->type)), shape,
+                   positions};
+  int64_t grain = max_i64(ceil_div(TASK_ELEMENTS, shape.count), min_i64(shape.inner, 64));
+  pool_run_ranges(ctx->pool, shape.outer * shape.inner, grain, search_range, &search);
+}
+
+static Status parse_position(ParseContext *ctx, void *state) {
+  *(Ranking *)state =
+      (Ranking){parse_integer(ctx, "axis", 0), *(const bool *)ctx->variant,
+                parse_flag(ctx, "select_last_index", false), parse_flag(ctx, "keepdims", true)};
+  return OK;
+}
+
+static Status infer_position(InferContext *ctx, const void *state) {
+  const Ranking *op = state;
+  const Fact *input = ctx->inputs[0];
+  int ranked;
+  TRY(resolve_axis(op->axis, input->rank, &ranked));
+  Fact *output = infer_output(ctx, 0, TYPE_I64, input->rank - !op->keeps_axis);
+  for (int axis = 0, kept = 0; axis < input->rank; axis++)
+    if (axis != ranked || op->keeps_axis)
+      output->dims[kept++] = axis == ranked ? dim_of(1) : input->dims[axis];
+  return OK;
+}
+
+static Status run_position(RunContext *ctx, const void *state) {
+  int axis = ranked_axis(state, ctx->inputs[0]->rank);
+  AxisSplit shape = split_at_axes(ctx->inputs[0], axis, axis + 1);
+  if (shape.count == 0)
+    return fail(RUN_FAILED, "axis %d is empty, so it has no largest or smallest element", axis);
+  find_extremes(ctx, state, shape, ctx->outputs[0]->data);
+  return OK;
+}
+
+static void lanes_ranking(Lanes *lanes, const void *state) {
+  const Ranking *op = state;
+  int rank = lanes->inputs[0]->rank, ranked = ranked_axis(op, rank);
+  for (int axis = 0; axis < (op->flattens ? ranked : rank); axis++) {
+    if (axis == ranked) continue;
+    lane_input(lanes, axis, 0, axis);
+    for (int output = 0; output < lanes->output_count; output++)
+      lane_output(lanes, axis, output, axis - (axis > ranked && !op->keeps_axis));
+  }
+}
+
+static Status parse_hardmax(ParseContext *ctx, void *state) {
+  bool flattens = ctx->opset < 13;
+  *(Ranking *)state = (Ranking){parse_integer(ctx, "axis", flattens ? 1 : -1), .keeps_axis = true,
+                                .flattens = flattens};
+  return OK;
+}
+
+static Status infer_hardmax(InferContext *ctx, const void *state) {
+  int axis;
+  TRY(resolve_axis(((const Ranking *)state)->axis, ctx->inputs[0]->rank, &axis));
+  return infer_same(ctx, state);
+}
+
+static Status run_hardmax(RunContext *ctx, const void *state) {
+  const Ranking *op = state;
+  Tensor *output = ctx->outputs[0];
+  int axis = ranked_axis(op, output->rank);
+  AxisSplit shape = split_at_axes(output, axis, op->flattens ? output->rank : axis + 1);
+  int64_t *positions = NEW_BUFFER(ctx->scratch, int64_t, shape.outer * shape.inner);
+  find_extremes(ctx, op, shape, positions);
+  memset(output->data, 0, tensor_bytes(output));
+  for (int64_t at = 0; at < shape.outer * shape.inner; at++) {
+    int64_t index =
+        (at / shape.inner * shape.count + positions[at]) * shape.inner + at % shape.inner;
+    convert_elements(TYPE_F32, &(float){1}, 0, output->type, output->data, index, 1);
+  }
+  return OK;
+}
+
+static Status parse_top(ParseContext *ctx, void *state) {
+  if (ctx->opset < 10) parse_require(ctx, "k");
+  *(Ranking *)state = (Ranking){parse_integer(ctx, "axis", -1), !parse_flag(ctx, "largest", true),
+                                .keeps_axis = true, .k = parse_integer(ctx, "k", 0)};
+  return OK;
+}
+
+static Status infer_top(InferContext *ctx, const void *state) {
+  const Ranking *op = state;
+  const Fact *input = ctx->inputs[0];
+  int axis, count;
+  TRY(resolve_axis(op->axis, input->rank, &axis));
+  Dim k = dim_of(op->k), size = input->dims[axis];
+  if (ctx->input_count > 1) {
+    const Dim *values;
+    TRY(require_scalar(ctx, 1));
+    TRY(infer_values(ctx, 1, 1, &values, &count));
+    k = values ? values[0] : infer_unknown(ctx);
+  }
+  if (dim_at_most(k, dim_of(-1)) || (dim_at_most(size, k) && dim_differs(size, k)))
+    return fail(INVALID_ARGUMENT, "k is %s, but must be from 0 to %s, the size of axis %d",
+                dim_format(ctx->arena, k), dim_format(ctx->arena, size), axis);
+  infer_output_like(ctx, 0, input->type, input)->dims[axis] = k;
+  infer_output_like(ctx, 1, TYPE_I64, input)->dims[axis] = k;
+  return OK;
+}
+
+typedef struct {
+  uint64_t key;
+  int64_t index;
+} Candidate;
+
+// A stable merge sort by falling key. Returns the array that holds the result.
+static Candidate *sort_candidates(Candidate *from, Candidate *to, int64_t count) {
+  for (int64_t width = 1; width < count; width *= 2) {
+    for (int64_t start = 0; start < count; start += 2 * width) {
+      const Candidate *left = from + start, *middle = from + min_i64(start + width, count);
+      const Candidate *right = middle, *end = from + min_i64(start + 2 * width, count);
+      Candidate *next = to + start;
+      while (left < middle && right < end) {
+        int64_t takes_right = right->key > left->key;
+        *next++ = left[(right - left) & -takes_right];
+        right += takes_right;
+        left += 1 - takes_right;
+      }
+      while (left < middle)
+        *next++ = *left++;
+      while (right < end)
+        *next++ = *right++;
+    }
+    Candidate *sorted = to;
+    to = from;
+    from = sorted;
+  }
+  return from;
+}
+
+typedef struct {
+  const Tensor *keys; // The input in its arithmetic type
+  const RunContext *ctx;
+  AxisSplit shape;
+  int64_t k, room;
+  uint64_t flip;
+  Candidate *candidates; // Twice `room` for each worker
+} Selection;
+
+// Gathers the elements that beat the k-th best so far, and sorts them whenever the room is full.
+static inline __attribute__((always_inline)) const Candidate *
+select_best(const Selection *job, ElementType type, int64_t start, Candidate *room) {
+  const Selection my = *job;
+  const ReduceKernels *kernels = reduce_kernels();
+  const void *data = my.keys->data;
+  int64_t held = 0, i = 0;
+  for (; held < my.k; held++, i++)
+    room[held] = (Candidate){order_key(type, data, start + i * my.shape.inner) ^ my.flip, i};
+  for (;;) {
+    const Candidate *sorted = sort_candidates(room, room + my.room, held);
+    if (i == my.shape.count) return sorted;
+    if (sorted != room) memcpy(room, sorted, my.k * sizeof *room);
+    uint64_t threshold = room[my.k - 1].key;
+    // Vectors of floats reject most elements much sooner than their keys can be made.
+    const float *floats =
+        type == TYPE_F32 && my.shape.inner == 1 ? (const float *)data + start : NULL;
+    float sign = my.flip ? -1 : 1, bar = floats ? sign * floats[room[my.k - 1].index] : 0;
+    for (held = my.k; i < my.shape.count && held < my.room; i++) {
+      if (floats) i += kernels->find_above(floats + i, my.shape.count - i, sign, bar);
+      if (i == my.shape.count) break;
+      room[held] = (Candidate){order_key(type, data, start + i * my.shape.inner) ^ my.flip, i};
+      held += room[held].key > threshold;
+    }
+  }
+}
+
+static void select_range(void *context, int64_t begin, int64_t end, int worker) {
+  const Selection *job = context;
+  const AxisSplit shape = job->shape;
+  const Tensor *input = job->ctx->inputs[0], *values = run_output(job->ctx, 0),
+               *indices = run_output(job->ctx, 1);
+  size_t size = type_size(input->type);
+  Candidate *room = job->candidates + 2 * job->room * worker;
+  for (int64_t at = begin; at < end; at++) {
+    int64_t column = at % shape.inner, start = (at - column) * shape.count + column;
+    const Candidate *best = job->keys->type == TYPE_F32
+                                ? select_best(job, TYPE_F32, start, room)
+                                : select_best(job, job->keys->type, start, room);
+    for (int64_t i = 0, to = (at - column) * job->k + column; i < job->k; i++, to += shape.inner) {
+      if (values)
+        memcpy((char *)values->data + to * size,
+               (const char *)input->data + (start + best[i].index * shape.inner) * size, size);
+      if (indices) ((int64_t *)indices->data)[to] = best[i].index;
+    }
+  }
+}
+
+static Status run_top(RunContext *ctx, const void *state) {
+  const Ranking *op = state;
+  const Tensor *input = ctx->inputs[0];
+  int axis = ranked_axis(op, input->rank);
+  AxisSplit shape = split_at_axes(input, axis, axis + 1);
+  int64_t k = ctx->outputs[ctx->outputs[0] ? 0 : 1]->dims[axis], room = 2 * k + 2;
+  Selection job = {tensor_as(ctx->scratch, input, arithmetic_type(input->type)),
+                   ctx,
+                   shape,
+                   k,
+                   room,
+                   op->smallest ? UINT64_MAX : 0,
+                   NEW_BUFFER(ctx->scratch, Candidate, 2 * room * pool_size(ctx->pool))};
+  pool_run_ranges(ctx->pool, shape.outer * shape.inner, ceil_div(TASK_ELEMENTS / 4, shape.count),
+                  select_range, &job);
+  return OK;
+}
+
+#define RANKING .state_size = sizeof(Ranking), .lanes = lanes_ranking
+#define POSITION                                                                                   \
+  RANKING, .min_inputs = 1, .types = TYPES_NUMBER, .parse = parse_position,                        \
+           .infer = infer_position, .run = run_position
+#define TOP                                                                                        \
+  RANKING, .max_outputs = 2, .types = TYPES_NUMBER, .parse = parse_top, .infer = infer_top,        \
+           .run = run_top
+
+const Operator ranking_operators[] = {
+    {"ArgMax", POSITION, .variant = &(const bool){false}},
+    {"ArgMin", POSITION, .variant = &(const bool){true}},
+    {"Hardmax", RANKING, .min_inputs = 1, .types = TYPES_FLOAT, .parse = parse_hardmax,
+     .infer = infer_hardmax, .run = run_hardmax},
+    {"TopK", .until = 9, TOP, .min_inputs = 1},
+    {"TopK", .since = 10, TOP, .min_inputs = 2},
+    {0},
+};
