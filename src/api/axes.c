@@ -4,7 +4,7 @@
 
 #include "api/handles.h"
 #include "api/report.h"
-#include "axes/samples.h"
+#include "axes/probe/samples.h"
 #include "axes/shapes.h"
 #include "platform/system.h"
 

@@ -1,7 +1,7 @@
 // What quantize and compare say. Reports live in the arena.
 #pragma once
 
-#include "axes/report.h"
+#include "axes/report/report.h"
 #include "quantize/quantize.h"
 
 typedef struct {

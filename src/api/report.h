@@ -1,7 +1,7 @@
 // gimbal_report
 #pragma once
 
-#include "axes/report.h"
+#include "axes/report/report.h"
 #include "gimbal.h"
 
 // Copies the report. Needs no guard.

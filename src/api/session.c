@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "api/handles.h"
-#include "axes/advice.h"
+#include "axes/report/advice.h"
 #include "platform/memory.h"
 
 typedef struct {

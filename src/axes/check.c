@@ -1,6 +1,6 @@
 #include "axes/check.h"
 
-#include "axes/repair.h"
+#include "axes/repair/repair.h"
 
 // A fault that shows only past this count is left to the analysis.
 enum { MOST_PROBED_ROWS = 256 };

@@ -1,7 +1,7 @@
 // The whole examination of a batch axis: diagnosis, repair, and probes of both models.
 #pragma once
 
-#include "axes/probe.h"
+#include "axes/probe/probe.h"
 
 typedef enum {
   EVIDENCE_NONE,

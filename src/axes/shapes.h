@@ -1,7 +1,7 @@
 // Inferred shapes: explained, or written into the model.
 #pragma once
 
-#include "axes/report.h"
+#include "axes/report/report.h"
 
 // Adds to a report each tensor's shape or why it is unknown, and what is confidently wrong. Only
 // with `lists_all` does the text have the tensors that are known.

@@ -1,0 +1,196 @@
+#include "axes/probe/probe.h"
+
+#include <string.h>
+
+#include "axes/probe/compare_rows.h"
+#include "axes/probe/samples.h"
+#include "session/session.h"
+
+// Larger batches repeat these rows. A prime, so that a row that lands elsewhere is seldom its twin.
+enum { DISTINCT_ROWS = 7 };
+
+struct Prober {
+  Subject *subject;
+  const Trace *trace;
+  Session *session;
+  const Tensor **rows; // For each input, all the distinct rows
+  int64_t row_count;
+  Reference *references; // For each output; NULL after a fault
+  const char *fault;
+};
+
+const char *outcome_name(Outcome outcome) {
+  static const char *const names[] = {"ok", "refused", "wrong", "accepted"};
+  return names[outcome];
+}
+
+RowList requested_rows(Arena *arena, const AxesOptions *options) {
+  static const int64_t usual[] = {1, 2, 5, 32};
+  RowCounts chosen = {NULL, usual, COUNT_OF(usual)};
+  for (int i = 0; i < options->rows.count; i++)
+    if (!options->rows.items[i].input) chosen = options->rows.items[i];
+  RowList rows = {0};
+  for (int i = 0; i < chosen.count; i++)
+    PUSH(arena, rows, chosen.counts[i]);
+  return rows;
+}
+
+const char *prober_fault(const Prober *prober) { return prober->fault; }
+
+static Status open_session(Arena *arena, const Subject *subject, const Model *model,
+                           Session **session) {
+  SessionOptions options = session_default_options();
+  options.threads = subject->options->threads;
+  options.level = LEVEL_DISABLE; // The model is on trial, not the optimizer
+  options.cuts_batches = false;  // That relies on the same lanes as the proof
+  options.tuning.winograd = options.keep_memory = false;
+  return session_create(arena, model, &options, session);
+}
+
+// Rows `first` and following, going round.
+static Status take_rows(Arena *arena, const Tensor *all, int axis, int64_t first, int64_t count,
+                        const Tensor **taken) {
+  Tensor shape = *all;
+  shape.dims[axis] = count;
+  TRY(tensor_check_shape(shape.type, shape.rank, shape.dims));
+  if (type_in(shape.type, TYPES_PACKED))
+    return fail(UNSUPPORTED, "cannot probe an input of type %s", type_name(shape.type));
+  Tensor *tensor = tensor_new(arena, shape.type, shape.rank, shape.dims);
+  size_t run = dims_product(shape.dims, axis + 1, shape.rank) * type_size(shape.type);
+  int64_t stock = all->dims[axis];
+  for (int64_t i = 0; tensor->count && i < dims_product(shape.dims, 0, axis + 1); i++) {
+    int64_t source = i / count * stock + (first + i % count) % stock;
+    memcpy((char *)tensor->data + i * run, (const char *)all->data + source * run, run);
+  }
+  *taken = tensor;
+  return OK;
+}
+
+// `counts` has an entry for each input. If the model refuses, `*refusal` says why.
+static Status run_rows(const Prober *prober, Session *session, Arena *arena, int64_t first,
+                       const int64_t *counts, const Tensor **outputs, const char **refusal) {
+  const Subject *subject = prober->subject;
+  const Signature *signature = session_signature(session);
+  const Tensor **inputs =
+      NEW_ARRAY(arena, const Tensor *, signature->input_count + signature->overridable_count);
+  for (int i = 0; i < subject->input_count; i++) {
+    inputs[i] = prober->rows[i];
+    if (subject->inputs[i].axis != NO_BATCH)
+      TRY(take_rows(arena, inputs[i], subject->inputs[i].axis, first, counts[i], &inputs[i]));
+  }
+  *refusal = NULL;
+  Status status = session_evaluate(session, inputs, arena, outputs);
+  if (!status || status_code(status) == OUT_OF_MEMORY) return status;
+  const char *message = take_message(subject->arena, status);
+  *refusal = arena_copy(subject->arena, message, strcspn(message, "\n"));
+  return OK;
+}
+
+static int64_t *same_counts(Arena *arena, const Subject *subject, int64_t rows) {
+  int64_t *counts = NEW_ARRAY(arena, int64_t, subject->input_count);
+  for (int i = 0; i < subject->input_count; i++)
+    counts[i] = rows;
+  return counts;
+}
+
+static Status make_references(Prober *prober, int64_t chunk) {
+  Subject *subject = prober->subject;
+  Arena *arena = subject->arena;
+  const Graph *graph = subject->working->graph;
+  int64_t chunks = max_i64(ceil_div(DISTINCT_ROWS, chunk), 2);
+  prober->row_count = chunks * chunk;
+  prober->rows = NEW_ARRAY(arena, const Tensor *, subject->input_count);
+  TRY(sample_rows(subject, prober->row_count, prober->rows));
+  Reference *references = NEW_ARRAY(arena, Reference, graph->outputs.count);
+  const Tensor **outputs = NEW_ARRAY(arena, const Tensor *, graph->outputs.count);
+  for (int64_t index = 0; index < chunks; index++) {
+    TRY(run_rows(prober, prober->session, arena, index * chunk, same_counts(arena, subject, chunk),
+                 outputs, &prober->fault));
+    if (prober->fault) return OK;
+    for (int i = 0; i < graph->outputs.count; i++) {
+      references[i].trace = prober->trace;
+      references[i].output = &graph->outputs.items[i];
+      references[i].chunk_rows = chunk;
+      PUSH(arena, references[i].chunks, outputs[i]);
+    }
+  }
+  prober->references = references;
+  return OK;
+}
+
+// Of the counts at which the model is right, the smallest.
+static int64_t trusted_rows(const Diagnosis *diagnosis) {
+  const Trace *trace = diagnosis->trace;
+  if (diagnosis->baked_rows == trace->baked) return trace->baked;
+  return trace->edits.count ? 2 : 1;
+}
+
+Status prober_new(Subject *subject, const Diagnosis *diagnosis, Prober **created) {
+  Prober *prober = *created = NEW(subject->arena, Prober);
+  *prober = (Prober){subject, diagnosis->trace};
+  TRY(open_session(subject->arena, subject, subject->model, &prober->session));
+  int64_t chunk = trusted_rows(diagnosis);
+  TRY(make_references(prober, chunk));
+  return prober->fault && !diagnosis->baked_rows && chunk == 1 ? make_references(prober, 2) : OK;
+}
+
+static Status own_counts(const Subject *subject, int column, int columns, int64_t *counts) {
+  for (int entry = 0; entry < subject->options->rows.count; entry++) {
+    const RowCounts *own = &subject->options->rows.items[entry];
+    if (own->input && own->count != 1 && own->count != columns)
+      return fail(INVALID_ARGUMENT, "input \"%s\" is given %d row counts, but needs 1 or %d",
+                  own->input, own->count, columns);
+    for (int i = 0; own->input && i < subject->input_count; i++)
+      if (!strcmp(own->input, subject->inputs[i].value->name))
+        counts[i] = own->counts[own->count == 1 ? 0 : column];
+  }
+  return OK;
+}
+
+// The count that all inputs with a batch have, or 0.
+static int64_t common_count(const Subject *subject, const int64_t *counts) {
+  int64_t common = 0;
+  for (int i = 0; i < subject->input_count; i++) {
+    if (subject->inputs[i].axis == NO_BATCH) continue;
+    if (common && common != counts[i]) return 0;
+    common = counts[i];
+  }
+  return common;
+}
+
+static Status run_trial(Prober *prober, Session *session, const int64_t *counts, Trial *trial) {
+  const Subject *subject = prober->subject;
+  int output_count = subject->working->graph->outputs.count;
+  Arena *scratch = arena_child(subject->arena);
+  const Tensor **outputs = NEW_ARRAY(scratch, const Tensor *, output_count);
+  // Starting at row 1 gives each row another position and other neighbours than it had.
+  const int64_t first = 1, rows = common_count(subject, counts);
+  *trial = (Trial){OUTCOME_REFUSED};
+  TRY(run_rows(prober, session, scratch, first, counts, outputs, &trial->detail));
+  if (!trial->detail)
+    *trial = (Trial){OUTCOME_ACCEPTED, rows ? "there are no right answers to compare with"
+                                            : "the inputs have no common row count"};
+  bool compares = trial->outcome == OUTCOME_ACCEPTED && rows && prober->references;
+  for (int i = 0; compares && i < output_count && trial->outcome != OUTCOME_WRONG; i++) {
+    Trial result = compare_rows(subject->arena, &prober->references[i], outputs[i], first, rows);
+    if (result.outcome != OUTCOME_ACCEPTED) *trial = result;
+  }
+  arena_free(scratch);
+  return OK;
+}
+
+Status prober_run(Prober *prober, const Model *variant, RowList rows, bool per_input,
+                  Trial **trials) {
+  const Subject *subject = prober->subject;
+  Arena *scratch = arena_child(subject->arena);
+  Session *session = prober->session;
+  if (variant) TRY(open_session(scratch, subject, variant, &session));
+  *trials = NEW_ARRAY(subject->arena, Trial, rows.count);
+  for (int column = 0; column < rows.count; column++) {
+    int64_t *counts = same_counts(scratch, subject, rows.items[column]);
+    if (per_input) TRY(own_counts(subject, column, rows.count, counts));
+    TRY(run_trial(prober, session, counts, &(*trials)[column]));
+  }
+  arena_free(scratch);
+  return OK;
+}

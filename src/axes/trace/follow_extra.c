@@ -1,0 +1,140 @@
+// Nodes that were exported after the batch of one row had been squeezed away. The repair keeps the
+// axis, so they see an operand with one more axis in front, and the axes that they name must move.
+#include <string.h>
+
+#include "axes/trace/tracer.h"
+
+static const char *const why_shifted = "it counts axes without the dropped batch";
+
+static bool is_extra(const Tracer *tracer, int slot) {
+  return slot < tracer->node->input_count && tracer->operands[slot].kind == FLOW_ROWS &&
+         tracer->operands[slot].axis == EXTRA_AXIS;
+}
+
+static bool give_up(Tracer *tracer) {
+  return cannot_follow(tracer, "it works on a tensor whose batch axis was dropped");
+}
+
+// Broadcasting lines the extra axis up with whatever stands at that distance from the end.
+static bool follow_broadcast(Tracer *tracer) {
+  const Fact *output = baked_output(tracer);
+  Flow flow = {FLOW_FREE};
+  for (int slot = 0; slot < tracer->node->input_count; slot++) {
+    Flow own = tracer->operands[slot];
+    if (own.kind != FLOW_ROWS) continue;
+    own = flow_moved(own, own.axis + output->rank - baked_input(tracer, slot)->rank);
+    if (flow.kind == FLOW_FREE) flow = own;
+    if (own.axis != flow.axis || !same_order(own, flow)) return flows_disagree(tracer, own, flow);
+  }
+  if (flow.axis != EXTRA_AXIS && !dim_is(output->dims[flow.axis], 1)) return give_up(tracer);
+  return set_output_flows(tracer, flow);
+}
+
+static bool product_keeps_axis(const Tracer *tracer) {
+  int left = baked_input(tracer, 0)->rank, right = baked_input(tracer, 1)->rank;
+  if (is_extra(tracer, 0) && is_extra(tracer, 1)) return left == right && left >= 2;
+  if (is_extra(tracer, 0)) return tracer->operands[1].kind == FLOW_FREE && right <= 2;
+  return tracer->operands[0].kind == FLOW_FREE && left <= 2 && right >= 2;
+}
+
+static void edit_attribute(Tracer *tracer, const char *name, const int64_t *numbers, int count,
+                           bool is_list) {
+  Arena *arena = tracer->arena;
+  Edit *edit = add_edit(tracer, EDIT_ATTRIBUTE, why_shifted,
+                        arena_format(arena, "use %s %s", name, dims_format(arena, numbers, count)));
+  edit->attribute = name;
+  edit->entries = fixed_entries(arena, numbers, count);
+  edit->count = count;
+  edit->is_list = is_list;
+}
+
+static bool shift_axis(Tracer *tracer) {
+  static const NamedNumber defaults[] = {
+      {"Softmax", -1}, {"LogSoftmax", -1}, {"Hardmax", -1}, {"LayerNormalization", -1},
+      {"TopK", -1},    {"Concat", 0},      {"Split", 0},    {"LpNormalization", -1},
+      {"ArgMax", 0},   {"ArgMin", 0},      {"Gather", 0},   {"RMSNormalization", -1}};
+  const Node *node = tracer->node;
+  for (int i = 0; i < COUNT_OF(defaults); i++) {
+    if (!node_is(node, defaults[i].name)) continue;
+    bool is_old_softmax = strstr(node->op_type, "max") && node->opset < 13;
+    int64_t axis = node_integer(node, "axis", is_old_softmax ? 1 : defaults[i].number) + 1;
+    if (axis > 0) edit_attribute(tracer, "axis", &axis, 1, false);
+    return true;
+  }
+  return false;
+}
+
+// Without a list, the operator means its first `usual_count` axes.
+static bool shift_axes(Tracer *tracer, int slot, int since, int usual_count) {
+  int64_t axes[MAX_RANK];
+  int count = read_node_axes(tracer, slot, axes);
+  bool is_changed = count == 0;
+  for (int i = 0; is_changed && i < usual_count && i < MAX_RANK; i++)
+    axes[count++] = i;
+  for (int i = 0; i < count; i++)
+    if (axes[i] >= 0) axes[i]++, is_changed = true;
+  if (count <= 0) return false;
+  if (!is_changed) return true;
+  Edit *edit = edit_axes(tracer, slot, since, axes, count, why_shifted);
+  if (baked_input(tracer, 1)->type == TYPE_I32) edit->type = TYPE_I32;
+  return true;
+}
+
+static bool shift_permutation(Tracer *tracer) {
+  const Attribute *listed = node_attribute(tracer->node, "perm");
+  int rank = baked_input(tracer, 0)->rank;
+  int64_t order[MAX_RANK + 1] = {0};
+  for (int axis = 0; axis < rank; axis++)
+    order[axis + 1] = listed && axis < listed->count ? listed->integers[axis] + 1 : rank - axis;
+  edit_attribute(tracer, "perm", order, rank + 1, true);
+  return true;
+}
+
+static bool shift_repeats(Tracer *tracer) {
+  int count = tracked_count(baked_input(tracer, 1));
+  if (count < 0) return false;
+  const SizeEntry *old = kept_entries(tracer, tracer->node->inputs[1]);
+  SizeEntry *entries = NEW_ARRAY(tracer->arena, SizeEntry, count + 1);
+  entries[0] = (SizeEntry){ENTRY_FIXED, 1};
+  for (int i = 0; i < count; i++)
+    if ((entries[i + 1] = old[i]).kind != ENTRY_FIXED) return false;
+  edit_sizes(tracer, 1, entries, count + 1, why_shifted);
+  return true;
+}
+
+static bool keeps_extra_axis(Tracer *tracer) {
+  const Node *node = tracer->node;
+  if (node_is(node, "MatMul")) return product_keeps_axis(tracer);
+  if (node_is(node, "Gather") && tracer->operands[0].kind == FLOW_FREE)
+    return node_integer(node, "axis", 0) == 0;
+  for (int slot = 0; slot < node->input_count; slot++) {
+    bool is_data = slot == 0 || node_is(node, "Concat");
+    if (is_data ? !is_extra(tracer, slot) : tracer->operands[slot].kind != FLOW_FREE) return false;
+  }
+  if (node_is(node, "Identity") || node_is(node, "Dropout")) return true;
+  if (node_is(node, "QuantizeLinear") || node_is(node, "DequantizeLinear"))
+    return baked_input(tracer, 1)->rank == 0;
+  if (node_is(node, "Expand")) return baked_input(tracer, 0)->rank == baked_output(tracer)->rank;
+  if (node_is(node, "Tile")) return shift_repeats(tracer);
+  if (node_is(node, "Transpose")) return shift_permutation(tracer);
+  if (node_is(node, "Slice"))
+    return shift_axes(tracer, 3, 10, tracked_count(baked_input(tracer, 1)));
+  if (!*node->domain && !strncmp(node->op_type, "Reduce", 6))
+    return shift_axes(tracer, 1, node_is(node, "ReduceSum") ? 13 : 18, 0);
+  return shift_axis(tracer);
+}
+
+bool follow_extra_axis(Tracer *tracer) {
+  const Node *node = tracer->node;
+  if (!tracer->lanes[node->id] || baked_output(tracer)->rank < 0 ||
+      baked_output(tracer)->rank == MAX_RANK)
+    return give_up(tracer);
+  if (inference_operation(tracer->inference, node)->op->flags & OP_ELEMENTWISE)
+    return follow_broadcast(tracer);
+  if (!strncmp(node->op_type, "Reduce", 6) &&
+      read_node_axes(tracer, 1, (int64_t[MAX_RANK]){0}) == 0)
+    return mixes_rows(tracer, "it reduces over all axes, and so over the batch");
+  if (!keeps_extra_axis(tracer)) return give_up(tracer);
+  Flow flow = tracer->operands[find_operand(tracer, FLOW_ROWS)];
+  return set_output_flows(tracer, flow_moved(flow, EXTRA_AXIS));
+}
