@@ -98,7 +98,7 @@ test-models: for-tests $(VENV)/bench-ready
 # Takes the models that `make bench` exported, or else builds small ones.
 test-gpu: for-tests
 	$(call in_build,build) GIMBAL_MODELS=$(MODELS) $(python) -m pytest \
-	  tests/python/test_gpu_provider.py tests/models/test_providers.py
+	  tests/python/providers/test_gpu_provider.py tests/models/test_providers.py
 	$(call in_build,build) $(python) bench/providers.py $(MODELS)
 
 build/clients/ready: tests/clients/requirements.txt

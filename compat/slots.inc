@@ -6,7 +6,7 @@
 //   ABSENT(name)                      returns NOT_IMPLEMENTED with its name
 //   ZERO(name)                        returns no status: does nothing, and gives 0 or NULL
 //
-// tests/python/test_ort_table.py checks positions and signatures against ONNX Runtime's header.
+// tests/python/interfaces/test_ort_table.py checks positions and signatures against ONNX Runtime's header.
 // clang-format off
 
 // Version 1

@@ -1,5 +1,6 @@
 // A tour of ONNX Runtime's C++ interface, through its own header and nothing else. Every check
-// passes on ONNX Runtime itself; tests/python/test_api_tour.py runs the same program on Gimbal.
+// passes on ONNX Runtime itself; tests/python/interfaces/test_api_tour.py runs the same program on
+// Gimbal.
 #pragma once
 
 #include <onnxruntime_cxx_api.h>

@@ -1,4 +1,4 @@
-"""Export the architectures as cases for tests/python/axis_judge.py. Needs PyTorch.
+"""Export the architectures as cases for tests/python/axes/axis_judge.py. Needs PyTorch.
 
 It also needs torchvision, timm, transformers and onnxscript 0.7.
 

@@ -16,7 +16,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import gimbal
 import onnxruntime
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("GIMBAL_BUILD", ROOT / "build"))
 # Where the small models that the tests build are also saved, for the fuzzers.
 SEED_FOLDER, LARGEST_SEED = os.environ.get("GIMBAL_SEED_FOLDER"), 8192
