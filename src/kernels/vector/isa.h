@@ -1,11 +1,11 @@
 // The choice of an instruction set at run time.
 //
-// Each file of kernels/simd is compiled once per set, and exports a table of functions:
+// Each file of a `simd` folder is compiled once per set, and exports a table of functions:
 //
-//   kernels/blur.h       typedef struct { void (*row)(...); } BlurKernels;
-//                        DECLARE_KERNELS(BlurKernels, blur_kernels)
-//   kernels/simd/blur.c  const BlurKernels KERNELS(blur_kernels) = {.row = blur_row};
-//   any caller           blur_kernels()->row(...);
+//   image/blur.h       typedef struct { void (*row)(...); } BlurKernels;
+//                      DECLARE_KERNELS(BlurKernels, blur_kernels)
+//   image/simd/blur.c  const BlurKernels KERNELS(blur_kernels) = {.row = blur_row};
+//   any caller         blur_kernels()->row(...);
 #pragma once
 
 #include <stdbool.h>
