@@ -69,6 +69,11 @@ GIMBAL_API void gimbal_report_free(gimbal_report *report);
 
 // ---- Looking
 
+// Where gimbal_model_check takes each input to have its batch: an axis, or GIMBAL_NO_BATCH. `axes`
+// has an entry for each of the signature's GIMBAL_INPUTS. The model is not run.
+GIMBAL_API gimbal_error *gimbal_model_batch_axes(const gimbal_model *model,
+                                                 const gimbal_axes_options *options, int *axes,
+                                                 size_t count);
 // Inputs and outputs with the state of each axis, the axes that must agree, and operator counts.
 GIMBAL_API gimbal_error *gimbal_model_inspect(const gimbal_model *model,
                                               const gimbal_axes_options *options,

@@ -225,6 +225,33 @@ gimbal_error *gimbal_model_pin(const gimbal_model *model, const gimbal_axes_opti
   return run_job((Job){pin, &model}, options, pinned, NULL);
 }
 
+// ---- Where the batch is
+
+typedef struct {
+  const Model *model;
+  const AxesOptions *options;
+  int *axes;
+  size_t count;
+} BatchQuery;
+
+static Status find_batch_axes(Arena *scratch, void *context) {
+  const BatchQuery *query = context;
+  Subject *subject;
+  TRY(subject_open(scratch, query->model, query->options, &subject));
+  int count = subject->input_count;
+  TRY(require_between((int64_t)query->count, count, count, "the number of inputs"));
+  for (int i = 0; i < count; i++)
+    query->axes[i] = subject->inputs[i].axis;
+  return OK;
+}
+
+gimbal_error *gimbal_model_batch_axes(const gimbal_model *model, const gimbal_axes_options *options,
+                                      int *axes, size_t count) {
+  BatchQuery query = {
+      .model = model->model, .options = options_or_defaults(options), .axes = axes, .count = count};
+  return with_scratch(find_batch_axes, &query);
+}
+
 // ---- Made-up inputs
 
 typedef struct {
