@@ -43,30 +43,11 @@ static OrtStatus *apply_settings(const OrtEnv *env, const Settings *settings,
 }
 
 static OrtStatus *apply_config(const OrtKeyValuePairs *config, gimbal_options *translated) {
-  static const struct {
-    const char *key;
-    gimbal_setting setting;
-  } switches[] = {
-      {"session.inter_op.allow_spinning", GIMBAL_SPIN},
-      {"session.intra_op.allow_spinning", GIMBAL_SPIN},
-      {"gimbal.strict_symbols", GIMBAL_STRICT_SYMBOLS},
-      {"gimbal.winograd", GIMBAL_WINOGRAD},
-  };
-  for (size_t i = 0; i < COUNT_OF(switches); i++) {
-    const char *value = GetKeyValue(config, switches[i].key);
-    if (!value) continue;
-    if (strcmp(value, "0") != 0 && strcmp(value, "1") != 0)
-      return failure(CODE_INVALID_ARGUMENT, "the config entry %s is \"%s\", but must be 0 or 1",
-                     switches[i].key, value);
-    TRY(translate(gimbal_options_set(translated, switches[i].setting, *value == '1')));
-  }
-  const char *limit = GetKeyValue(config, "gimbal.memory_limit");
-  if (!limit) return NULL;
-  if (!*limit || limit[strspn(limit, "0123456789")])
-    return failure(CODE_INVALID_ARGUMENT,
-                   "the config entry gimbal.memory_limit is \"%s\", but must be a number of bytes",
-                   limit);
-  return translate(gimbal_options_set(translated, GIMBAL_MEMORY_LIMIT, strtoll(limit, NULL, 10)));
+  // Clients keep entries of their own here.
+  TRY(translate(gimbal_options_configure(translated, "gimbal.strict_keys", "0")));
+  for (size_t i = 0; i < config->count; i++)
+    TRY(translate(gimbal_options_configure(translated, config->keys[i], config->values[i])));
+  return NULL;
 }
 
 static OrtStatus *apply_sizes(const OrtKeyValuePairs *sizes,

@@ -244,6 +244,10 @@ GIMBAL_API gimbal_error *gimbal_options_new(gimbal_options **options);
 GIMBAL_API void gimbal_options_free(gimbal_options *options);
 GIMBAL_API gimbal_error *gimbal_options_set(gimbal_options *options, gimbal_setting setting,
                                             int64_t value);
+// Sets any option by its key, such as "gimbal.cache_dir" or one of ONNX Runtime's config keys. An
+// unknown key is an error, as is one that asks for something that Gimbal cannot do.
+GIMBAL_API gimbal_error *gimbal_options_configure(gimbal_options *options, const char *key,
+                                                  const char *value);
 // Fixes the open axes that have this symbol, or this denotation. An unknown name is ignored.
 GIMBAL_API gimbal_error *gimbal_options_pin_symbol(gimbal_options *options, const char *symbol,
                                                    int64_t size);
@@ -257,6 +261,10 @@ GIMBAL_API gimbal_error *gimbal_options_profile(gimbal_options *options, const c
 // valid as long as any session made with these options.
 GIMBAL_API void gimbal_options_log(gimbal_options *options, gimbal_log_level level,
                                    gimbal_logger logger, void *user);
+// Making a session asks `interrupted` between its steps, on the calling thread, and ends with
+// GIMBAL_TERMINATED if the answer is true.
+GIMBAL_API void gimbal_options_poll(gimbal_options *options, bool (*interrupted)(void *user),
+                                    void *user);
 
 // ---- Sessions
 

@@ -28,18 +28,6 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-# The values of gimbal_setting.
-_THREADS, _PARALLEL, _INTER_THREADS, _LEVEL, _SPIN = range(5)
-_STRICT_SYMBOLS, _KEEP_MEMORY, _PLAN_MEMORY, _WINOGRAD, _MEMORY_LIMIT = range(5, 10)
-
-# Where two keys set one switch, the later wins.
-_SWITCHES = {
-    "session.inter_op.allow_spinning": _SPIN,
-    "session.intra_op.allow_spinning": _SPIN,
-    "gimbal.strict_symbols": _STRICT_SYMBOLS,
-    "gimbal.winograd": _WINOGRAD,
-}
-_MEMORY_LIMIT_KEY = "gimbal.memory_limit"
 EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
@@ -81,12 +69,7 @@ class SessionOptions:
     _providers: dict[str, dict[str, str]] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        if key in _SWITCHES and value not in ("0", "1"):
-            message = f'config entry {key!r} is {value!r}, but must be "0" or "1"'
-            raise _errors.error(_errors.InvalidArgument, message)
-        if key == _MEMORY_LIMIT_KEY and not value.isdecimal():
-            message = f"config entry {key!r} is {value!r}, but must be a number of bytes"
-            raise _errors.error(_errors.InvalidArgument, message)
+        _configured({key: value})  # Raises here what would fail later.
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
@@ -114,25 +97,29 @@ class SessionOptions:
         raise _unsupported("libraries of custom operators")
 
 
+def _configured(entries: dict[str, str], severity: int = -1, logid: str = "") -> _native.Options:
+    native = _native.Options(
+        _log.severity_or_default(severity), functools.partial(_log.write, logid)
+    )
+    native.configure("gimbal.strict_keys", b"0")  # Clients keep entries of their own.
+    for key, value in entries.items():
+        native.configure(key, os.fsencode(value))
+    return native
+
+
 def native_options(options: SessionOptions) -> _native.Options:
-    severity = _log.severity_or_default(options.log_severity_level)
-    native = _native.Options(severity, functools.partial(_log.write, options.logid))
     level = GraphOptimizationLevel(int(options.graph_optimization_level))
-    settings = {
-        _THREADS: max(options.intra_op_num_threads, 0),
-        _INTER_THREADS: max(options.inter_op_num_threads, 0),
-        _PARALLEL: ExecutionMode(int(options.execution_mode)),
-        _LEVEL: min(level, GraphOptimizationLevel.ORT_ENABLE_LAYOUT),
-        _STRICT_SYMBOLS: False,
-        _KEEP_MEMORY: bool(options.enable_cpu_mem_arena),
-        _PLAN_MEMORY: bool(options.enable_mem_pattern and options.enable_mem_reuse),
-        _MEMORY_LIMIT: int(options._entries.get(_MEMORY_LIMIT_KEY, 0)),
+    members = {
+        "gimbal.threads": max(options.intra_op_num_threads, 0),
+        "gimbal.inter_threads": max(options.inter_op_num_threads, 0),
+        "gimbal.parallel": ExecutionMode(int(options.execution_mode)),
+        "gimbal.level": min(level, GraphOptimizationLevel.ORT_ENABLE_LAYOUT),
+        "gimbal.strict_symbols": False,
+        "gimbal.keep_memory": bool(options.enable_cpu_mem_arena),
+        "gimbal.plan_memory": bool(options.enable_mem_pattern and options.enable_mem_reuse),
     }
-    for key, setting in _SWITCHES.items():
-        if key in options._entries:
-            settings[setting] = options._entries[key] == "1"
-    for setting, value in settings.items():
-        native.set(setting, value)
+    entries = {key: f"{value:d}" for key, value in members.items()} | options._entries
+    native = _configured(entries, options.log_severity_level, options.logid)
     for symbol, size in options._symbols.items():
         native.pin_symbol(symbol, size)
     for denotation, size in options._denotations.items():

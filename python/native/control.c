@@ -1,7 +1,8 @@
-// Stops runs: on request, and when a signal handler raises, as Ctrl-C does.
+// Stops runs and loading: on request, and when a signal handler raises, as Ctrl-C does.
 #include "native.h"
 
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef struct {
@@ -19,6 +20,18 @@ static bool signal_handler_raised(void *unused) {
   bool raised = PyErr_Occurred() || PyErr_CheckSignals() < 0;
   PyGILState_Release(state);
   return raised;
+}
+
+// Loading asks for each node, and each wait for the GIL may take milliseconds.
+bool loading_interrupted(void *unused) {
+  static const double interval = 0.05;
+  static _Thread_local double last_asked;
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  const double now = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+  if (now - last_asked < interval) return false;
+  last_asked = now;
+  return signal_handler_raised(NULL);
 }
 
 static bool make_run_options(gimbal_run_options **options) {

@@ -66,5 +66,7 @@ PyObject *array_or_decoded(Value *value, PyObject *decode);
 PyObject *value_shape(const gimbal_value *handle);
 
 bool controls_prepare(void);
+// For gimbal_options_poll: whether a signal handler has raised, as that of Ctrl-C does.
+bool loading_interrupted(void *unused);
 // The run options behind a Control or None; NULL with an exception for anything else.
 const gimbal_run_options *control_options(PyObject *control);

@@ -25,6 +25,7 @@ static PyObject *options_create(PyTypeObject *class, PyObject *arguments, PyObje
   }
   self->logger = Py_NewRef(logger);
   gimbal_options_log(self->handle, level, forward_log, logger);
+  gimbal_options_poll(self->handle, loading_interrupted, NULL);
   return (PyObject *)self;
 }
 
@@ -36,11 +37,10 @@ static void options_release(PyObject *self) {
   PyObject_Free(self);
 }
 
-static PyObject *set(PyObject *self, PyObject *arguments) {
-  int setting;
-  long long value;
-  if (!PyArg_ParseTuple(arguments, "iL", &setting, &value)) return NULL;
-  return none_or_raise(gimbal_options_set(handle_of(self), setting, value));
+static PyObject *configure(PyObject *self, PyObject *arguments) {
+  const char *key, *value;
+  if (!PyArg_ParseTuple(arguments, "sy", &key, &value)) return NULL;
+  return none_or_raise(gimbal_options_configure(handle_of(self), key, value));
 }
 
 static PyObject *pin_symbol(PyObject *self, PyObject *arguments) {
@@ -89,7 +89,7 @@ static PyObject *add_provider(PyObject *self, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    {"set", set, METH_VARARGS},
+    {"configure", configure, METH_VARARGS},
     {"pin_symbol", pin_symbol, METH_VARARGS},
     {"pin_denotation", pin_denotation, METH_VARARGS},
     {"save_optimized", save_optimized, METH_VARARGS},

@@ -22,7 +22,8 @@ Status model_handle_new(const gimbal_model *parent,
 struct gimbal_options {
   Arena *arena;
   SessionOptions session;
-  bool has_cpu; // Which takes every node, so that later providers get none
+  bool has_cpu;     // Which takes every node, so that later providers get none
+  bool strict_keys; // Refuse the keys of others, too
 };
 
 struct gimbal_value {

@@ -13,45 +13,13 @@ gimbal_error *gimbal_options_new(gimbal_options **options) {
     arena_free(arena);
     return fail_out_of_memory(sizeof **options);
   }
-  **options = (gimbal_options){arena, session_default_options()};
+  **options = (gimbal_options){arena, session_default_options(), .strict_keys = true};
   return OK;
 }
 
 void gimbal_options_free(gimbal_options *options) {
   if (options) arena_free(options->arena);
   memory_free(options);
-}
-
-static Status require_up_to(int64_t value, int64_t most, const char *what) {
-  if (value >= 0 && value <= most) return OK;
-  return fail(INVALID_ARGUMENT, "%s is %" PRId64 ", but must be from 0 to %" PRId64, what, value,
-              most);
-}
-
-gimbal_error *gimbal_options_set(gimbal_options *options, gimbal_setting setting, int64_t value) {
-  SessionOptions *session = &options->session;
-  switch (setting) {
-  case GIMBAL_THREADS:
-  case GIMBAL_INTER_THREADS:
-    TRY(require_up_to(value, MOST_THREADS, "the number of threads"));
-    *(setting == GIMBAL_THREADS ? &session->threads : &session->inter_threads) = (int)value;
-    return OK;
-  case GIMBAL_LEVEL:
-    TRY(require_up_to(value, LEVEL_ALL, "the optimization level"));
-    session->level = (Level)value;
-    return OK;
-  case GIMBAL_MEMORY_LIMIT:
-    TRY(require_up_to(value, INT64_MAX, "the memory limit"));
-    session->memory_limit = value;
-    return OK;
-  case GIMBAL_PARALLEL: session->parallel = value; return OK;
-  case GIMBAL_SPIN: session->spin = value; return OK;
-  case GIMBAL_STRICT_SYMBOLS: session->strict_symbols = value; return OK;
-  case GIMBAL_KEEP_MEMORY: session->keep_memory = value; return OK;
-  case GIMBAL_PLAN_MEMORY: session->plan_memory = value; return OK;
-  case GIMBAL_WINOGRAD: session->tuning.winograd = value; return OK;
-  }
-  return fail(INVALID_ARGUMENT, "there is no setting number %d", setting);
 }
 
 typedef struct {
@@ -62,7 +30,9 @@ typedef struct {
 static Status add_override(void *context) {
   Pinning *pinning = context;
   gimbal_options *options = pinning->options;
-  TRY(require_up_to(pinning->override.size, INT64_MAX, "the size of an axis"));
+  if (pinning->override.size < 0)
+    return fail(INVALID_ARGUMENT, "the size of an axis is %" PRId64 ", but must not be negative",
+                pinning->override.size);
   pinning->override.name = arena_string(options->arena, pinning->override.name);
   PUSH(options->arena, options->session.overrides, pinning->override);
   return OK;
@@ -100,4 +70,8 @@ gimbal_error *gimbal_options_profile(gimbal_options *options, const char *prefix
 void gimbal_options_log(gimbal_options *options, gimbal_log_level level, gimbal_logger logger,
                         void *user) {
   options->session.log = (Log){logger, user, (LogLevel)level};
+}
+
+void gimbal_options_poll(gimbal_options *options, bool (*interrupted)(void *user), void *user) {
+  options->session.interrupt = (Interrupt){interrupted, user};
 }

@@ -1,4 +1,5 @@
 // gimbal_session and gimbal_run_options
+#include <stdlib.h>
 #include <string.h>
 
 #include "api/handles.h"
@@ -19,6 +20,9 @@ static Status create(void *context) {
   const char *path = creation->model->model->path;
   if (path) creation->handle->path = arena_string(creation->arena, path);
   creation->options.loading_nanoseconds = creation->model->loading_nanoseconds;
+  const char *cache = creation->options.cache_folder;
+  if (!cache) cache = getenv("GIMBAL_CACHE_DIR");
+  creation->options.cache_folder = cache && *cache ? cache : NULL;
   return session_create(creation->arena, creation->model->model, &creation->options,
                         &creation->handle->session);
 }

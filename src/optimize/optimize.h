@@ -1,6 +1,7 @@
 // Rewrites of a working copy. None changes what a model means, or turns an error into an answer.
 #pragma once
 
+#include "base/interrupt.h"
 #include "infer/inference.h"
 
 // The values of gimbal_level.
@@ -17,6 +18,7 @@ typedef struct {
   Pool *pool;
   Arena *weights; // For computed constants; lasts until the session has packed or copied them
   Arena *scratch; // Lasts as long as the optimization
+  Interrupt interrupt;
 } OptimizeOptions;
 
 // `inference` has been run on the model, with distinct axes, and is kept up to date.

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/text.h"
 #include "exec/execute.h"
 #include "exec/executor.h"
 #include "exec/profile.h"
@@ -29,7 +30,9 @@ struct Session {
 
 SessionOptions session_default_options(void) {
   const char *policy = getenv("OMP_WAIT_POLICY");
-  return (SessionOptions){.spin = !policy || strcasecmp(policy, "passive") != 0,
+  const bool spin = !policy || strcasecmp(policy, "passive") != 0;
+  return (SessionOptions){.spin = spin,
+                          .inter_spin = spin,
                           .keep_memory = true,
                           .plan_memory = true,
                           .cuts_batches = true,
@@ -64,7 +67,7 @@ static Status start_pools(Arena *arena, const SessionOptions *options, ExecutorO
                  &executor->pool));
   if (!options->parallel) return OK;
   const int branches = options->inter_threads ? options->inter_threads : system_usable_cpus();
-  return start_pool(arena, branches, options->spin, &executor->branches);
+  return start_pool(arena, branches, options->inter_spin, &executor->branches);
 }
 
 static int count_nodes(const Graph *graph) {
@@ -89,9 +92,15 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
 
   ExecutorOptions executor;
   TRY(start_pools(arena, options, &executor));
-  const OptimizeOptions optimize = {options->level, options->tuning, executor.pool,
-                                    arena_child(scratch), scratch};
+  const OptimizeOptions optimize = {.level = options->level,
+                                    .tuning = options->tuning,
+                                    .pool = executor.pool,
+                                    .weights = arena_child(scratch),
+                                    .scratch = scratch,
+                                    .interrupt = options->interrupt};
+  TRY(interrupt_poll(&options->interrupt));
   TRY(optimize_portable(model, inference, &optimize));
+  TRY(interrupt_poll(&options->interrupt));
   if (options->optimized_path) TRY(onnx_save(model, scratch, options->optimized_path));
   const PartitionOptions partition = {options->providers, pool_size(executor.pool), &session->log,
                                       scratch};
@@ -99,6 +108,7 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
     TRY(partition_model(model, inference, &partition, &session->placements));
   TRY(optimize_for_cpu(model, inference, &optimize));
 
+  TRY(interrupt_poll(&options->interrupt));
   const Program *program;
   TRY(program_compile(arena, model, inference,
                       &(ProgramOptions){options->tuning, executor.pool, scratch}, &program));
@@ -121,6 +131,10 @@ Status session_create(Arena *arena, const Model *model, const SessionOptions *op
   session->strict_symbols = options->strict_symbols;
   log_message(&session->log, LOG_VERBOSE, "making a session for %s at optimization level %d",
               model->path ? model->path : "a model in memory", options->level);
+  for (int i = 0; i < options->unknown_keys.count; i++)
+    log_message(&session->log, LOG_WARNING, "Gimbal has no option \"%s\", so it has no effect",
+                printable(arena, options->unknown_keys.items[i]));
+  TRY(interrupt_poll(&options->interrupt));
   Arena *scratch = arena_child(arena);
   Status status = build(arena, scratch, model, options, session);
   arena_free(scratch);

@@ -21,7 +21,7 @@ typedef LIST(AxisOverride) OverrideList;
 
 typedef struct {
   int threads, inter_threads; // 0 for the default
-  bool parallel, spin;
+  bool parallel, spin, inter_spin;
   bool keep_memory;     // Between runs
   bool cuts_batches;    // Large ones run a few rows at a time
   bool plan_memory;     // Offsets in one block, rather than a block for each tensor
@@ -32,7 +32,10 @@ typedef struct {
   OverrideList overrides;
   const char *optimized_path, *profile_prefix; // Or NULL
   ProviderList providers;                      // Before the CPU, in order of priority
+  const char *cache_folder;                    // Where packed weights are kept, or NULL
+  LIST(const char *) unknown_keys;             // To be warned of
   Log log;
+  Interrupt interrupt;         // Stops the making of the session
   int64_t loading_nanoseconds; // How long the model took to load, for the profile
 } SessionOptions;
 

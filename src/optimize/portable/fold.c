@@ -53,6 +53,7 @@ static Status evaluate_node(void *context) {
 }
 
 static Status fold_node(Rewriter *rewriter, Node *node) {
+  TRY(interrupt_poll(&rewriter->options->interrupt));
   // Its operands may have become known since it was last visited.
   if (!node->outputs[0] || !fact_is_concrete(rewrite_fact(rewriter, node->outputs[0])))
     TRY(inference_visit(rewriter->inference, node));

@@ -1,0 +1,180 @@
+// Every option that has a key. All front ends set theirs through gimbal_options_configure, so a new
+// one is a member of SessionOptions, a row here, and a line in docs/options.md.
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/handles.h"
+
+typedef struct Option Option;
+typedef Status Parser(const Option *option, const char *value, gimbal_options *options);
+
+struct Option {
+  const char *key;
+  Parser *parse;
+  size_t offset;       // Of the member in gimbal_options
+  int64_t most;        // For a number
+  const char *choices; // The words for 0, 1 and so on, as in "red, green"
+  const char *reason;  // Why other values than the choices are refused
+  unsigned setting;    // The bit of the gimbal_setting that sets it too
+};
+
+static void *member(const Option *option, gimbal_options *options) {
+  return (char *)options + option->offset;
+}
+
+static Status bad_value(const Option *option, const char *value, const char *expected) {
+  return fail(INVALID_ARGUMENT, "the option %s is \"%s\", but must be %s", option->key, value,
+              expected);
+}
+
+// -1 for anything but digits.
+static int64_t whole_number(const char *value) {
+  return *value && !value[strspn(value, "0123456789")] ? strtoll(value, NULL, 10) : -1;
+}
+
+// The position of `value` among `choices`, or -1.
+static int find_choice(const char *choices, const char *value) {
+  for (int index = 0;; index++) {
+    const size_t length = strcspn(choices, ",");
+    if (strlen(value) == length && !memcmp(choices, value, length)) return index;
+    if (!choices[length]) return -1;
+    choices += length + strlen(", ");
+  }
+}
+
+// Into a bool.
+static Status flag(const Option *option, const char *value, gimbal_options *options) {
+  const int index = find_choice("0, 1", value);
+  if (index < 0) return bad_value(option, value, "0 or 1");
+  *(bool *)member(option, options) = index;
+  return OK;
+}
+
+// Into an int.
+static Status count(const Option *option, const char *value, gimbal_options *options) {
+  const int64_t number = whole_number(value);
+  if (number < 0 || number > option->most)
+    return status_suffix(bad_value(option, value, "from 0 to "), "%" PRId64, option->most);
+  *(int *)member(option, options) = (int)number;
+  return OK;
+}
+
+// Into an int64_t.
+static Status bytes(const Option *option, const char *value, gimbal_options *options) {
+  const int64_t number = whole_number(value);
+  if (number < 0) return bad_value(option, value, "a number of bytes");
+  *(int64_t *)member(option, options) = number;
+  return OK;
+}
+
+// Into an enumeration, by word or by number.
+static Status choice(const Option *option, const char *value, gimbal_options *options) {
+  int64_t index = whole_number(value), last = 0;
+  for (const char *cursor = option->choices; *cursor; cursor++)
+    last += *cursor == ',';
+  if (index < 0) index = find_choice(option->choices, value);
+  if (index < 0 || index > last)
+    return status_suffix(bad_value(option, value, "one of "), "%s", option->choices);
+  *(int *)member(option, options) = (int)index;
+  return OK;
+}
+
+// Into a const char *.
+static Status text(const Option *option, const char *value, gimbal_options *options) {
+  *(const char **)member(option, options) = arena_string(options->arena, value);
+  return OK;
+}
+
+// Asks for nothing that Gimbal would have to do or leave undone.
+static Status hint(const Option *option, const char *value, gimbal_options *options) { return OK; }
+
+// Only the `choices` ask for what Gimbal does anyway.
+static Status refused(const Option *option, const char *value, gimbal_options *options) {
+  if (find_choice(option->choices, value) >= 0) return OK;
+  return fail(UNSUPPORTED, "the option %s cannot be \"%s\": %s", option->key, value,
+              option->reason);
+}
+
+// ONNX Runtime's interfaces act on these themselves, before they load the model.
+static Status for_loading(const Option *option, const char *value, gimbal_options *options) {
+  if (!options->strict_keys) return OK;
+  return fail(UNSUPPORTED, "the option %s belongs to ONNX Runtime's interfaces", option->key);
+}
+
+#define IN(name) .offset = offsetof(gimbal_options, session.name)
+#define ALSO(name) .setting = 1U << (name)
+
+static const Option table[] = {
+    {"gimbal.threads", count, IN(threads), .most = MOST_THREADS, ALSO(GIMBAL_THREADS)},
+    {"gimbal.inter_threads", count, IN(inter_threads), .most = MOST_THREADS,
+     ALSO(GIMBAL_INTER_THREADS)},
+    {"gimbal.parallel", flag, IN(parallel), ALSO(GIMBAL_PARALLEL)},
+    {"gimbal.level", choice, IN(level), .choices = "disable, basic, extended, all",
+     ALSO(GIMBAL_LEVEL)},
+    {"gimbal.strict_symbols", flag, IN(strict_symbols), ALSO(GIMBAL_STRICT_SYMBOLS)},
+    {"gimbal.keep_memory", flag, IN(keep_memory), ALSO(GIMBAL_KEEP_MEMORY)},
+    {"gimbal.plan_memory", flag, IN(plan_memory), ALSO(GIMBAL_PLAN_MEMORY)},
+    {"gimbal.winograd", flag, IN(tuning.winograd), ALSO(GIMBAL_WINOGRAD)},
+    {"gimbal.memory_limit", bytes, IN(memory_limit), ALSO(GIMBAL_MEMORY_LIMIT)},
+    {"gimbal.cache_dir", text, IN(cache_folder)},
+    {"gimbal.strict_keys", flag, .offset = offsetof(gimbal_options, strict_keys)},
+
+    {"session.intra_op.allow_spinning", flag, IN(spin), ALSO(GIMBAL_SPIN)},
+    {"session.inter_op.allow_spinning", flag, IN(inter_spin), ALSO(GIMBAL_SPIN)},
+    {"session.model_external_initializers_file_folder_path", for_loading},
+
+    {"session.load_model_format", refused, .choices = ", ONNX", .reason = "Gimbal reads only ONNX"},
+    {"session.save_model_format", refused, .choices = ", ONNX",
+     .reason = "Gimbal writes only ONNX"},
+
+    {"session.disable_prepacking", hint},
+};
+
+// The names under which ONNX Runtime has its keys. Any other belongs to the client.
+static bool is_in_a_runtime_area(const char *key) {
+  static const char *const areas[] = {"session.", "optimization.", "mlas.", "ep."};
+  for (int i = 0; i < COUNT_OF(areas); i++)
+    if (!strncmp(key, areas[i], strlen(areas[i]))) return true;
+  return false;
+}
+
+static Status unknown_key(gimbal_options *options, const char *key) {
+  if (options->strict_keys || !strncmp(key, "gimbal.", strlen("gimbal.")))
+    return fail(INVALID_ARGUMENT, "there is no option \"%s\"", key);
+  if (is_in_a_runtime_area(key))
+    PUSH(options->arena, options->session.unknown_keys, arena_string(options->arena, key));
+  return OK;
+}
+
+typedef struct {
+  gimbal_options *options;
+  const char *key, *value;
+} Entry;
+
+static Status apply_entry(void *context) {
+  const Entry *entry = context;
+  for (int i = 0; i < COUNT_OF(table); i++)
+    if (!strcmp(table[i].key, entry->key))
+      return table[i].parse(&table[i], entry->value, entry->options);
+  return unknown_key(entry->options, entry->key);
+}
+
+gimbal_error *gimbal_options_configure(gimbal_options *options, const char *key,
+                                       const char *value) {
+  if (!key || !value) return fail(INVALID_ARGUMENT, "an option's key or value is NULL");
+  return guarded(apply_entry, &(Entry){options, key, value});
+}
+
+gimbal_error *gimbal_options_set(gimbal_options *options, gimbal_setting setting, int64_t value) {
+  if ((unsigned)setting > GIMBAL_MEMORY_LIMIT)
+    return fail(INVALID_ARGUMENT, "there is no setting number %d", setting);
+  for (int i = 0; i < COUNT_OF(table); i++) {
+    if (table[i].setting != 1U << setting) continue;
+    char decimal[24];
+    snprintf(decimal, sizeof decimal, "%" PRId64, table[i].parse == flag ? value != 0 : value);
+    TRY(gimbal_options_configure(options, table[i].key, decimal));
+  }
+  return OK;
+}
