@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "table.h"
-
 static const struct {
   const char *name, *value, *help;
   char letter;
@@ -55,25 +53,26 @@ static bool takes(const Command *command, Flag flag) {
 }
 
 static const char *spelling(Flag flag) {
-  return flags[flag].letter ? format("-%c", flags[flag].letter) : format("--%s", flags[flag].name);
+  return flags[flag].letter ? FORMAT("-%c", flags[flag].letter) : FORMAT("--%s", flags[flag].name);
 }
 
 void print_command_help(const Command *command) {
   printf("usage: gimbal %s %s\n\n%s.\n\n%s\n", command->name, command->synopsis, command->summary,
          command->details);
-  Table table = {"ll"};
+  Table table = table_aligned(command_arena, "ll");
   for (Flag flag = 0; flag < FLAG_COUNT; flag++) {
     if (!takes(command, flag)) continue;
     const char *value = flags[flag].value ? flags[flag].value : "";
-    const char *letter = flags[flag].letter ? format("%s, ", spelling(flag)) : "";
+    const char *letter = flags[flag].letter ? FORMAT("%s, ", spelling(flag)) : "";
     bool has_choices = strchr(value, '|');
-    table_add(&table, format("%s--%s %s", letter, flags[flag].name, has_choices ? "WORD" : value));
-    table_add(&table, flags[flag].help);
+    table_add_text(&table,
+                   FORMAT("%s--%s %s", letter, flags[flag].name, has_choices ? "WORD" : value));
+    table_add_text(&table, flags[flag].help);
     if (!has_choices) continue;
-    table_add(&table, "");
-    table_add(&table, format("  %s", value));
+    table_add_text(&table, "");
+    table_add_text(&table, FORMAT("  %s", value));
   }
-  table_print(&table, "  ");
+  print_table(&table, "  ");
 }
 
 static int code_of(Flag flag) {
@@ -86,7 +85,7 @@ void add_word(Words *words, const char *word, int capacity) {
 }
 
 static void check_completeness(const Command *command, const Arguments *arguments) {
-  const char *usage = format("usage: gimbal %s %s", command->name, command->synopsis);
+  const char *usage = FORMAT("usage: gimbal %s %s", command->name, command->synopsis);
   if (arguments->operands.count < command->least_operands)
     wrong_usage("an argument is missing; %s", usage);
   if (arguments->operands.count > command->most_operands)
@@ -105,7 +104,7 @@ Arguments parse_arguments(const Command *command, int count, char **words) {
     if (!takes(command, flag)) continue;
     *next++ = (struct option){flags[flag].name, flags[flag].value != NULL, NULL, code_of(flag)};
     if (flags[flag].letter)
-      letters = format("%s%c%s", letters, flags[flag].letter, flags[flag].value ? ":" : "");
+      letters = FORMAT("%s%c%s", letters, flags[flag].letter, flags[flag].value ? ":" : "");
   }
 
   Arguments arguments = {0};
@@ -137,12 +136,12 @@ const char *flag_text(const Arguments *arguments, Flag flag) {
 
 int64_t flag_integer(const Arguments *arguments, Flag flag, int64_t least, int64_t fallback) {
   const char *text = flag_text(arguments, flag);
-  return text ? parse_integer(flag, text, least) : fallback;
+  return text ? integer_argument(flag, text, least) : fallback;
 }
 
 double flag_real(const Arguments *arguments, Flag flag, double fallback) {
   const char *text = flag_text(arguments, flag);
-  return text ? parse_real(flag, text) : fallback;
+  return text ? real_argument(flag, text) : fallback;
 }
 
 int flag_choice(const Arguments *arguments, Flag flag, int fallback) {
@@ -154,7 +153,7 @@ int flag_choice(const Arguments *arguments, Flag flag, int fallback) {
   wrong_usage("%s takes %s, not \"%s\"", spelling(flag), flags[flag].value, text);
 }
 
-int64_t parse_integer(Flag flag, const char *text, int64_t least) {
+int64_t integer_argument(Flag flag, const char *text, int64_t least) {
   char *end;
   errno = 0;
   int64_t number = strtoll(text, &end, 10);
@@ -164,7 +163,7 @@ int64_t parse_integer(Flag flag, const char *text, int64_t least) {
   return number;
 }
 
-double parse_real(Flag flag, const char *text) {
+double real_argument(Flag flag, const char *text) {
   char *end;
   double number = strtod(text, &end);
   if (end != text && *end == '/') number /= strtod(end + 1, &end);
@@ -178,14 +177,14 @@ Words split_words(const char *text, const char *separator) {
   for (const char *next = text; (next = strpbrk(next, separator)); next++)
     capacity++;
   Words words = {0};
-  for (char *rest = format("%s", text); rest;)
+  for (char *rest = FORMAT("%s", text); rest;)
     add_word(&words, strsep(&rest, separator), capacity);
   return words;
 }
 
 Assignment parse_assignment(Flag flag, const char *text, bool needs_name) {
   const char *sign = strrchr(text, '=');
-  if (sign) return (Assignment){format("%.*s", (int)(sign - text), text), sign + 1};
+  if (sign) return (Assignment){FORMAT("%.*s", (int)(sign - text), text), sign + 1};
   if (needs_name) wrong_usage("%s takes %s, not \"%s\"", spelling(flag), flags[flag].value, text);
   return (Assignment){NULL, text};
 }
@@ -194,6 +193,6 @@ Sizes parse_sizes(Flag flag, const char *text, int64_t least) {
   Words words = split_words(text, ",");
   Sizes sizes = {ALLOCATE(int64_t, words.count), words.count};
   for (int index = 0; index < words.count; index++)
-    sizes.items[index] = parse_integer(flag, words.items[index], least);
+    sizes.items[index] = integer_argument(flag, words.items[index], least);
   return sizes;
 }

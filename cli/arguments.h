@@ -87,8 +87,8 @@ double flag_real(const Arguments *arguments, Flag flag, double fallback);
 // The position of the value among the choices that the flag's help lists.
 int flag_choice(const Arguments *arguments, Flag flag, int fallback);
 
-int64_t parse_integer(Flag flag, const char *text, int64_t least);
-double parse_real(Flag flag, const char *text);
+int64_t integer_argument(Flag flag, const char *text, int64_t least);
+double real_argument(Flag flag, const char *text);
 Words split_words(const char *text, const char *separator);
 
 // "NAME=VALUE", split at the last '='. Without one, the name is NULL or, if required, wrong usage.

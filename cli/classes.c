@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "json.h"
-#include "table.h"
 #include "values.h"
 
 static int trimmed_length(const char *text) {
@@ -31,7 +29,7 @@ static Words read_labels(const char *path) {
   free(text);
   for (int index = 0; index < labels.count; index++) {
     const char *label = labels.items[index];
-    labels.items[index] = format("%.*s", trimmed_length(label), label);
+    labels.items[index] = FORMAT("%.*s", trimmed_length(label), label);
   }
   return labels;
 }
@@ -102,35 +100,35 @@ void print_classes(const Ranking *ranking, const gimbal_value *scores, Words fil
   for (size_t index = 0; index < count; index++)
     has_bars &= classes.best[index].score >= 0 && classes.best[index].score <= 1;
 
-  Table table = {"lrlrl"};
+  Table table = table_aligned(command_arena, "lrlrl");
   for (size_t index = 0; index < count; index++) {
     const Class *class = &classes.best[index];
     size_t row = index / classes.per_row;
     const char *name =
-        (size_t)files.count == classes.rows ? files.items[row] : format("row %zu", row);
-    table_add(&table, index % classes.per_row ? "" : name);
-    table_add(&table, format("%zu", class->index));
-    table_add(&table, class->label ? class->label : "");
-    table_add(&table, format("%.4f", class->score));
+        (size_t)files.count == classes.rows ? files.items[row] : FORMAT("row %zu", row);
+    table_add_text(&table, index % classes.per_row ? "" : name);
+    table_add_text(&table, FORMAT("%zu", class->index));
+    table_add_text(&table, class->label ? class->label : "");
+    table_add_text(&table, FORMAT("%.4f", class->score));
     table_add_bar(&table, has_bars ? class->score : 0);
   }
-  table_print(&table, "  ");
+  print_table(&table, "  ");
 }
 
-void json_classes(const Ranking *ranking, const gimbal_value *scores) {
+void json_classes(Json *json, const Ranking *ranking, const gimbal_value *scores) {
   Classes classes = rank_classes(ranking, scores);
   const Class *class = classes.best;
-  json_open("top", '[');
+  json_begin_array(json, "top");
   for (size_t row = 0; row < classes.rows; row++) {
-    json_open(NULL, '[');
+    json_begin_array(json, NULL);
     for (size_t place = 0; place < classes.per_row; place++, class ++) {
-      json_open(NULL, '{');
-      json_integer("index", class->index);
-      if (class->label) json_string("label", class->label);
-      json_real("score", class->score, 9);
-      json_close('}');
+      json_begin_object(json, NULL);
+      json_integer(json, "index", class->index);
+      if (class->label) json_string(json, "label", class->label);
+      json_number(json, "score", class->score);
+      json_end_object(json);
     }
-    json_close(']');
+    json_end_array(json);
   }
-  json_close(']');
+  json_end_array(json);
 }

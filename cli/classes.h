@@ -15,4 +15,4 @@ bool holds_scores(const gimbal_value *value);
 // `files` names the rows, if it has as many.
 void print_classes(const Ranking *ranking, const gimbal_value *scores, Words files);
 // Adds a member to the JSON object that is open.
-void json_classes(const Ranking *ranking, const gimbal_value *scores);
+void json_classes(Json *json, const Ranking *ranking, const gimbal_value *scores);

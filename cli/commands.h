@@ -3,6 +3,6 @@
 
 #include "arguments.h"
 
-extern const Command inspect_command, infer_command, run_command, probe_command, check_command,
-    fix_command, pin_command, optimize_command, bench_command, quantize_command, compare_command,
-    providers_command;
+extern const Command command_inspect, command_infer, command_run, command_probe, command_check,
+    command_fix, command_pin, command_optimize, command_bench, command_quantize, command_compare,
+    command_providers;

@@ -4,43 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <wchar.h>
 
-// Blocks stay linked, so that leak checkers report only the library's handles.
-typedef struct Block {
-  struct Block *previous;
-  max_align_t content[];
-} Block;
-static Block *last_block;
-
-void *allocate(size_t count, size_t size) {
-  size_t bytes;
-  bool fits = !__builtin_mul_overflow(count, size, &bytes) && bytes < SIZE_MAX / 2;
-  Block *block = fits ? calloc(1, sizeof(Block) + bytes) : NULL;
-  if (!block) {
-    fputs("error: out of memory\n", stderr);
-    exit(STATUS_ERROR);
-  }
-  block->previous = last_block;
-  last_block = block;
-  return block->content;
-}
-
-const void *allocation_mark(void) { return last_block; }
-
-void free_since(const void *mark) {
-  while (last_block != mark) {
-    Block *block = last_block;
-    last_block = block->previous;
-    free(block);
-  }
-}
+Arena *command_arena;
 
 static char *format_list(const char *pattern, va_list arguments) {
   va_list again;
   va_copy(again, arguments);
   size_t size = (size_t)vsnprintf(NULL, 0, pattern, arguments) + 1;
-  char *text = allocate(size, 1);
+  char *text = ALLOCATE(char, size);
   vsnprintf(text, size, pattern, again);
   va_end(again);
   return text;
@@ -53,41 +24,6 @@ static char *format_list(const char *pattern, va_list arguments) {
   char *(text) = format_list(pattern, arguments);                                                  \
   va_end(arguments)
 
-char *format(const char *pattern, ...) {
-  FORMAT_ARGUMENTS(text);
-  return text;
-}
-
-size_t next_character(const char *text, size_t size, uint32_t *code) {
-  wchar_t wide = 0;
-  size_t used = mbrtowc(&wide, text, size, &(mbstate_t){0});
-  *code = wide;
-  if (used > size || *code > 0x10FFFF) return 0;
-  return used ? used : 1;
-}
-
-bool character_is_printable(uint32_t code) {
-  bool is_control = code < 0x20 || (code >= 0x7F && code < 0xA0);
-  bool moves_text = (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
-  return !is_control && !moves_text;
-}
-
-const char *printable(const char *text) {
-  size_t size = strlen(text);
-  char *safe = allocate(size + 1, 4), *end = safe;
-  for (size_t at = 0; at < size;) {
-    uint32_t code;
-    size_t used = next_character(text + at, size - at, &code);
-    if (used && character_is_printable(code)) {
-      end = mempcpy(end, text + at, used);
-      at += used;
-    } else {
-      end += sprintf(end, "\\x%02x", (unsigned char)text[at++]);
-    }
-  }
-  return safe;
-}
-
 static bool is_terminal(FILE *stream) {
   const char *terminal = getenv("TERM");
   return isatty(fileno(stream)) && !(terminal && !strcmp(terminal, "dumb"));
@@ -98,12 +34,39 @@ bool has_color(FILE *stream) {
   return is_terminal(stream) && !(refusal && *refusal);
 }
 
-const char *styled(Style style, const char *text) {
-  return has_color(stdout) ? format("\033[%dm%s\033[0m", style, text) : text;
+void print_colored(const char *pattern, ...) {
+  FORMAT_ARGUMENTS(text);
+  fputs(has_color(stdout) ? text : without_colors(command_arena, text), stdout);
+}
+
+void print_table(const Table *table, const char *indent) {
+  Text text = {command_arena};
+  table_write(table, indent, &text);
+  print_colored("%s", text_string(&text));
+}
+
+Json *begin_document(void) {
+  Json *json = ALLOCATE(Json, 1);
+  json->text = ALLOCATE(Text, 1);
+  json->text->arena = command_arena;
+  json_begin_object(json, NULL);
+  return json;
+}
+
+void flush_document(Json *json) {
+  fwrite(json->text->bytes, 1, json->text->length, stdout);
+  json->text->length = 0;
+}
+
+void end_document(Json *json) {
+  json_end_object(json);
+  flush_document(json);
+  putchar('\n');
 }
 
 void progress(const char *text) {
-  if (is_terminal(stderr)) fprintf(stderr, "\r\033[K%.70s", printable(text));
+  // Removing the line allocates nothing, since it also precedes the error for lack of memory.
+  if (is_terminal(stderr)) fprintf(stderr, "\r\033[K%.70s", *text ? PRINTABLE(text) : "");
 }
 
 static bool notes_are_muted;
@@ -114,7 +77,7 @@ void note(const char *pattern, ...) {
   if (notes_are_muted) return;
   FORMAT_ARGUMENTS(text);
   progress("");
-  fprintf(stderr, "note: %s\n", printable(text));
+  fprintf(stderr, "note: %s\n", PRINTABLE(text));
 }
 
 static void print_error(const char *message) {
@@ -125,13 +88,13 @@ static void print_error(const char *message) {
 
 void fatal(const char *pattern, ...) {
   FORMAT_ARGUMENTS(text);
-  print_error(printable(text));
+  print_error(PRINTABLE(text));
   exit(STATUS_ERROR);
 }
 
 void wrong_usage(const char *pattern, ...) {
   FORMAT_ARGUMENTS(text);
-  print_error(printable(text));
+  print_error(PRINTABLE(text));
   exit(STATUS_USAGE);
 }
 

@@ -3,8 +3,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "json.h"
-
 gimbal_model *load_model(const char *path) {
   gimbal_model *model;
   require(gimbal_model_load(path, &model));
@@ -56,12 +54,12 @@ static const char *assigned(const Arguments *arguments, Flag flag, const char *n
 
 int64_t size_of_symbol(const Arguments *arguments, const char *symbol) {
   const char *size = assigned(arguments, FLAG_DIM, symbol);
-  return size ? parse_integer(FLAG_DIM, size, 0) : -1;
+  return size ? integer_argument(FLAG_DIM, size, 0) : -1;
 }
 
 static int parse_axis(const char *text) {
   if (!strcmp(text, "none")) return GIMBAL_NO_BATCH;
-  int64_t axis = parse_integer(FLAG_BATCH_AXIS, text, 0);
+  int64_t axis = integer_argument(FLAG_BATCH_AXIS, text, 0);
   if (axis >= GIMBAL_MAX_RANK)
     wrong_usage("--batch-axis is %s, but a tensor has at most %d axes", text, GIMBAL_MAX_RANK);
   return axis;
@@ -127,10 +125,10 @@ static _Noreturn void refuse_symbol(const char *symbol, gimbal_model *const *mod
   const char *known = "", *next;
   for (int index = 0; index < count; index++)
     for (size_t position = 0; (next = symbol_at(models[index], position)); position++)
-      if (*next && !strstr(known, format("\"%s\"", next)))
-        known = format("%s, \"%s\"", known, next);
+      if (*next && !strstr(known, FORMAT("\"%s\"", next)))
+        known = FORMAT("%s, \"%s\"", known, next);
   fatal("no input has the symbol \"%s\"; %s", symbol,
-        *known ? format("there are %s", known + 2) : "no axis of an input has a name");
+        *known ? FORMAT("there are %s", known + 2) : "no axis of an input has a name");
 }
 
 void require_symbols(const Arguments *arguments, gimbal_model *const *models, int count) {
@@ -159,14 +157,14 @@ const char *output_path(const Arguments *arguments, Flag flag, const gimbal_mode
 void print_result(const Arguments *arguments, const gimbal_report *report, const char *written) {
   progress("");
   if (has_flag(arguments, FLAG_JSON)) {
-    json_open(NULL, '{');
-    if (written) json_string("written", written);
-    if (report) json_members_of(gimbal_report_text(report, GIMBAL_JSON));
-    json_close('}');
+    Json *json = begin_document();
+    if (written) json_string(json, "written", written);
+    if (report) json_members_of(json, gimbal_report_text(report, GIMBAL_JSON));
+    end_document(json);
     return;
   }
   if (report)
     fputs(gimbal_report_text(report, has_color(stdout) ? GIMBAL_COLORED_TEXT : GIMBAL_TEXT),
           stdout);
-  if (written) printf("wrote %s\n", printable(written));
+  if (written) printf("wrote %s\n", PRINTABLE(written));
 }

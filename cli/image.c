@@ -60,7 +60,7 @@ static void read_per_channel(const Arguments *arguments, Flag flag, const char *
     wrong_usage("\"%s\" has %d numbers, but the image has %d channel%s", text, words.count,
                 channels, channels == 1 ? "" : "s");
   for (int channel = 0; channel < channels; channel++) {
-    numbers[channel] = parse_real(flag, words.items[channel % words.count]);
+    numbers[channel] = real_argument(flag, words.items[channel % words.count]);
     if (flag == FLAG_STD && numbers[channel] == 0) wrong_usage("--std must not be 0");
   }
 }

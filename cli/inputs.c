@@ -32,8 +32,8 @@ static Slots slots_of(const gimbal_signature *signature) {
 static const char *inputs_text(Slots slots) {
   const char *text = "";
   for (size_t index = 0; index < slots.required; index++)
-    text = format("%s, \"%s\"", text, gimbal_port_name(slots.items[index].port));
-  return *text ? format("the model takes %s", text + 2) : "the model takes no input";
+    text = FORMAT("%s, \"%s\"", text, gimbal_port_name(slots.items[index].port));
+  return *text ? FORMAT("the model takes %s", text + 2) : "the model takes no input";
 }
 
 // Both names and paths may hold a '=', so the longest name that fits is taken.

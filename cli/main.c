@@ -3,33 +3,32 @@
 #include <string.h>
 
 #include "commands.h"
-#include "table.h"
 
 static const Command *const commands[] = {
-    &run_command,
-    &bench_command,
-    &inspect_command,
-    &check_command,
-    &fix_command,
-    &probe_command,
-    &infer_command,
-    &pin_command,
-    &optimize_command,
-    &quantize_command,
-    &compare_command,
-    &providers_command,
+    &command_run,
+    &command_bench,
+    &command_inspect,
+    &command_check,
+    &command_fix,
+    &command_probe,
+    &command_infer,
+    &command_pin,
+    &command_optimize,
+    &command_quantize,
+    &command_compare,
+    &command_providers,
     NULL,
 };
 
 static void print_help(void) {
   puts("usage: gimbal COMMAND [ARGUMENTS]\n\n"
        "Runs ONNX models, and explains and repairs their batch axis.\n");
-  Table table = {"ll"};
+  Table table = table_aligned(command_arena, "ll");
   for (const Command *const *next = commands; *next; next++) {
-    table_add(&table, (*next)->name);
-    table_add(&table, (*next)->summary);
+    table_add_text(&table, (*next)->name);
+    table_add_text(&table, (*next)->summary);
   }
-  table_print(&table, "  ");
+  print_table(&table, "  ");
   puts("\ngimbal COMMAND --help shows a command's flags, and gimbal --version the version.\n"
        "The exit status is 0 when done, 1 after an error and 2 for wrong usage; check\n"
        "and fix give their verdicts as 3 to 6.");
@@ -39,7 +38,7 @@ static const Command *find_command(const char *name) {
   const char *known = "";
   for (const Command *const *next = commands; *next; next++) {
     if (!strcmp((*next)->name, name)) return *next;
-    known = format("%s%s%s", known, *known ? ", " : "", (*next)->name);
+    known = FORMAT("%s%s%s", known, *known ? ", " : "", (*next)->name);
   }
   wrong_usage("\"%s\" is not a command; there are %s", name, known);
 }
@@ -62,10 +61,24 @@ static int dispatch(int count, char **words) {
   return 0;
 }
 
+typedef struct {
+  int count;
+  char **words;
+  int status;
+} Invocation;
+
+static Status invoke(Arena *arena, void *context) {
+  Invocation *invocation = context;
+  command_arena = arena;
+  invocation->status = dispatch(invocation->count, invocation->words);
+  if (fflush(stdout) || ferror(stdout)) fatal("cannot write the result: %s", strerror(errno));
+  return OK;
+}
+
 int main(int count, char **words) {
   // Names in models are UTF-8, whatever the user's locale.
   setlocale(LC_CTYPE, "C.UTF-8");
-  int status = dispatch(count - 1, words + 1);
-  if (fflush(stdout) || ferror(stdout)) fatal("cannot write the result: %s", strerror(errno));
-  return status;
+  Invocation invocation = {count - 1, words + 1};
+  require(with_scratch(invoke, &invocation));
+  return invocation.status;
 }

@@ -69,16 +69,29 @@ static Cost *cost_of(Ledger *ledger, const char *node, const char *op_type) {
     if (costs->count) memcpy(items, costs->items, costs->count * sizeof *items);
     costs->items = items;
   }
-  costs->items[costs->count] = (Cost){format("%s", node), format("%s", op_type)};
+  costs->items[costs->count] = (Cost){FORMAT("%s", node), FORMAT("%s", op_type)};
   return &costs->items[costs->count++];
 }
 
+typedef struct {
+  Ledger *ledger;
+  Cost cost;
+} Entry;
+
+static Status enter_step(void *context) {
+  const Entry *entry = context;
+  Cost *cost = cost_of(entry->ledger, entry->cost.node, entry->cost.op_type);
+  cost->seconds += entry->cost.seconds;
+  cost->steps++;
+  return OK;
+}
+
+// On any thread of the session, so with a guard of its own.
 static void record_step(void *user, const char *node, const char *op_type, double seconds) {
   Ledger *ledger = user;
   pthread_mutex_lock(&ledger->lock);
-  Cost *cost = cost_of(ledger, node, op_type);
-  cost->seconds += seconds;
-  cost->steps++;
+  require(guarded(enter_step,
+                  &(Entry){ledger, {.node = node, .op_type = op_type, .seconds = seconds}}));
   pthread_mutex_unlock(&ledger->lock);
 }
 

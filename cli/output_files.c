@@ -12,15 +12,14 @@ enum { LONGEST_STEM = 200 };
 // A name from a model can neither leave the folder, hide the file, nor pass for a flag.
 static const char *stem_of(const char *name) {
   size_t size = strlen(name);
-  char *stem = allocate(LONGEST_STEM + 8, 1), *end = stem;
-  for (size_t at = 0; at < size && at < LONGEST_STEM;) {
-    uint32_t code;
-    size_t used = next_character(name + at, size - at, &code);
-    if (used && character_is_printable(code) && !strchr(at ? "/\\" : "/\\.-", name[at]))
-      end = mempcpy(end, name + at, used);
+  char *stem = ALLOCATE(char, LONGEST_STEM + 8), *end = stem;
+  int length;
+  for (size_t at = 0; at < size && at < LONGEST_STEM; at += length) {
+    if (is_printable(utf8_decode(name + at, size - at, &length)) &&
+        !strchr(at ? "/\\" : "/\\.-", name[at]))
+      end = mempcpy(end, name + at, length);
     else
       *end++ = '_';
-    at += used ? used : 1;
   }
   return *stem ? stem : "_";
 }
@@ -40,23 +39,23 @@ static size_t tensors_in(const gimbal_value *value) {
 
 static void plan_files(Plan *plan, const char *stem, const gimbal_value *value) {
   if (gimbal_value_kind(value) == GIMBAL_TENSOR) {
-    char *path = format("%s.npy", stem);
+    char *path = FORMAT("%s.npy", stem);
     for (int number = 2; hsearch((ENTRY){path}, FIND); number++)
-      path = format("%s-%d.npy", stem, number);
+      path = FORMAT("%s-%d.npy", stem, number);
     hsearch((ENTRY){path}, ENTER);
     plan->paths[plan->count] = path;
     plan->tensors[plan->count++] = value;
   }
   bool is_map = gimbal_value_kind(value) == GIMBAL_MAP;
   for (size_t index = 0; gimbal_value_item(value, index); index++) {
-    const char *part = !is_map ? format("%zu", index) : index ? "values" : "keys";
-    plan_files(plan, format("%s.%s", stem, part), gimbal_value_item(value, index));
+    const char *part = !is_map ? FORMAT("%zu", index) : index ? "values" : "keys";
+    plan_files(plan, FORMAT("%s.%s", stem, part), gimbal_value_item(value, index));
   }
 }
 
 static void make_folder(const char *folder) {
   for (const char *slash = folder; (slash = strchr(slash + 1, '/'));)
-    mkdir(format("%.*s", (int)(slash - folder), folder), 0777);
+    mkdir(FORMAT("%.*s", (int)(slash - folder), folder), 0777);
   if (mkdir(folder, 0777) && errno != EEXIST)
     fatal("cannot make the folder \"%s\": %s", folder, strerror(errno));
 }
@@ -72,7 +71,7 @@ Words *save_outputs(const Arguments *arguments, const char *folder, const char *
   if (!hcreate(2 * total + 1)) fatal("out of memory");
   for (size_t index = 0; index < count; index++) {
     written[index] = (Words){plan.paths + plan.count, tensors_in(values[index])};
-    plan_files(&plan, format("%s%s%s", folder, separator, stem_of(names[index])), values[index]);
+    plan_files(&plan, FORMAT("%s%s%s", folder, separator, stem_of(names[index])), values[index]);
   }
   hdestroy();
 

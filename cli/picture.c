@@ -29,7 +29,7 @@ static unsigned read_16(const uint8_t *bytes, bool big_endian) {
 static unsigned orientation_of(const char *path) {
   enum { SEGMENT_SIZE = 1 << 16, ENTRY_SIZE = 12, ORIENTATION_TAG = 0x112 };
   // Offsets have 16 bits, so with this room none leads outside.
-  uint8_t *head = allocate(4, SEGMENT_SIZE);
+  uint8_t *head = ALLOCATE(uint8_t, 4 * SEGMENT_SIZE);
   FILE *file = fopen(path, "rb");
   if (!file) return 1;
   size_t size = fread(head, 1, SEGMENT_SIZE, file);

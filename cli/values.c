@@ -22,22 +22,22 @@ const char *port_text(const gimbal_port *port) {
   const char *type = gimbal_type_name(gimbal_port_type(port)), *axes = "";
   for (int axis = 0; axis < gimbal_port_rank(port); axis++) {
     int64_t size = gimbal_port_size(port, axis);
-    const char *text = size >= 0 ? format("%" PRId64, size) : gimbal_port_symbol(port, axis);
-    axes = format("%s%s%s", axes, axis ? "," : "", text ? text : "?");
+    const char *text = size >= 0 ? FORMAT("%" PRId64, size) : gimbal_port_symbol(port, axis);
+    axes = FORMAT("%s%s%s", axes, axis ? "," : "", text ? text : "?");
   }
-  return gimbal_port_rank(port) < 0 ? type : format("%s [%s]", type, axes);
+  return gimbal_port_rank(port) < 0 ? type : FORMAT("%s [%s]", type, axes);
 }
 
 const char *value_text(const gimbal_value *value) {
   gimbal_kind kind = gimbal_value_kind(value);
   if (kind == GIMBAL_OPTIONAL) return "empty optional";
   if (kind != GIMBAL_TENSOR)
-    return format("%s of %zu", kind_names[kind],
+    return FORMAT("%s of %zu", kind_names[kind],
                   gimbal_value_count(kind == GIMBAL_MAP ? gimbal_value_item(value, 0) : value));
   const char *axes = "";
   for (size_t axis = 0; axis < gimbal_value_rank(value); axis++)
-    axes = format("%s%s%" PRId64, axes, axis ? "," : "", gimbal_value_shape(value)[axis]);
-  return format("%s [%s]", gimbal_type_name(gimbal_value_type(value)), axes);
+    axes = FORMAT("%s%s%" PRId64, axes, axis ? "," : "", gimbal_value_shape(value)[axis]);
+  return FORMAT("%s [%s]", gimbal_type_name(gimbal_value_type(value)), axes);
 }
 
 gimbal_value *converted(const gimbal_value *value, gimbal_type type) {
@@ -65,9 +65,9 @@ gimbal_value *widened(const gimbal_value *tensor) {
 const char *element_text(const gimbal_value *wide, size_t index) {
   const void *data = gimbal_value_data(wide);
   switch (gimbal_value_type(wide)) {
-  case GIMBAL_INT64: return format("%" PRId64, ((const int64_t *)data)[index]);
-  case GIMBAL_UINT64: return format("%" PRIu64, ((const uint64_t *)data)[index]);
-  case GIMBAL_DOUBLE: return format("%.5g", ((const double *)data)[index]);
+  case GIMBAL_INT64: return FORMAT("%" PRId64, ((const int64_t *)data)[index]);
+  case GIMBAL_UINT64: return FORMAT("%" PRIu64, ((const uint64_t *)data)[index]);
+  case GIMBAL_DOUBLE: return FORMAT("%.5g", ((const double *)data)[index]);
   default: break;
   }
   size_t size;
@@ -75,5 +75,5 @@ const char *element_text(const gimbal_value *wide, size_t index) {
   size_t shown = size < LONGEST_STRING ? size : LONGEST_STRING;
   while (shown && shown < size && (string[shown] & 0xC0) == 0x80)
     shown--;
-  return printable(format("\"%.*s%s\"", (int)shown, string, shown < size ? "..." : ""));
+  return PRINTABLE(FORMAT("\"%.*s%s\"", (int)shown, string, shown < size ? "..." : ""));
 }

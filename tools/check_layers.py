@@ -21,6 +21,8 @@ ROWS = (
 )
 ROW_OF = {room: row for row, rooms in enumerate(ROWS) for room in rooms}
 FRONT_ENDS = ("cli", "compat", "python", "examples", "providers")
+# The command is linked with the engine's objects, and shares their text, JSON, tables and arenas.
+OPEN_TO_THE_COMMAND = ("base/",)
 INCLUDE = re.compile(r'^\s*#\s*include\s+["<]([^">]+)[">]', re.MULTILINE)
 
 
@@ -35,7 +37,7 @@ def may_include(room: str, header: str) -> bool:
     if other == "..":
         return False
     if room in FRONT_ENDS:
-        return other not in ROW_OF
+        return other not in ROW_OF or (room == "cli" and header.startswith(OPEN_TO_THE_COMMAND))
     if (ROOT / "include" / header).exists():
         return room == "api" or (room, header) == ("partition", "gimbal_provider.h")
     # The first row's two folders are one layer: a file lives in an arena, an arena in memory.

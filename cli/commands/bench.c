@@ -3,9 +3,7 @@
 
 #include "commands.h"
 #include "handles.h"
-#include "json.h"
 #include "measure.h"
-#include "table.h"
 
 enum { NODES_SHOWN = 12, MOST_CASES = 1000 };
 
@@ -67,7 +65,7 @@ static const char *sizes_text(const Case *c) {
   const char *text = "";
   for (int index = 0; index < c->sweep_count; index++)
     if (c->sizes[index] >= 0)
-      text = format("%s%s%s=%" PRId64, text, *text ? " " : "", c->sweeps[index].symbol,
+      text = FORMAT("%s%s%s=%" PRId64, text, *text ? " " : "", c->sweeps[index].symbol,
                     c->sizes[index]);
   return text;
 }
@@ -84,7 +82,7 @@ static int64_t rows_of(const Arguments *arguments, const gimbal_signature *signa
 
 static void measure_case(const Bench *bench, const gimbal_model *model,
                          const gimbal_session *session, Case *c) {
-  progress(format("measuring %s %s", c->path, sizes_text(c)));
+  progress(FORMAT("measuring %s %s", c->path, sizes_text(c)));
   gimbal_axes_options *options = axes_options_without_sizes(bench->arguments);
   for (int index = 0; index < c->sweep_count; index++)
     if (c->sizes[index] >= 0)
@@ -121,26 +119,26 @@ static double rows_per_second(const Case *c) { return c->rows / c->latency.media
 
 // With three significant digits at least, and no exponent.
 static const char *figure(double number) {
-  return format("%.*f", number >= 100 ? 0 : number >= 10 ? 1 : 2, number);
+  return FORMAT("%.*f", number >= 100 ? 0 : number >= 10 ? 1 : 2, number);
 }
 
 static const char *duration(double seconds) {
-  if (seconds < 1e-3) return format("%s µs", figure(seconds * 1e6));
-  return seconds < 1 ? format("%s ms", figure(seconds * 1e3)) : format("%s s", figure(seconds));
+  if (seconds < 1e-3) return FORMAT("%s µs", figure(seconds * 1e6));
+  return seconds < 1 ? FORMAT("%s ms", figure(seconds * 1e3)) : FORMAT("%s s", figure(seconds));
 }
 
 static void print_costs(Costs costs, bool of_nodes) {
-  Table table = {"llrrl"};
+  Table table = table_aligned(command_arena, "llrrl");
   table_add_titles(&table, of_nodes ? "slowest nodes||time|share|" : "operator|steps|time|share|");
   for (size_t index = 0; index < costs.count && !(of_nodes && index == NODES_SHOWN); index++) {
     const Cost *cost = &costs.items[index];
-    table_add(&table, of_nodes ? cost->node : cost->op_type);
-    table_add(&table, of_nodes ? cost->op_type : format("%5d", cost->steps));
-    table_add(&table, duration(cost->seconds));
-    table_add(&table, format("%.1f%%", 100 * cost->seconds / costs.seconds));
+    table_add_text(&table, of_nodes ? cost->node : cost->op_type);
+    table_add_text(&table, of_nodes ? cost->op_type : FORMAT("%5d", cost->steps));
+    table_add_text(&table, duration(cost->seconds));
+    table_add_text(&table, FORMAT("%.1f%%", 100 * cost->seconds / costs.seconds));
     table_add_bar(&table, of_nodes ? 0 : cost->seconds / costs.seconds);
   }
-  table_print(&table, "  ");
+  print_table(&table, "  ");
 }
 
 static void print_text(const Bench *bench) {
@@ -149,69 +147,69 @@ static void print_text(const Bench *bench) {
   for (const Case *c = bench->cases; c < end; c++)
     if (rows_per_second(c) > best) best = rows_per_second(c);
 
-  Table table = {"llrrrrl"};
+  Table table = table_aligned(command_arena, "llrrrrl");
   table_add_titles(&table, "model||rows|median|fastest|rows/s|");
   for (const Case *c = bench->cases; c < end; c++) {
-    table_add(&table, c > bench->cases && c[-1].path == c->path ? "" : c->path);
-    table_add(&table, sizes_text(c));
-    table_add(&table, format("%" PRId64, c->rows));
-    table_add(&table, duration(c->latency.median));
-    table_add(&table, duration(c->latency.fastest));
-    table_add(&table, figure(rows_per_second(c)));
+    table_add_text(&table, c > bench->cases && c[-1].path == c->path ? "" : c->path);
+    table_add_text(&table, sizes_text(c));
+    table_add_text(&table, FORMAT("%" PRId64, c->rows));
+    table_add_text(&table, duration(c->latency.median));
+    table_add_text(&table, duration(c->latency.fastest));
+    table_add_text(&table, figure(rows_per_second(c)));
     table_add_bar(&table, rows_per_second(c) / best);
   }
-  table_print(&table, "");
+  print_table(&table, "");
 
   for (const Case *c = bench->cases; c < end; c++) {
     if (!c->nodes.count) continue;
-    const char *sizes = printable(sizes_text(c));
-    printf("\n%s%s%s\n", styled(BOLD, printable(c->path)), *sizes ? "  " : "", sizes);
+    const char *sizes = PRINTABLE(sizes_text(c));
+    print_colored("\n" BOLD "%s" PLAIN "%s%s\n", PRINTABLE(c->path), *sizes ? "  " : "", sizes);
     print_costs(costs_by_operator(c->nodes), false);
     putchar('\n');
     print_costs(c->nodes, true);
   }
 }
 
-static void json_costs(const char *key, Costs costs, bool of_nodes) {
-  json_open(key, '[');
+static void json_costs(Json *json, const char *key, Costs costs, bool of_nodes) {
+  json_begin_array(json, key);
   for (size_t index = 0; index < costs.count; index++) {
-    json_open(NULL, '{');
-    if (of_nodes) json_string("node", costs.items[index].node);
-    json_string("op", costs.items[index].op_type);
-    json_integer("steps", costs.items[index].steps);
-    json_real("seconds", costs.items[index].seconds, 6);
-    json_close('}');
+    json_begin_object(json, NULL);
+    if (of_nodes) json_string(json, "node", costs.items[index].node);
+    json_string(json, "op", costs.items[index].op_type);
+    json_integer(json, "steps", costs.items[index].steps);
+    json_rounded(json, "seconds", costs.items[index].seconds, 6);
+    json_end_object(json);
   }
-  json_close(']');
+  json_end_array(json);
 }
 
-static void json_case(const Case *c, bool with_costs) {
-  json_open(NULL, '{');
-  json_string("model", c->path);
-  json_open("dims", '{');
+static void json_case(Json *json, const Case *c, bool with_costs) {
+  json_begin_object(json, NULL);
+  json_string(json, "model", c->path);
+  json_begin_object(json, "dims");
   for (int index = 0; index < c->sweep_count; index++)
-    if (c->sizes[index] >= 0) json_integer(c->sweeps[index].symbol, c->sizes[index]);
-  json_close('}');
-  json_integer("rows", c->rows);
-  json_integer("runs", c->latency.runs);
-  json_real("median_seconds", c->latency.median, 6);
-  json_real("fastest_seconds", c->latency.fastest, 6);
-  json_real("p90_seconds", c->latency.slow, 6);
-  json_real("rows_per_second", rows_per_second(c), 6);
+    if (c->sizes[index] >= 0) json_integer(json, c->sweeps[index].symbol, c->sizes[index]);
+  json_end_object(json);
+  json_integer(json, "rows", c->rows);
+  json_integer(json, "runs", c->latency.runs);
+  json_rounded(json, "median_seconds", c->latency.median, 6);
+  json_rounded(json, "fastest_seconds", c->latency.fastest, 6);
+  json_rounded(json, "p90_seconds", c->latency.slow, 6);
+  json_rounded(json, "rows_per_second", rows_per_second(c), 6);
   if (with_costs) {
-    json_costs("ops", costs_by_operator(c->nodes), false);
-    json_costs("nodes", c->nodes, true);
+    json_costs(json, "ops", costs_by_operator(c->nodes), false);
+    json_costs(json, "nodes", c->nodes, true);
   }
-  json_close('}');
+  json_end_object(json);
 }
 
 static void print_json(const Bench *bench) {
-  json_open(NULL, '{');
-  json_open("cases", '[');
+  Json *json = begin_document();
+  json_begin_array(json, "cases");
   for (int index = 0; index < bench->case_count; index++)
-    json_case(&bench->cases[index], has_flag(bench->arguments, FLAG_OPS));
-  json_close(']');
-  json_close('}');
+    json_case(json, &bench->cases[index], has_flag(bench->arguments, FLAG_OPS));
+  json_end_array(json);
+  end_document(json);
 }
 
 static int run_bench(const Arguments *arguments) {
@@ -232,7 +230,7 @@ static int run_bench(const Arguments *arguments) {
   return 0;
 }
 
-const Command bench_command = {
+const Command command_bench = {
     .name = "bench",
     .synopsis = "MODEL... [--dim batch=1,8,32] [--ops]",
     .summary = "Measure latency and rows per second",

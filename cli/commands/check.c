@@ -17,7 +17,7 @@ static int check(const Arguments *arguments) {
   return status;
 }
 
-const Command check_command = {
+const Command command_check = {
     .name = "check",
     .synopsis = "MODEL [--no-probe] [--html FILE]",
     .summary = "Say whether the model takes any number of rows, and if not, why",

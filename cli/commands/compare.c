@@ -19,7 +19,7 @@ static int compare(const Arguments *given) {
   return 0;
 }
 
-const Command compare_command = {
+const Command command_compare = {
     .name = "compare",
     .synopsis = "A B [[NAME=]FILE...]",
     .summary = "Show how far two models' answers differ, and where they part",

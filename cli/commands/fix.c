@@ -19,7 +19,7 @@ static int fix(const Arguments *arguments) {
   return status;
 }
 
-const Command fix_command = {
+const Command command_fix = {
     .name = "fix",
     .synopsis = "MODEL -o OUT",
     .summary = "Repair a frozen batch axis",

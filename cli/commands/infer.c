@@ -16,7 +16,7 @@ static int infer(const Arguments *arguments) {
   return 0;
 }
 
-const Command infer_command = {
+const Command command_infer = {
     .name = "infer",
     .synopsis = "MODEL -o OUT",
     .summary = "Write every tensor's inferred shape into the model",

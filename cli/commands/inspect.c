@@ -1,36 +1,34 @@
 #include "commands.h"
 #include "handles.h"
-#include "json.h"
-#include "table.h"
 
-static void print_placements_as_json(const gimbal_session *session) {
-  json_open("placements", '[');
+static void print_placements_as_json(Json *json, const gimbal_session *session) {
+  json_begin_array(json, "placements");
   gimbal_placement placement;
   for (size_t index = 0; gimbal_session_placement(session, index, &placement); index++) {
-    json_open(NULL, '{');
-    json_string("node", placement.node);
-    json_string("op", placement.op_type);
-    json_string("provider", placement.provider);
-    if (placement.reason) json_string("reason", placement.reason);
-    json_close('}');
+    json_begin_object(json, NULL);
+    json_string(json, "node", placement.node);
+    json_string(json, "op", placement.op_type);
+    json_string(json, "provider", placement.provider);
+    if (placement.reason) json_string(json, "reason", placement.reason);
+    json_end_object(json);
   }
-  json_close(']');
+  json_end_array(json);
 }
 
 static void print_placements(const gimbal_session *session) {
-  Table table = {"llll"};
+  Table table = table_aligned(command_arena, "llll");
   table_add_titles(&table, "node|operator|runs on|because");
   gimbal_placement placement;
   size_t count = 0, on_cpu = 0;
   for (; gimbal_session_placement(session, count, &placement); count++) {
-    table_add(&table, placement.node);
-    table_add(&table, placement.op_type);
-    table_add(&table, placement.provider);
-    table_add(&table, placement.reason ? placement.reason : "");
+    table_add_text(&table, placement.node);
+    table_add_text(&table, placement.op_type);
+    table_add_text(&table, placement.provider);
+    table_add_text(&table, placement.reason ? placement.reason : "");
     on_cpu += placement.reason != NULL;
   }
   putchar('\n');
-  if (count) table_print(&table, "");
+  if (count) print_table(&table, "");
   if (count)
     printf("\n%zu of %zu nodes stay on the CPU\n", on_cpu, count);
   else
@@ -44,10 +42,10 @@ static void print_with_placements(const Arguments *arguments, const gimbal_model
   gimbal_session *session;
   require(gimbal_session_new(model, options, &session));
   if (has_flag(arguments, FLAG_JSON)) {
-    json_open(NULL, '{');
-    json_members_of(gimbal_report_text(report, GIMBAL_JSON));
-    print_placements_as_json(session);
-    json_close('}');
+    Json *json = begin_document();
+    json_members_of(json, gimbal_report_text(report, GIMBAL_JSON));
+    print_placements_as_json(json, session);
+    end_document(json);
   } else {
     print_result(arguments, report, NULL);
     print_placements(session);
@@ -71,7 +69,7 @@ static int inspect(const Arguments *arguments) {
   return 0;
 }
 
-const Command inspect_command = {
+const Command command_inspect = {
     .name = "inspect",
     .synopsis = "MODEL [--shapes]",
     .summary = "Show a model's inputs, outputs, axes and operators",

@@ -21,7 +21,7 @@ static int optimize(const Arguments *arguments) {
   return 0;
 }
 
-const Command optimize_command = {
+const Command command_optimize = {
     .name = "optimize",
     .synopsis = "MODEL -o OUT",
     .summary = "Save the optimized graph as standard ONNX",

@@ -14,7 +14,7 @@ static int pin(const Arguments *arguments) {
   return 0;
 }
 
-const Command pin_command = {
+const Command command_pin = {
     .name = "pin",
     .synopsis = "MODEL --dim NAME=N -o OUT",
     .summary = "Turn symbols into numbers",

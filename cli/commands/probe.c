@@ -18,7 +18,7 @@ static int probe(const Arguments *arguments) {
   return 0;
 }
 
-const Command probe_command = {
+const Command command_probe = {
     .name = "probe",
     .synopsis = "MODEL... [--rows 1,2,5,32]",
     .summary = "Feed several row counts, and show what happens",

@@ -34,7 +34,7 @@ static Words list_samples(const char *folder, const char *layout) {
           layout);
   Words names = {0};
   for (int index = 0; index < count; index++) {
-    add_word(&names, format("%s", entries[index]->d_name), count);
+    add_word(&names, FORMAT("%s", entries[index]->d_name), count);
     free(entries[index]);
   }
   free(entries);
@@ -50,7 +50,7 @@ static SampleFiles find_samples(const Arguments *arguments, const gimbal_model *
   for (size_t index = 0; index < count; index++) {
     const char *input =
         gimbal_port_name(gimbal_signature_port(files.signature, GIMBAL_INPUTS, index));
-    files.folders[index] = count == 1 ? folder : format("%s/%s", folder, input);
+    files.folders[index] = count == 1 ? folder : FORMAT("%s/%s", folder, input);
   }
   files.names = list_samples(files.folders[0],
                              count == 1 ? "" : "; each input needs a subfolder of its name");
@@ -59,13 +59,15 @@ static SampleFiles find_samples(const Arguments *arguments, const gimbal_model *
 
 static const char *load_sample(void *user, size_t sample, gimbal_value **inputs) {
   const SampleFiles *files = user;
-  const void *mark = allocation_mark();
+  Arena *lasting = command_arena;
+  command_arena = arena_child(lasting);
   const gimbal_port *port;
   for (size_t index = 0; (port = gimbal_signature_port(files->signature, GIMBAL_INPUTS, index));
        index++)
     inputs[index] = load_input(
-        files->arguments, format("%s/%s", files->folders[index], files->names.items[sample]), port);
-  free_since(mark);
+        files->arguments, FORMAT("%s/%s", files->folders[index], files->names.items[sample]), port);
+  arena_free(command_arena);
+  command_arena = lasting;
   mute_notes(true); // What is said of the first sample would be said of them all
   return files->names.items[sample];
 }
@@ -119,7 +121,7 @@ static int quantize(const Arguments *arguments) {
   return status;
 }
 
-const Command quantize_command = {
+const Command command_quantize = {
     .name = "quantize",
     .synopsis = "MODEL -o OUT [--calibrate DIR] [--int4]",
     .summary = "Make a smaller and faster model, and show what it loses",

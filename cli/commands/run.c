@@ -2,7 +2,6 @@
 #include "commands.h"
 #include "handles.h"
 #include "inputs.h"
-#include "json.h"
 #include "output_files.h"
 #include "summary.h"
 #include "values.h"
@@ -32,35 +31,35 @@ static void print_text(Outputs outputs, const Ranking *ranking, Words input_file
     const gimbal_value *value = outputs.values[index];
     bool is_ranked = ranking->count && holds_scores(value);
     if (is_ranked || outputs.files)
-      printf("%s  %s\n", styled(BOLD, printable(outputs.names[index])), value_text(value));
+      print_colored(BOLD "%s" PLAIN "  %s\n", PRINTABLE(outputs.names[index]), value_text(value));
     else
       print_summary(outputs.names[index], value);
     if (is_ranked) print_classes(ranking, value, input_files);
     for (int file = 0; outputs.files && file < outputs.files[index].count; file++)
-      printf("  wrote %s\n", printable(outputs.files[index].items[file]));
+      printf("  wrote %s\n", PRINTABLE(outputs.files[index].items[file]));
   }
 }
 
 static void print_json(Outputs outputs, const Ranking *ranking) {
-  json_open(NULL, '{');
-  json_open("outputs", '[');
+  Json *json = begin_document();
+  json_begin_array(json, "outputs");
   for (size_t index = 0; index < outputs.count; index++) {
     const gimbal_value *value = outputs.values[index];
     bool is_ranked = ranking->count && holds_scores(value);
-    json_open(NULL, '{');
-    json_string("name", outputs.names[index]);
-    json_value(value, !is_ranked && !outputs.files);
-    if (is_ranked) json_classes(ranking, value);
+    json_begin_object(json, NULL);
+    json_string(json, "name", outputs.names[index]);
+    json_value(json, value, !is_ranked && !outputs.files);
+    if (is_ranked) json_classes(json, ranking, value);
     if (outputs.files) {
-      json_open("files", '[');
+      json_begin_array(json, "files");
       for (int file = 0; file < outputs.files[index].count; file++)
-        json_string(NULL, outputs.files[index].items[file]);
-      json_close(']');
+        json_string(json, NULL, outputs.files[index].items[file]);
+      json_end_array(json);
     }
-    json_close('}');
+    json_end_object(json);
   }
-  json_close(']');
-  json_close('}');
+  json_end_array(json);
+  end_document(json);
 }
 
 static int run(const Arguments *arguments) {
@@ -95,7 +94,7 @@ static int run(const Arguments *arguments) {
   return 0;
 }
 
-const Command run_command = {
+const Command command_run = {
     .name = "run",
     .synopsis = "MODEL [[NAME=]FILE...] [--random] [-o DIR]",
     .summary = "Run a model on .npy, .pb, PNG or JPEG inputs",

@@ -9,7 +9,7 @@ static void begin_member(Json *json, const char *key) {
   if (json->needs_comma) text_add(json->text, ", ");
   json->needs_comma = true;
   if (!key) return;
-  text_add_json(json->text, key);
+  text_add_json(json->text, key, strlen(key));
   text_add(json->text, ": ");
 }
 
@@ -38,12 +38,16 @@ void json_bool(Json *json, const char *key, bool value) {
   add_word(json, key, value ? "true" : "false");
 }
 
-void json_string(Json *json, const char *key, const char *value) {
+void json_bytes(Json *json, const char *key, const char *bytes, size_t size) {
   begin_member(json, key);
+  text_add_json(json->text, bytes, size);
+}
+
+void json_string(Json *json, const char *key, const char *value) {
   if (value)
-    text_add_json(json->text, value);
+    json_bytes(json, key, value, strlen(value));
   else
-    text_add(json->text, "null");
+    json_null(json, key);
 }
 
 void json_integer(Json *json, const char *key, int64_t value) {
@@ -51,10 +55,24 @@ void json_integer(Json *json, const char *key, int64_t value) {
   text_add(json->text, "%" PRId64, value);
 }
 
-void json_number(Json *json, const char *key, double value) {
-  char digits[32] = "null";
-  if (isfinite(value)) snprintf(digits, sizeof digits, "%.9g", value);
-  char *comma = strchr(digits, ','); // The host's locale may write one
+void json_unsigned(Json *json, const char *key, uint64_t value) {
+  begin_member(json, key);
+  text_add(json->text, "%" PRIu64, value);
+}
+
+void json_rounded(Json *json, const char *key, double value, int digits) {
+  char word[32] = "null";
+  if (isfinite(value)) snprintf(word, sizeof word, "%.*g", digits, value);
+  char *comma = strchr(word, ','); // The host's locale may write one
   if (comma) *comma = '.';
-  add_word(json, key, digits);
+  add_word(json, key, word);
+}
+
+void json_number(Json *json, const char *key, double value) { json_rounded(json, key, value, 9); }
+
+void json_members_of(Json *json, const char *document) {
+  const char *first = strchr(document, '"');
+  if (!first) return;
+  begin_member(json, NULL);
+  text_add_bytes(json->text, first, strrchr(document, '}') - first);
 }

@@ -35,40 +35,47 @@ void text_add_bytes(Text *text, const void *bytes, size_t size) {
 
 const char *text_string(const Text *text) { return text->bytes ? text->bytes : ""; }
 
-// The code point at the start of `string` and its length, or -1 and 1 for a byte that is not UTF-8.
-static int32_t decode(const char *string, int *length) {
+int32_t utf8_decode(const char *bytes, size_t size, int *length) {
   static const int32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-  const uint8_t lead = string[0];
+  const uint8_t lead = bytes[0];
   *length = 1;
   if (lead < 0x80) return lead;
   if (lead < 0xC0 || lead > 0xF4) return -1;
   const int count = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
   int32_t code = lead & (0x7F >> count);
   for (int i = 1; i < count; i++) {
-    if ((string[i] & 0xC0) != 0x80) return -1;
-    code = code << 6 | (string[i] & 0x3F);
+    if ((size_t)i == size || (bytes[i] & 0xC0) != 0x80) return -1;
+    code = code << 6 | (bytes[i] & 0x3F);
   }
   if (code < smallest[count] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return -1;
   *length = count;
   return code;
 }
 
-static bool is_printable(int32_t code) {
+bool utf8_is_valid(const char *bytes, size_t size) {
+  int length;
+  for (size_t at = 0; at < size; at += length)
+    if (utf8_decode(bytes + at, size - at, &length) < 0) return false;
+  return true;
+}
+
+bool is_printable(int32_t code) {
   const bool is_control = code < 0x20 || (code >= 0x7F && code < 0xA0);
   const bool reorders = (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
   return !is_control && !reorders;
 }
 
-void text_add_json(Text *text, const char *string) {
+void text_add_json(Text *text, const char *bytes, size_t size) {
   text_add_bytes(text, "\"", 1);
-  for (int length; *string; string += length) {
-    const int32_t code = decode(string, &length);
+  int length;
+  for (size_t at = 0; at < size; at += length) {
+    const int32_t code = utf8_decode(bytes + at, size - at, &length);
     if (code == '"' || code == '\\')
       text_add(text, "\\%c", code);
     else if (!is_printable(code) || code == '<')
       text_add(text, "\\u%04x", code < 0 ? 0xFFFD : code);
     else
-      text_add_bytes(text, string, length);
+      text_add_bytes(text, bytes + at, length);
   }
   text_add_bytes(text, "\"", 1);
 }
@@ -76,7 +83,7 @@ void text_add_json(Text *text, const char *string) {
 size_t write_printable(char *target, const char *string, bool keep_lines) {
   size_t size = 0;
   for (int length; *string; string += length) {
-    const int32_t code = decode(string, &length);
+    const int32_t code = utf8_decode(string, strnlen(string, 4), &length);
     const bool keep = is_printable(code) || (keep_lines && code == '\n');
     for (int i = 0; i < length; i++, size += keep ? 1 : 4) {
       if (target && keep)

@@ -15,8 +15,14 @@ void text_add_bytes(Text *text, const void *bytes, size_t size);
 // Zero-terminated, and valid until more is added.
 const char *text_string(const Text *text);
 
+// The code point that starts `bytes` and its length, or -1 and 1 for a byte that is not UTF-8.
+int32_t utf8_decode(const char *bytes, size_t size, int *length);
+bool utf8_is_valid(const char *bytes, size_t size);
+// False for -1, control characters and bidirectional overrides.
+bool is_printable(int32_t code);
+
 // A JSON string with its quotes, which is also safe inside an HTML script element.
-void text_add_json(Text *text, const char *string);
+void text_add_json(Text *text, const char *bytes, size_t size);
 // Safe as the content of an HTML element or of a quoted attribute.
 void text_add_html(Text *text, const char *string);
 // Control characters, bidirectional overrides and bytes that are not UTF-8 become \xNN.

@@ -3,10 +3,11 @@
 
 #include "axes/check.h"
 #include "base/json.h"
+#include "base/table.h"
 
 typedef struct {
   Verdict verdict;
-  const char *colored; // With the escape sequences below, and no others
+  const char *colored; // With the escape sequences of base/table.h, and no others
   const char *json;
   const char *html; // May be NULL
 } Report;
@@ -17,27 +18,6 @@ Status report_probes(Arena *arena, const Model *const *models, int count,
                      const AxesOptions *options, Report *report);
 Status report_inspection(Arena *arena, const Model *model, const AxesOptions *options,
                          Report *report);
-
-#define BOLD "\033[1m"
-#define FAINT "\033[2m"
-#define RED "\033[31m"
-#define GREEN "\033[32m"
-#define YELLOW "\033[33m"
-#define PLAIN "\033[0m"
-const char *without_colors(Arena *arena, const char *colored);
-
-// Columns that line up. Start with `Table table = {arena, columns};`.
-typedef struct {
-  Arena *arena;
-  int columns;
-  LIST(const char *) cells;
-} Table;
-
-// Fills the next cell. Names must have been made printable.
-void table_add(Table *table, const char *format, ...) PRINTF_LIKE(2);
-void table_write(const Table *table, const char *indent, Text *text);
-// With bars, and a rule under the first row.
-void table_write_markdown(const Table *table, Text *text);
 
 // Shared by the reports on probes and checks.
 void add_trials(Table *table, const Trial *trials, int count);

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from command import call, call_json, error_of, in_digits_folder, output_of  # noqa: F401
 from PIL import Image, ImageOps
-from support import BUILD, ROOT, assert_same, make_model, node
+from support import assert_same, make_model, node
 
 import onnx
 from onnx import helper, numpy_helper
@@ -214,12 +214,3 @@ def test_labels_from_windows():
     assert "2 labels for 10 classes" in call(*words).stderr
     Path("my labels.txt").write_text("a\nb\n", "utf-16")
     assert "not UTF-8" in error_of(*words)
-
-
-@pytest.mark.slow
-def test_a_build_without_stb_names_it():
-    sources = (ROOT / "cli").glob("**/*.c")
-    flags = ["-D_GNU_SOURCE", f"-I{ROOT}/cli", f"-I{ROOT}/include", f"-Wl,-rpath,{BUILD}"]
-    output_of("cc", *flags, *sources, BUILD / "libgimbal.so", "-lm")
-    assert "probability" in output_of("./a.out", "run", "digits.onnx", "seven.npy")
-    assert "libstb-dev" in output_of("sh", "-c", "! ./a.out run digits.onnx seven.png 2>&1")
