@@ -2,7 +2,10 @@
 
 #include "kernels/conv/convolution_method.h"
 #include "kernels/conv/convolution_plain.h"
+#include "kernels/conv/filter_survey.h"
 #include "kernels/matmul/gemm.h"
+
+#include <float.h>
 
 static double *as_doubles(Arena *arena, const float *values, int64_t count) {
   double *doubles = NEW_BUFFER(arena, double, count);
@@ -25,8 +28,107 @@ static Epilogue random_epilogue(Arena *arena, int64_t channels, int64_t count) {
 }
 
 // Without a method, the one that filter_pack chooses.
-static void check_method(Fixture *fixture, const ConvolutionMethod *method,
-                         ConvolutionShape shape) {
+static Filter pack_for(Pool *pool, Arena *arena, const ConvolutionMethod *method,
+                       const ConvolutionShape *shape, const void *weights) {
+  if (!method) return filter_pack(pool, arena, arena, shape, weights, true);
+  const FilterSource source = {
+      .pool = pool,
+      .arena = arena,
+      .scratch = arena,
+      .shape = shape,
+      .weights = weights,
+      .shares = shape->transposed ? NULL : survey_filters(pool, arena, shape, weights)};
+  return (Filter){.method = method,
+                  .packed = method->pack(&source),
+                  .groups = shape->groups,
+                  .model_groups = shape->groups};
+}
+
+static double *plain_sums(Arena *arena, const ConvolutionShape *shape, const double *input,
+                          const double *weights) {
+  double *sums =
+      NEW_BUFFER(arena, double,
+                 (shape->batch * shape->output_channels * window_output_pixels(&shape->window)));
+  convolve_plainly(shape, input, weights, NULL, sums);
+  return sums;
+}
+
+// For each output, the sum of the squares of the inputs in its window.
+static double *window_energies(Arena *arena, const ConvolutionShape *shape, const double *input,
+                               int64_t input_count, int64_t weight_count) {
+  double *squares = NEW_BUFFER(arena, double, input_count),
+         *ones = NEW_BUFFER(arena, double, weight_count);
+  for (int64_t i = 0; i < input_count; i++)
+    squares[i] = input[i] * input[i];
+  for (int64_t i = 0; i < weight_count; i++)
+    ones[i] = 1;
+  return plain_sums(arena, shape, squares, ones);
+}
+
+// Puts a few values that are far from the rest into an image, or turns a run of it into such.
+static void make_odd(float *values, int64_t count) {
+  static const float outliers[] = {NAN, INFINITY, -INFINITY, -FLT_MAX, 1e30f, 1e15f, 1e6f, -9999};
+  static const float factors[] = {0, 0, 1e-4f, 1e-12f, 1e-25f, 1e-40f, 1e20f};
+  if (random_bool()) {
+    const float outlier = outliers[random_between(0, 7)];
+    for (int i = 0; i < 3; i++)
+      values[random_between(0, count - 1)] = outlier;
+    return;
+  }
+  const float factor = factors[random_between(0, 6)];
+  for (int64_t i = random_between(0, count / 2), end = i + count / 2; i < end; i++)
+    values[i] *= factor;
+}
+
+// The error of each output is measured against its own window. That leaves none for one of zeros.
+static void check_odd_data(Fixture *fixture, const ConvolutionMethod *method,
+                           ConvolutionShape shape) {
+  Arena *arena = fixture->arena;
+  const int64_t inputs = window_input_pixels(&shape.window),
+                outputs = window_output_pixels(&shape.window);
+  const int64_t input_count = shape.batch * inputs * shape.input_channels;
+  const int64_t output_count = shape.batch * outputs * shape.output_channels;
+  const int64_t terms = window_taps(&shape.window) * shape.input_channels / shape.groups;
+  const int64_t weight_count = terms * shape.output_channels;
+  const float *weights = random_floats(arena, weight_count);
+  float *odd = random_floats(arena, input_count);
+  make_odd(odd, input_count);
+  const Convolution job = {
+      .shape = shape,
+      .filter = pack_for(NULL, arena, method, &shape, weights),
+      .input = odd,
+      .output = random_floats(arena, output_count),
+      .planar_input = random_bool(),
+      .epilogue = random_bool() ? random_epilogue(arena, shape.output_channels, output_count)
+                                : (Epilogue){0}};
+  convolve(random_bool() ? fixture->pool : NULL, arena, &job);
+
+  double *input = NEW_BUFFER(arena, double, input_count);
+  for (int64_t i = 0; i < input_count; i++)
+    input[i] = odd[place(i, shape.input_channels, inputs, job.planar_input)];
+  const double *sums = plain_sums(arena, &shape, input, as_doubles(arena, weights, weight_count));
+  const double *energies = window_energies(arena, &shape, input, input_count, weight_count);
+  const Epilogue *epilogue = &job.epilogue;
+  const bool has_epilogue = epilogue->residual_stride > 0;
+  for (int64_t i = 0; i < output_count; i++) {
+    const int64_t at = place(i, shape.output_channels, outputs, false);
+    const double sum = sums[i] + (epilogue->bias ? epilogue->bias[at % shape.output_channels] : 0);
+    const double residual = epilogue->residual ? epilogue->residual[at] : 0;
+    const double expected = epilogue->residual_last
+                                ? plain_activation(epilogue->activation, sum) + residual
+                                : plain_activation(epilogue->activation, sum + residual);
+    const bool may_overflow = isfinite(energies[i]) && energies[i] > 1.5 * FLT_MAX * FLT_MAX;
+    if (may_overflow || (has_epilogue && isinf(sum))) continue;
+    assert_near(job.output[at], expected,
+                2e-4 * sqrt(energies[i]) + (has_epilogue      ? 1e-5
+                                            : energies[i] > 0 ? 1e-42
+                                                              : 0));
+  }
+  arena_reset(arena);
+}
+
+static void check_ordinary_data(Fixture *fixture, const ConvolutionMethod *method,
+                                ConvolutionShape shape) {
   Arena *arena = fixture->arena;
   Pool *pool = random_bool() ? fixture->pool : NULL;
   const int64_t inputs = window_input_pixels(&shape.window),
@@ -39,17 +141,13 @@ static void check_method(Fixture *fixture, const ConvolutionMethod *method,
   char *misaligned = NEW_BUFFER(arena, char, 4 * weight_count + 1) + 1;
   memcpy(misaligned, weights, 4 * weight_count);
 
-  const Convolution job = {
-      shape,
-      method
-          ? (Filter){method, method->pack(&(FilterSource){pool, arena, arena, &shape, misaligned}),
-                     shape.groups}
-          : filter_pack(pool, arena, arena, &shape, misaligned, true),
-      random_floats(arena, input_count),
-      random_floats(arena, output_count + 1),
-      random_bool(),
-      random_bool(),
-      random_epilogue(arena, shape.output_channels, output_count)};
+  const Convolution job = {shape,
+                           pack_for(pool, arena, method, &shape, misaligned),
+                           random_floats(arena, input_count),
+                           random_floats(arena, output_count + 1),
+                           random_bool(),
+                           random_bool(),
+                           random_epilogue(arena, shape.output_channels, output_count)};
   const float guard = job.output[output_count];
   convolve(pool, arena, &job);
   assert_true(job.output[output_count] == guard);
@@ -71,6 +169,11 @@ static void check_method(Fixture *fixture, const ConvolutionMethod *method,
     assert_near(job.output[at], expected, 3e-5 * sqrt((double)terms));
   }
   arena_reset(arena);
+}
+
+static void check_method(Fixture *fixture, const ConvolutionMethod *method,
+                         ConvolutionShape shape) {
+  (random_bool() ? check_ordinary_data : check_odd_data)(fixture, method, shape);
 }
 
 static WindowAxis fitted_axis(int64_t input, int64_t kernel, int64_t stride, int64_t dilation) {
@@ -322,6 +425,22 @@ static void grouped_and_dilated_winograd_matches_the_definition(void **state) {
   }
 }
 
+static void joined_groups_match_the_definition(void **state) {
+  for (int set = 0; isa_select(set); set++) {
+    for (int round = 0; round < 12; round++) {
+      const int64_t inputs = random_between(3, 4), groups = 24;
+      const Window window = {
+          2, {fitted_axis(random_between(12, 16), 3, 1, 1 + round % 2), fitted_axis(16, 3, 1, 1)}};
+      check_odd_data(*state, NULL,
+                     (ConvolutionShape){.window = window,
+                                        .batch = 1,
+                                        .groups = groups,
+                                        .input_channels = groups * inputs,
+                                        .output_channels = groups * random_between(3, 4)});
+    }
+  }
+}
+
 static void strided_winograd_matches_the_definition(void **state) {
   for (int set = 0; isa_select(set); set++) {
     for (int round = 0; round < 20; round++) {
@@ -377,6 +496,130 @@ static void winograd_is_chosen_only_where_allowed(void **state) {
                    &product_convolution);
 }
 
+// A layer for which Winograd's method is the cheapest.
+enum { WIDE = 96, WIDE_FILTER = 9 * WIDE };
+static const ConvolutionShape wide_layer = {
+    .window = {2, {{12, 12, 3, 1, 1, 1, 1}, {12, 12, 3, 1, 1, 1, 1}}},
+    .batch = 2,
+    .groups = 1,
+    .input_channels = WIDE,
+    .output_channels = WIDE};
+
+static bool takes_winograd(Arena *arena, const float *weights) {
+  return filter_pack(NULL, arena, arena, &wide_layer, weights, true).method ==
+         &winograd_4_convolution;
+}
+
+static void winograd_leaves_masked_and_exact_weights_alone(void **state) {
+  Arena *arena = ((Fixture *)*state)->arena;
+  for (int set = 0; isa_select(set); set++) {
+    for (int kind = 0; kind < 9; kind++) {
+      float *weights = random_floats(arena, WIDE * WIDE_FILTER);
+      assert_true(takes_winograd(arena, weights));
+      for (int i = 0; i < WIDE * WIDE_FILTER; i++) {
+        const int filter = i / WIDE_FILTER, channel = i / 9 % WIDE, tap = i % 9;
+        const float weight = weights[i];
+        const float of_kind[] = {filter == 5 ? 1 : weight,
+                                 roundf(1000 * weight),
+                                 roundf(256 * weight) / 256,
+                                 ldexpf(1, -tap * 3),
+                                 filter == 5 && tap == 4 ? 0 : weight,
+                                 channel == 5 && tap > 4 ? 0 : weight,
+                                 channel % 2 == filter % 2 ? 0 : weight,
+                                 i == 777 ? INFINITY : weight,
+                                 i == 777 ? 1e20f : weight};
+        weights[i] = of_kind[kind];
+      }
+      assert_false(takes_winograd(arena, weights));
+      arena_reset(arena);
+    }
+  }
+}
+
+static void dead_filters_and_channels_keep_winograd(void **state) {
+  Arena *arena = ((Fixture *)*state)->arena;
+  float *weights = random_floats(arena, WIDE * WIDE_FILTER);
+  for (int i = 0; i < WIDE * WIDE_FILTER; i++) {
+    static const float factors[] = {1, 0, 1e-20f, 1e-44f};
+    weights[i] *= factors[i / WIDE_FILTER % 4] * factors[i / 9 % 4];
+  }
+  for (int set = 0; isa_select(set); set++)
+    assert_true(takes_winograd(arena, weights));
+}
+
+static void odd_data_changes_no_bit_of_other_images_and_groups(void **state) {
+  Arena *arena = ((Fixture *)*state)->arena;
+  enum { COUNT = 2 * 12 * 12 * WIDE };
+  for (int set = 0; isa_select(set); set++) {
+    for (int round = 0; round < 12; round++) {
+      ConvolutionShape shape = wide_layer;
+      shape.groups = (int64_t[]){1, 6, 24}[round % 3];
+      const int64_t size = WIDE / shape.groups;
+      float *input = random_floats(arena, COUNT), *before = random_floats(arena, COUNT);
+      make_odd(input, COUNT);
+      Convolution job = {.shape = shape,
+                         .filter = filter_pack(NULL, arena, arena, &shape,
+                                               random_floats(arena, 9 * size * WIDE), true),
+                         .input = input,
+                         .output = before};
+      if (shape.groups == 24 && gemm_kernels()->lanes >= 8)
+        assert_true(job.filter.groups < shape.groups);
+      convolve(NULL, arena, &job);
+      float *changed = random_floats(arena, COUNT);
+      make_odd(changed, COUNT / 2);
+      for (int i = 0; i < COUNT / 2; i++)
+        if (i % WIDE < size) input[i] = changed[i];
+      job.output = random_floats(arena, COUNT);
+      convolve(NULL, arena, &job);
+      for (int i = 0; i < COUNT; i++)
+        if (i >= COUNT / 2 || i % WIDE >= size) assert_near(job.output[i], before[i], 0);
+      arena_reset(arena);
+    }
+  }
+}
+
+static void an_infinite_weight_makes_nan_of_the_padding(void **state) {
+  Arena *arena = ((Fixture *)*state)->arena;
+  static const struct {
+    int64_t groups, inputs, outputs, dilation;
+  } layers[] = {{1, 32, 32, 1}, {1, 64, 64, 6}, {32, 32, 32, 1}, {32, 32, 32, 2},
+                {1, 3, 32, 1},  {1, 2, 2, 1},   {1, 80, 1, 1}};
+  for (int set = 0; isa_select(set); set++) {
+    for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) {
+      const int64_t reach = layers[i].dilation, outputs = layers[i].outputs;
+      const WindowAxis axis = {.input = 8,
+                               .output = 8,
+                               .kernel = 3,
+                               .stride = 1,
+                               .dilation = reach,
+                               .pad = reach,
+                               .end_pad = reach};
+      const ConvolutionShape shape = {.window = {2, {axis, axis}},
+                                      .batch = 1,
+                                      .groups = layers[i].groups,
+                                      .input_channels = layers[i].inputs,
+                                      .output_channels = outputs};
+      const int64_t count = 9 * layers[i].inputs / layers[i].groups * outputs;
+      float *weights = random_floats(arena, count);
+      weights[0] = INFINITY;
+      const Convolution job = {.shape = shape,
+                               .filter = filter_pack(NULL, arena, arena, &shape, weights, true),
+                               .input = random_floats(arena, 64 * layers[i].inputs),
+                               .output = random_floats(arena, 64 * outputs),
+                               .planar_input = true,
+                               .planar_output = true};
+      convolve(NULL, arena, &job);
+      const double *sums =
+          plain_sums(arena, &shape, as_doubles(arena, job.input, 64 * layers[i].inputs),
+                     as_doubles(arena, weights, count));
+      assert_true(isnan(job.output[0]) && isinf(job.output[63]));
+      for (int64_t j = 0; j < 64 * outputs; j++)
+        assert_near(job.output[j], sums[j], 1e-3);
+      arena_reset(arena);
+    }
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(products_match_the_definition),
@@ -391,9 +634,14 @@ int main(void) {
       cmocka_unit_test(transposed_matches_the_definition),
       cmocka_unit_test(winograd_matches_the_definition),
       cmocka_unit_test(grouped_and_dilated_winograd_matches_the_definition),
+      cmocka_unit_test(joined_groups_match_the_definition),
       cmocka_unit_test(strided_winograd_matches_the_definition),
       cmocka_unit_test(folded_kernels_match_the_definition),
       cmocka_unit_test(lines_match_the_definition),
+      cmocka_unit_test(winograd_leaves_masked_and_exact_weights_alone),
+      cmocka_unit_test(dead_filters_and_channels_keep_winograd),
+      cmocka_unit_test(odd_data_changes_no_bit_of_other_images_and_groups),
+      cmocka_unit_test(an_infinite_weight_makes_nan_of_the_padding),
       cmocka_unit_test(winograd_is_chosen_only_where_allowed)};
   return cmocka_run_group_tests(tests, fixture_create, fixture_free);
 }

@@ -24,6 +24,8 @@ typedef struct {
   int64_t groups; // Small ones may have been joined
   const PairedWeights *paired;
   bool may_skip_zeros;
+  int64_t model_groups;  // Before any were joined
+  bool may_skip_padding; // The depthwise method's weights are finite
 } Filter;
 
 // `weights` have ONNX's order and may be misaligned. The batch and the image's sizes only guide the

@@ -1,5 +1,6 @@
 // The choice of a method for a filter.
 #include "kernels/conv/convolution_method.h"
+#include "kernels/conv/filter_survey.h"
 #include "kernels/conv/winograd.h"
 #include "kernels/matmul/f32/sparse_product.h"
 
@@ -15,7 +16,6 @@ enum {
   DOT_OUTPUTS = 2,
   DOT_CHANNELS = 4,
   WINOGRAD_CHANNELS = 8,
-  JOINED_CHANNELS = 16, // Small groups are joined up to this size
   LARGEST_FOLDED_KERNEL = 12,
   LARGEST_DILATION = 64,
   UNCACHED_KERNELS = 1 << 15, // The weights of so many come from memory
@@ -52,6 +52,9 @@ bool is_depthwise_convolution(const ConvolutionShape *shape) {
 // to start and finish a short sum, to transform one point of one channel, to fetch and finish one
 // weight, and the fewest tiles that keep the FMA units busy.
 static const double sum_overhead = 5, transform_cost = 20, weight_cost = 3, fewest_tiles = 4;
+
+// Testing one channel of one tile, where groups are joined.
+static const double joined_guard_cost = 400;
 
 static const double strip_factor = 1.2; // Laying out the strips, on top of their product
 
@@ -122,17 +125,18 @@ static double taps_cost(const ConvolutionShape *shape) {
   return rows * (factor * (inputs + sum_overhead) * columns + copy_cost * (inputs + 2 * columns));
 }
 
-static double winograd_cost(const ConvolutionShape *shape, int tile) {
+static double winograd_cost(const ConvolutionShape *shape, int tile, bool is_joined) {
   const int64_t inputs = shape->input_channels / shape->groups;
   const int64_t columns =
       round_up(shape->output_channels / shape->groups, gemm_kernels()->panel_width);
   if (inputs < WINOGRAD_CHANNELS) return INFINITY;
   const double tiles = (double)shape->batch * (double)winograd_tiles(&shape->window.axes[0], tile) *
                        (double)winograd_tiles(&shape->window.axes[1], tile);
-  return (tile + 2) * (tile + 2) * (double)shape->groups *
-         ((fmax(tiles, fewest_tiles) + weight_cost) * ((double)inputs + sum_overhead) *
-              (double)columns +
-          tiles * transform_cost * (double)(inputs + columns));
+  const double guard = is_joined ? tiles * joined_guard_cost * (double)shape->input_channels : 0;
+  return guard + (tile + 2) * (tile + 2) * (double)shape->groups *
+                     ((fmax(tiles, fewest_tiles) + weight_cost) * ((double)inputs + sum_overhead) *
+                          (double)columns +
+                      tiles * transform_cost * (double)(inputs + columns));
 }
 
 static bool waits_for_weights(const ConvolutionShape *shape) {
@@ -196,8 +200,10 @@ static Filter winograd_filter(ConvolutionShape shape) {
                    fmin(fmin(product_cost(&shape), lines_cost(&shape)), taps_cost(&shape) / 0.85),
                limit = 0.85 * direct;
   if (native) {
+    const bool is_joined = joined_groups(&shape) < shape.groups;
     shape.groups = joined_groups(&shape);
-    const double small = winograd_cost(&shape, 2), large = winograd_cost(&shape, 4);
+    const double small = winograd_cost(&shape, 2, is_joined),
+                 large = winograd_cost(&shape, 4, is_joined);
     if (fmin(small, large) < limit)
       return (Filter){small < large               ? &winograd_2_convolution
                       : waits_for_weights(&shape) ? &winograd_bare_convolution
@@ -211,7 +217,7 @@ static Filter winograd_filter(ConvolutionShape shape) {
         transform_cost * (double)window_input_pixels(&shape.window) * (double)shape.input_channels;
     const double images = (double)shape.batch;
     shape.batch = 1;
-    if (images * (winograd_cost(&shape, 4) + gathering) < limit)
+    if (images * (winograd_cost(&shape, 4, false) + gathering) < limit)
       return (Filter){&folded_convolution, NULL, 1};
   }
   return (Filter){0};
@@ -239,10 +245,32 @@ static Filter choose_filter(ConvolutionShape shape, bool allow_winograd) {
 Filter filter_pack(Pool *pool, Arena *arena, Arena *scratch, const ConvolutionShape *shape,
                    const void *weights, bool allow_winograd) {
   Filter filter = choose_filter(*shape, allow_winograd);
+  const Filter direct = choose_filter(*shape, false);
+  const bool may_pair = allow_winograd && direct.method == &product_convolution &&
+                        shape->groups == 1 && paired_kernels()->pays();
+  // Pairing judges the weights of a matrix by itself, but knows nothing of taps.
+  const float *shares = NULL;
+  if (filter.method != direct.method || (may_pair && window_taps(&shape->window) > 1)) {
+    shares = survey_filters(pool, scratch, shape, weights);
+    allow_winograd = shares != NULL;
+    if (!shares) filter = direct;
+  }
+  // An infinite weight makes NaN of the padding's zeros, so they cannot be left out.
+  if (filter.method == &tap_convolution && !are_weights_finite(shape, weights))
+    filter.method = &product_convolution;
+  filter.may_skip_padding =
+      filter.method == &depthwise_convolution && are_weights_finite(shape, weights);
+  filter.model_groups = shape->groups;
+
   ConvolutionShape packed = *shape;
   packed.groups = filter.groups;
   if (filter.groups < shape->groups) weights = join_weights(scratch, shape, filter.groups, weights);
-  filter.packed = filter.method->pack(&(FilterSource){pool, arena, scratch, &packed, weights});
+  filter.packed = filter.method->pack(&(FilterSource){.pool = pool,
+                                                      .arena = arena,
+                                                      .scratch = scratch,
+                                                      .shape = &packed,
+                                                      .weights = weights,
+                                                      .shares = shares});
   const bool is_product = filter.method == &product_convolution && filter.groups == 1;
   if (!is_product && filter.method != &tap_convolution) return filter;
   const int64_t depth = shape->input_channels * window_taps(&shape->window);

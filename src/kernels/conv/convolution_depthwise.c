@@ -307,7 +307,7 @@ static void gather_means(const Plan *plan, int64_t patches) {
 }
 
 static void run_depthwise(Pool *pool, Arena *scratch, const Convolution *job) {
-  if (depthwise_rows_serve(job)) {
+  if (job->filter.may_skip_padding && depthwise_rows_serve(job)) {
     convolve_depthwise_rows(pool, scratch, job);
     return;
   }

@@ -106,7 +106,8 @@ static void fold_rows(void *context, int64_t begin, int64_t end, int worker) {
 
 static void run_folded(Pool *pool, Arena *scratch, const Convolution *job) {
   const ConvolutionShape *shape = &job->shape;
-  Convolution inner = {folded_shape(shape), {&winograd_4_convolution, job->filter.packed, 1}};
+  Convolution inner = {folded_shape(shape), job->filter};
+  inner.filter.method = &winograd_4_convolution;
   const int64_t workers = pool_size(pool), channels = inner.shape.input_channels;
   Plan plan = {job,
                job->input,
@@ -129,11 +130,11 @@ static void run_folded(Pool *pool, Arena *scratch, const Convolution *job) {
   }
 }
 
-static const float *pack_folded(const FilterSource *source) {
+// From [filter][channel][tap] to the same for the folded shape, with zeros past the kernel's ends.
+static const float *fold_filters(const FilterSource *source, const char *filters, int64_t count) {
   const ConvolutionShape *shape = source->shape, folded = folded_shape(shape);
   const WindowAxis *down = &shape->window.axes[0], *across = down + 1;
-  const int64_t channels = shape->input_channels,
-                kernels = shape->output_channels * folded.input_channels;
+  const int64_t channels = shape->input_channels, kernels = count * folded.input_channels;
   float *weights = NEW_ARRAY(source->scratch, float, 9 * kernels);
   for (int64_t i = 0; i < kernels; i++) {
     const int64_t pair = i % folded.input_channels / channels;
@@ -143,13 +144,20 @@ static const float *pack_folded(const FilterSource *source) {
       const int64_t x = first_tap(across, pair % run_count(across)) + tap % 3 * across->stride;
       if (y < down->kernel && x < across->kernel)
         memcpy(&weights[9 * i + tap],
-               (const char *)source->weights +
-                   ((original * down->kernel + y) * across->kernel + x) * sizeof(float),
+               filters + ((original * down->kernel + y) * across->kernel + x) * sizeof(float),
                sizeof(float));
     }
   }
-  return winograd_4_convolution.pack(
-      &(FilterSource){source->pool, source->arena, source->scratch, &folded, weights});
+  return weights;
+}
+
+static const float *pack_folded(const FilterSource *source) {
+  const ConvolutionShape shape = folded_shape(source->shape);
+  FilterSource folded = *source;
+  folded.shape = &shape;
+  folded.weights = fold_filters(source, source->weights, shape.output_channels);
+  folded.shares = fold_filters(source, (const char *)source->shares, 1);
+  return winograd_4_convolution.pack(&folded);
 }
 
 const ConvolutionMethod folded_convolution = {pack_folded, run_folded, .reads_planar = true};

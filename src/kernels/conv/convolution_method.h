@@ -9,6 +9,7 @@ typedef struct {
   Arena *arena, *scratch;
   const ConvolutionShape *shape;
   const void *weights;
+  const float *shares; // From survey_filters, for Winograd's methods
 } FilterSource;
 
 typedef struct ConvolutionMethod {
@@ -39,6 +40,9 @@ extern const ConvolutionMethod winograd_bare_convolution;
 extern const ConvolutionMethod winograd_strided_convolution;
 // The same for other kernels, in one group and without dilation, which are folded into 3x3 ones.
 extern const ConvolutionMethod folded_convolution;
+
+// How many weights one of Winograd's methods keeps for each 3x3 kernel.
+int winograd_matrices(const ConvolutionMethod *method);
 
 bool depthwise_serves(const ConvolutionShape *shape);
 // The depthwise method hands some jobs on to this.

@@ -19,7 +19,8 @@ static int64_t pixel_under_tap(const ConvolutionShape *shape, int64_t pixel, int
   return other;
 }
 
-// Adds what one input pixel gives to one output pixel through the tap that `weights` is at.
+// Adds what one input pixel, or the padding for NULL, gives to one output pixel through the tap
+// that `weights` is at.
 static void mix_channels(const ConvolutionShape *shape, const double *input, const double *weights,
                          double *output) {
   const int64_t inputs = shape->input_channels / shape->groups;
@@ -33,7 +34,7 @@ static void mix_channels(const ConvolutionShape *shape, const double *input, con
     const int64_t step = shape->transposed ? outputs : 1;
     double sum = 0;
     for (int64_t i = 0; i < inputs; i++)
-      sum += input[(first + i) * input_pixels] * weights[(start + i * step) * taps];
+      sum += (input ? input[(first + i) * input_pixels] : 0) * weights[(start + i * step) * taps];
     output[to * output_pixels] += sum;
   }
 }
@@ -55,6 +56,8 @@ void convolve_plainly(const ConvolutionShape *shape, const double *input, const 
         if (other >= 0)
           mix_channels(shape, input + (shape->transposed ? pixel : other), weights + tap,
                        output + (shape->transposed ? other : pixel));
+        else if (!shape->transposed)
+          mix_channels(shape, NULL, weights + tap, output + pixel);
       }
     }
     input += shape->input_channels * input_pixels;

@@ -4,8 +4,10 @@
 // With dilation, a tile's pixels lie that far apart, and the tiles interleave.
 #include "kernels/conv/convolution_method.h"
 #include "kernels/conv/winograd.h"
+#include "kernels/conv/winograd_guard.h"
 #include "kernels/matmul/gemm.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -21,7 +23,8 @@ enum {
 
 typedef struct {
   int64_t image, y, x;
-  WinogradOutput output; // At the first channel
+  WinogradOutput output;              // At the first channel
+  OutputSet spoiled[JOINED_CHANNELS]; // For each of the groups that were joined
 } Tile;
 
 typedef struct {
@@ -31,7 +34,8 @@ typedef struct {
   // A tile that lacks its last row or column of outputs needs no last row or column of points. The
   // tiles are sorted so that those which need the one, the other or both are each a run.
   int64_t full_height_end, full_width_begin, full_width_end;
-  float *points, *sums;
+  bool has_spoiled;
+  float *points, *sums, *squares;
 } Block;
 
 typedef struct {
@@ -43,7 +47,8 @@ typedef struct {
   int64_t pieces;                   // Blocks of tiles
   int64_t input_stride, sum_stride; // From one point to the next
   Block *blocks;                    // Per worker
-  const float *zeros;
+  int64_t joined;                   // How many of the model's groups make one
+  const float *zeros, *shares;
 } Plan;
 
 static int64_t tile_start(const Plan *plan, const WindowAxis *axis, int64_t index) {
@@ -88,11 +93,9 @@ static void gather_tiles(const Plan *plan, int64_t first, int64_t end, Block *bl
   block->full_width_end = ends[2];
 }
 
-// Writes [slice][point][tile][WINOGRAD_SLICE], the order in which the products read them.
-static void transform_input(const Plan *plan, const Tile *tile, int64_t group, float *points) {
+static void point_at_pixels(const Plan *plan, const Tile *tile, const float **pixel) {
   const ConvolutionShape *shape = &plan->job->shape;
   const WindowAxis *down = &shape->window.axes[0], *across = &shape->window.axes[1];
-  const float *pixels[MOST_WINOGRAD_POINTS], **pixel = pixels;
   const int64_t channels = shape->input_channels;
   for (int64_t i = 0, y = tile->y * down->stride - down->pad; i < plan->size;
        i++, y += down->dilation) {
@@ -102,13 +105,97 @@ static void transform_input(const Plan *plan, const Tile *tile, int64_t group, f
          j++, x += across->dilation)
       *pixel++ = (uint64_t)x < width ? plan->job->input + (row + x) * channels : plan->zeros;
   }
-  const int64_t ahead =
-      (across->dilation > 1 ? 1 : plan->tile * across->stride) * channels * (int64_t)sizeof(float);
-  for (int64_t first = 0; first < plan->inputs; first += WINOGRAD_SLICE) {
-    plan->transforms->input(pixels, group * plan->inputs + first,
-                            min_i64(WINOGRAD_SLICE, plan->inputs - first), points,
-                            plan->input_stride, ahead);
-    points += plan->size * plan->size * plan->input_stride;
+}
+
+// The channels of one of the model's groups, where a joined group has `channels`.
+static Interval part_of(const Plan *plan, int64_t channels, int64_t group, int64_t part) {
+  const int64_t size = channels / plan->joined;
+  return (Interval){group * channels + part * size, group * channels + (part + 1) * size};
+}
+
+static void guard_tile(const Plan *plan, Block *block, int64_t index, const float *const *pixels) {
+  Tile *tile = &block->tiles[index];
+  const TileInputs inputs = {
+      .pixels = pixels,
+      .size = plan->size,
+      .stride = (int)plan->job->shape.window.axes[0].stride,
+      .rows = tile->output.rows,
+      .columns = tile->output.columns,
+      .channels = {block->group * plan->inputs, (block->group + 1) * plan->inputs},
+      .squares = block->squares,
+      .shares = plan->shares,
+      .share_stride = plan->job->shape.input_channels};
+  if (plan->joined == 1) {
+    tile->spoiled[0] = winograd_guard_kernels()->find_spoiled(&inputs);
+    block->has_spoiled |= tile->spoiled[0] != 0;
+    return;
+  }
+  winograd_guard_kernels()->find_spoiled_in_groups(&inputs, plan->joined, tile->spoiled);
+  for (int64_t part = 0; part < plan->joined; part++) {
+    block->has_spoiled |= tile->spoiled[part] != 0;
+    if (tile->spoiled[part] != ALL_OUTPUTS) continue;
+    // The zeros among the weights would not keep a NaN from the other groups.
+    const Interval channels = part_of(plan, plan->inputs, 0, part);
+    for (int point = 0; point < plan->size * plan->size; point++)
+      memset(block->points + point * plan->input_stride + index * WINOGRAD_SLICE + channels.begin,
+             0, (channels.end - channels.begin) * sizeof(float));
+  }
+}
+
+// Writes [slice][point][tile][WINOGRAD_SLICE], the order in which the products read them.
+static void transform_inputs(const Plan *plan, Block *block) {
+  const WindowAxis *across = &plan->job->shape.window.axes[1];
+  const int64_t ahead = (across->dilation > 1 ? 1 : plan->tile * across->stride) *
+                        plan->job->shape.input_channels * (int64_t)sizeof(float);
+  block->has_spoiled = false;
+  for (int64_t i = 0; i < block->count; i++) {
+    const float *pixels[MOST_WINOGRAD_POINTS];
+    point_at_pixels(plan, &block->tiles[i], pixels);
+    float *points = block->points + i * WINOGRAD_SLICE;
+    for (int64_t first = 0; first < plan->inputs; first += WINOGRAD_SLICE) {
+      plan->transforms->input(pixels, block->group * plan->inputs + first,
+                              min_i64(WINOGRAD_SLICE, plan->inputs - first), points,
+                              plan->input_stride, block->squares + first, ahead);
+      points += plan->size * plan->size * plan->input_stride;
+    }
+    guard_tile(plan, block, i, pixels);
+  }
+}
+
+static void list_spoiled(const Plan *plan, const Tile *tile, OutputSet spoiled,
+                         PlainOutputs *list) {
+  const WindowAxis *down = &plan->job->shape.window.axes[0], *across = down + 1;
+  const float *pixels[MOST_WINOGRAD_POINTS];
+  point_at_pixels(plan, tile, pixels);
+  for (int y = 0; y < tile->output.rows; y++) {
+    for (int x = 0; x < tile->output.columns; x++) {
+      if (!(spoiled >> (y * 4 + x) & 1)) continue;
+      const int64_t row = tile->image * down->output + tile->y + y * down->dilation;
+      const float **window = pixels + (y * plan->size + x) * down->stride;
+      for (int tap = 0; tap < WINOGRAD_TAPS; tap++)
+        list->windows[list->count][tap] = window[tap / 3 * plan->size + tap % 3];
+      list->pixels[list->count++] = row * across->output + tile->x + x * across->dilation;
+    }
+  }
+}
+
+static void replace_spoiled(const Plan *plan, const Block *block, int64_t panel) {
+  const int64_t width = gemm_kernels()->panel_width;
+  const int64_t first = block->group * plan->outputs + panel % plan->panels * width;
+  PlainOutputs list = {.job = plan->job, .shares = plan->shares, .panel = panel};
+  for (int64_t part = 0; part < plan->joined; part++) {
+    const Interval outputs = part_of(plan, plan->outputs, block->group, part);
+    list.inputs = part_of(plan, plan->inputs, block->group, part);
+    list.outputs = (Interval){max_i64(outputs.begin, first), min_i64(outputs.end, first + width)};
+    for (int64_t i = 0; i < block->count && list.outputs.begin < list.outputs.end; i++) {
+      const Tile *tile = &block->tiles[i];
+      if (tile->spoiled[part]) list_spoiled(plan, tile, tile->spoiled[part], &list);
+      const bool is_full = list.count + plan->tile * plan->tile > MOST_PLAIN_PIXELS;
+      if (is_full || (list.count > 0 && i == block->count - 1)) {
+        compute_plainly(&list);
+        list.count = 0;
+      }
+    }
   }
 }
 
@@ -116,7 +203,7 @@ static void transform_input(const Plan *plan, const Tile *tile, int64_t group, f
 static void multiply_panel(const Plan *plan, const Block *block, int64_t panel) {
   const int64_t width = gemm_kernels()->panel_width;
   const bool are_bare = plan->job->filter.method == &winograd_bare_convolution;
-  const int64_t matrices = are_bare ? 3 * 3 : plan->size * 3;
+  const int64_t matrices = winograd_matrices(plan->job->filter.method);
   WinogradProducts slice = {plan->size,
                             block->count,
                             .last_row_end = block->full_height_end,
@@ -194,10 +281,11 @@ static void convolve_panel(void *context, int64_t index, int worker) {
   if (block->piece != piece)
     gather_tiles(plan, share_start(piece, plan->pieces, plan->tiles, height),
                  share_start(piece + 1, plan->pieces, plan->tiles, height), block);
-  for (int64_t i = 0; i < block->count && (block->piece != piece || block->group != group); i++)
-    transform_input(plan, &block->tiles[i], group, block->points + i * WINOGRAD_SLICE);
-  block->piece = piece;
-  block->group = group;
+  if (block->piece != piece || block->group != group) {
+    block->piece = piece;
+    block->group = group;
+    transform_inputs(plan, block);
+  }
   (plan->sum_size < plan->size ? multiply_strided_panel
                                : multiply_panel)(plan, block, index % (groups * plan->panels));
   for (int64_t i = 0; i < block->count; i++) {
@@ -209,6 +297,7 @@ static void convolve_panel(void *context, int64_t index, int worker) {
     output->ahead = (soon - output->pixels + wraps * width) * (int64_t)sizeof(float);
     plan->transforms->output(block->sums + i * width, plan->sum_stride, output);
   }
+  if (block->has_spoiled) replace_spoiled(plan, block, index % (groups * plan->panels));
 }
 
 // With too few tiles to go round, workers share the panels, and each transforms the input itself.
@@ -217,6 +306,19 @@ static int64_t count_blocks(const Plan *plan, int workers) {
       ceil_div(plan->tiles, plan->inputs <= CACHED_CHANNELS ? FEW_TILES : MANY_TILES);
   return min_i64(count < workers ? count : round_up(count, workers),
                  ceil_div(plan->tiles, gemm_kernels()->tile_rows));
+}
+
+int winograd_matrices(const ConvolutionMethod *method) {
+  return method == &winograd_2_convolution      ? 4 * 3
+         : method == &winograd_4_convolution    ? 6 * 3
+         : method == &winograd_bare_convolution ? 3 * 3
+                                                : STRIDED_MATRICES;
+}
+
+// Of the weights, which the table of shares follows.
+static int64_t packed_size(const ConvolutionMethod *method, const ConvolutionShape *shape) {
+  return gemm_packed_size(shape->input_channels * winograd_matrices(method),
+                          shape->output_channels / shape->groups);
 }
 
 static void run_winograd(Pool *pool, Arena *scratch, const Convolution *job) {
@@ -237,7 +339,9 @@ static void run_winograd(Pool *pool, Arena *scratch, const Convolution *job) {
                winograd_tiles(&shape->window.axes[1], tile),
                .inputs = shape->input_channels / shape->groups,
                .outputs = shape->output_channels / shape->groups,
-               .zeros = NEW_ARRAY(scratch, float, shape->input_channels)};
+               .joined = job->filter.model_groups / shape->groups,
+               .zeros = NEW_ARRAY(scratch, float, shape->input_channels),
+               .shares = job->filter.packed + packed_size(job->filter.method, shape)};
   plan.panels = ceil_div(plan.outputs, width);
   plan.tiles = shape->batch * plan.tiles_down * plan.tiles_across;
   plan.pieces = count_blocks(&plan, workers);
@@ -253,6 +357,7 @@ static void run_winograd(Pool *pool, Arena *scratch, const Convolution *job) {
     block->piece = -1;
     block->points = NEW_BUFFER(scratch, float, points_size);
     block->sums = NEW_BUFFER(scratch, float, sums_size);
+    block->squares = NEW_BUFFER(scratch, float, round_up(plan.inputs, WINOGRAD_SLICE));
   }
   pool_run(pool, plan.pieces * shape->groups * plan.panels, convolve_panel, &plan);
 }
@@ -265,21 +370,39 @@ static void store_matrices(void (*store)(const float *, int64_t, float *), int m
   store(piece->rows, piece->channels, packed + channel * matrices * gemm_kernels()->panel_width);
 }
 
-#define DEFINE_METHOD(form, store, matrices)                                                       \
+static void tabulate_shares(const float *shares, int64_t channels, float *table) {
+  for (int64_t channel = 0; channel < channels; channel++, table++) {
+    float sum = 0, least = INFINITY;
+    for (int tap = 0; tap < WINOGRAD_TAPS; tap++, shares++) {
+      table[tap * channels] = *shares;
+      sum += *shares;
+      least = fminf(least, *shares);
+    }
+    table[MEAN_SHARE * channels] = sum / WINOGRAD_TAPS;
+    table[LEAST_SHARE * channels] = least;
+  }
+}
+
+static float *new_weights(const ConvolutionMethod *method, const FilterSource *source) {
+  const int64_t size = packed_size(method, source->shape), channels = source->shape->input_channels;
+  float *packed = NEW_BUFFER(source->arena, float, size + SHARE_ROWS * channels);
+  tabulate_shares(source->shares, channels, packed + size);
+  return packed;
+}
+
+#define DEFINE_METHOD(form, store)                                                                 \
   static void store_##form(const ConvolutionShape *shape, const FilterPiece *piece,                \
                            float *packed) {                                                        \
-    store_matrices(store, matrices, shape, piece, packed);                                         \
+    store_matrices(store, winograd_matrices(&winograd_##form##_convolution), shape, piece,         \
+                   packed);                                                                        \
   }                                                                                                \
   static const float *pack_##form(const FilterSource *source) {                                    \
-    const ConvolutionShape *shape = source->shape;                                                 \
-    const int64_t size = gemm_packed_size(shape->input_channels * (matrices),                      \
-                                          shape->output_channels / shape->groups);                 \
-    float *packed = NEW_BUFFER(source->arena, float, size);                                        \
+    float *packed = new_weights(&winograd_##form##_convolution, source);                           \
     filter_visit(source, WINOGRAD_SLICE, store_##form, packed);                                    \
     return packed;                                                                                 \
   }                                                                                                \
   const ConvolutionMethod winograd_##form##_convolution = {pack_##form, run_winograd};
-DEFINE_METHOD(2, winograd_kernels()->tile_2.weights, 4 * 3)
-DEFINE_METHOD(4, winograd_kernels()->tile_4.weights, 6 * 3)
-DEFINE_METHOD(bare, winograd_product_kernels()->bare_weights, 3 * 3)
-DEFINE_METHOD(strided, winograd_kernels()->strided.weights, STRIDED_MATRICES)
+DEFINE_METHOD(2, winograd_kernels()->tile_2.weights)
+DEFINE_METHOD(4, winograd_kernels()->tile_4.weights)
+DEFINE_METHOD(bare, winograd_product_kernels()->bare_weights)
+DEFINE_METHOD(strided, winograd_kernels()->strided.weights)

@@ -13,6 +13,7 @@
 #include "kernels/matmul/f32/gemm_block.h"
 
 enum { MOST_WINOGRAD_POINTS = 36, WINOGRAD_SLICE = 64 };
+enum { JOINED_CHANNELS = 16 }; // Small groups are joined up to this size
 
 typedef struct {
   float *pixels; // The top left one
@@ -30,9 +31,10 @@ typedef struct {
   // [4][4][channel][panel_width], where the fourth tap of each axis is the sum of the outer ones.
   void (*weights)(const float *taps, int64_t channels, float *rows);
   // From the channels `first` to `first + count` of the pixels under a tile. The points
-  // have room for whole vectors. The next tile's pixels are likely to be `ahead` bytes further on.
+  // have room for whole vectors, as has `squares`, which receives each channel's sum of them. The
+  // next tile's pixels are likely to be `ahead` bytes further on.
   void (*input)(const float *const *pixels, int64_t first, int64_t count, float *points,
-                int64_t point_stride, int64_t ahead);
+                int64_t point_stride, float *squares, int64_t ahead);
   void (*output)(const float *points, int64_t point_stride, const WinogradOutput *output);
 } WinogradTransforms;
 

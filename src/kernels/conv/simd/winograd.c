@@ -105,18 +105,22 @@ INLINE void transform_weights(Form form, const float *taps, int64_t channels, fl
 }
 
 INLINE void transform_input_vector(Form form, const float *const *pixels, int64_t channel,
-                                   int64_t left, float *points, int64_t point_stride, int64_t ahead,
-                                   bool prefetches) {
+                                   int64_t left, float *points, int64_t point_stride,
+                                   float *squares, int64_t ahead, bool prefetches) {
   const int size = form.points;
-  Vec half[MOST][MOST], line[MOST], spread[MOST];
+  Vec half[MOST][MOST], line[MOST], spread[MOST], total = vec_zero();
   for (int y = 0; y < size; y++) {
     UNROLL for (int x = 0; x < size; x++) {
       const float *from = pixels[y * size + x] + channel;
       line[x] = vec_load_up_to(from, left);
       if (prefetches && x >= 2 - is_strided(form)) prefetch_address((uintptr_t)from + ahead);
     }
+    Vec row = line[0] * line[0];
+    UNROLL for (int x = 1; x < size; x++) row = vec_fma(line[x], line[x], row);
+    total += row;
     spread_input(form, line, half[y]);
   }
+  vec_store(squares, total);
   for (int x = 0; x < size; x++) {
     UNROLL for (int y = 0; y < size; y++) line[y] = half[y][x];
     spread_input(form, line, spread);
@@ -130,15 +134,17 @@ INLINE void transform_input_vector(Form form, const float *const *pixels, int64_
 }
 
 INLINE void transform_input(Form form, const float *const *pixels, int64_t first, int64_t count,
-                            float *points, int64_t point_stride, int64_t ahead) {
+                            float *points, int64_t point_stride, float *squares, int64_t ahead) {
   int64_t i = 0;
   for (; i + 2 * LANES <= count; i += 2 * LANES) {
-    transform_input_vector(form, pixels, first + i, LANES, points + i, point_stride, ahead, true);
+    transform_input_vector(form, pixels, first + i, LANES, points + i, point_stride, squares + i,
+                           ahead, true);
     transform_input_vector(form, pixels, first + i + LANES, LANES, points + i + LANES, point_stride,
-                           ahead, LANES >= 16);
+                           squares + i + LANES, ahead, LANES >= 16);
   }
   for (; i < count; i += LANES)
-    transform_input_vector(form, pixels, first + i, count - i, points + i, point_stride, 0, false);
+    transform_input_vector(form, pixels, first + i, count - i, points + i, point_stride,
+                           squares + i, 0, false);
 }
 
 // `whole` promises a tile that lies inside the image, and `adds` a residual.
@@ -215,8 +221,8 @@ INLINE void transform_output(Form form, const float *points, int64_t point_strid
     transform_weights(form_##tile, taps, channels, rows);                                          \
   }                                                                                                \
   static void input_##tile(const float *const *pixels, int64_t first, int64_t count,               \
-                           float *points, int64_t stride, int64_t ahead) {                         \
-    transform_input(form_##tile, pixels, first, count, points, stride, ahead);                     \
+                           float *points, int64_t stride, float *squares, int64_t ahead) {         \
+    transform_input(form_##tile, pixels, first, count, points, stride, squares, ahead);            \
   }                                                                                                \
   static void output_##tile(const float *points, int64_t stride, const WinogradOutput *output) {   \
     transform_output(form_##tile, points, stride, output);                                         \
