@@ -26,8 +26,9 @@ GIMBAL_API void gimbal_axes_options_free(gimbal_axes_options *options);
 GIMBAL_API gimbal_error *gimbal_axes_options_set(gimbal_axes_options *options,
                                                  gimbal_axes_setting setting, int64_t value);
 // Says which axis of an input is the batch, or GIMBAL_NO_BATCH. Otherwise it is axis 0, unless a
-// symbol's name or a recurrent operator's layout says something else. An input or a symbol that
-// the model lacks is an error of the call that uses the options.
+// symbol's name or the model's use of the input says something else. A repair changes answers that
+// a model already gives only if this or the axis's name says that it is a batch. An input or a
+// symbol that the model lacks is an error of the call that uses the options.
 GIMBAL_API gimbal_error *gimbal_axes_options_batch_axis(gimbal_axes_options *options,
                                                         const char *input, int axis);
 // Gives a symbol a size: in inferred shapes, in made-up inputs, and for gimbal_model_pin.
@@ -37,6 +38,10 @@ GIMBAL_API gimbal_error *gimbal_axes_options_size(gimbal_axes_options *options, 
 // with a name, that input gets its own, either one count or one for each of the common counts.
 GIMBAL_API gimbal_error *gimbal_axes_options_rows(gimbal_axes_options *options, const char *input,
                                                   const int64_t *counts, size_t count);
+// Work with these options asks `interrupted` often, on the calling thread, and ends with
+// GIMBAL_TERMINATED if the answer is true. To cancel from elsewhere, let it read an atomic flag.
+GIMBAL_API void gimbal_axes_options_poll(gimbal_axes_options *options,
+                                         bool (*interrupted)(void *user), void *user);
 
 // ---- Reports, which never change and depend on no other handle
 

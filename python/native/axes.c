@@ -11,6 +11,7 @@ gimbal_axes_options *axes_handle(PyObject *self) { return ((Axes *)self)->handle
 static PyObject *axes_create(PyTypeObject *class, PyObject *arguments, PyObject *keywords) {
   Axes *self = (Axes *)class->tp_alloc(class, 0);
   gimbal_error *error = self ? gimbal_axes_options_new(&self->handle) : NULL;
+  if (self && !error) gimbal_axes_options_poll(self->handle, loading_interrupted, NULL);
   if (!error) return (PyObject *)self;
   Py_DECREF(self);
   return raise_error(error);

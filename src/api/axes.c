@@ -6,6 +6,7 @@
 #include "api/report.h"
 #include "axes/probe/samples.h"
 #include "axes/shapes.h"
+#include "axes/trace/stacked_inputs.h"
 #include "platform/system.h"
 
 struct gimbal_axes_options {
@@ -106,6 +107,11 @@ gimbal_error *gimbal_axes_options_rows(gimbal_axes_options *options, const char 
   for (size_t i = 0; i < count; i++)
     TRY(require_between(counts[i], 1, INT32_MAX, "a row count"));
   return guarded(add_rows, &(Setting){options, .rows = {input, counts, (int)count}});
+}
+
+void gimbal_axes_options_poll(gimbal_axes_options *options, bool (*interrupted)(void *user),
+                              void *user) {
+  options->axes.interrupt = (Interrupt){interrupted, user};
 }
 
 // ---- Work on models
@@ -238,6 +244,7 @@ static Status find_batch_axes(Arena *scratch, void *context) {
   const BatchQuery *query = context;
   Subject *subject;
   TRY(subject_open(scratch, query->model, query->options, &subject));
+  TRY(find_stacked_batches(subject));
   int count = subject->input_count;
   TRY(require_between((int64_t)query->count, count, count, "the number of inputs"));
   for (int i = 0; i < count; i++)
@@ -266,6 +273,7 @@ static Status make_inputs(Arena *scratch, void *context) {
   Subject *subject;
   TRY(limit_memory(&scratch));
   TRY(subject_open(scratch, completion->model, completion->options, &subject));
+  if (!subject->fixed_rows) TRY(find_stacked_batches(subject));
   int count = subject->input_count;
   TRY(require_between((int64_t)completion->count, count, count, "the number of inputs"));
   const Tensor **tensors = NEW_ARRAY(scratch, const Tensor *, count);

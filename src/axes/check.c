@@ -1,6 +1,10 @@
 #include "axes/check.h"
 
+#include <inttypes.h>
+#include <string.h>
+
 #include "axes/repair/repair.h"
+#include "axes/report/findings.h"
 
 // A fault that shows only past this count is left to the analysis.
 enum { MOST_PROBED_ROWS = 256 };
@@ -20,7 +24,7 @@ static void doubt(Check *check, const char *remark) {
 static Status is_healthy(const Check *check, const Model *model, bool *healthy) {
   const Subject *original = check->subject;
   Arena *scratch = arena_child(original->arena);
-  AxesOptions options = {.sizes = original->options->sizes};
+  AxesOptions options = {.sizes = original->options->sizes, .interrupt = original->options->interrupt};
   for (int i = 0; i < original->input_count; i++)
     PUSH(scratch, options.batch_axes,
          (NamedNumber){original->inputs[i].value->name, original->inputs[i].axis});
@@ -68,6 +72,8 @@ static RowList rows_to_probe(const Check *check) {
   for (int i = 0; i < trace->edits.count; i++)
     if (trace->edits.items[i].breaks_at <= MOST_PROBED_ROWS)
       add_rows(arena, &rows, trace->edits.items[i].breaks_at);
+  if (check->diagnosis.others.silent_rows <= MOST_PROBED_ROWS)
+    add_rows(arena, &rows, check->diagnosis.others.silent_rows);
   int64_t above = max_i64(check->diagnosis.baked_rows, 2) + 1;
   if (rows.items[rows.count - 1] < above) add_rows(arena, &rows, above);
   return rows;
@@ -92,7 +98,7 @@ static bool all_right(const Check *check, const Trial *trials) {
 // Where the analysis stopped, runs alone may still show that the model, or its repair, works.
 static Status settle_by_probing(Check *check, Prober *prober, Arena *model_arena) {
   const Diagnosis *diagnosis = &check->diagnosis;
-  if (diagnosis->trace->has_refusal) return OK;
+  if (diagnosis->trace->has_refusal || diagnosis->needs_consent) return OK;
   bool needs_repair = diagnosis->trace->edits.count || diagnosis->declarations.count;
   Model *repaired = NULL;
   if (needs_repair) {
@@ -106,20 +112,55 @@ static Status settle_by_probing(Check *check, Prober *prober, Arena *model_arena
   return OK;
 }
 
+// The analysis says that some count goes wrong in silence, and the runs show no such count.
+static void overrule_silence(Check *check) {
+  const Diagnosis *diagnosis = &check->diagnosis;
+  if (diagnosis->others.silent_rows > MOST_PROBED_ROWS) {
+    check->remark = arena_format(check->subject->arena,
+                                 "the fault shows at %" PRId64 " rows, more than are probed",
+                                 diagnosis->others.silent_rows);
+  } else if (count_outcomes(check, check->as_is, OUTCOME_ACCEPTED)) {
+    if (diagnosis->needs_probes) doubt(check, "the analysis finds a fault that no probe shows");
+  } else if (!all_right(check, check->as_is) || diagnosis->declarations.count) {
+    check->verdict = VERDICT_FROZEN;
+  } else if (only_mends_one_row(diagnosis->trace)) {
+    // The Squeeze drops a batch of one row, and the run at one row shows that no harm comes of it.
+    check->verdict = VERDICT_HEALTHY;
+    check->evidence = EVIDENCE_PROBED;
+    check->repaired = NULL;
+    check->after_repair = NULL;
+  } else {
+    doubt(check, "the analysis finds a fault that no probe shows");
+  }
+}
+
 // Neither the analysis nor the runs are believed against the other.
 static void weigh_trials(Check *check) {
   const Diagnosis *diagnosis = &check->diagnosis;
-  bool has_baked_edits =
-      diagnosis->trace->edits.count && diagnosis->baked_rows == diagnosis->trace->baked;
-  if (check->verdict == VERDICT_HEALTHY && has_faults(check, check->as_is))
+  const Trace *trace = diagnosis->trace;
+  bool has_baked_edits = trace->edits.count && diagnosis->baked_rows == trace->baked;
+  bool is_wrong = count_outcomes(check, check->as_is, OUTCOME_WRONG);
+  if (check->verdict == VERDICT_HEALTHY && has_faults(check, check->as_is)) {
     doubt(check, "the analysis finds no fault, but a probe does");
-  else if (check->repaired && has_faults(check, check->after_repair))
+  } else if (check->repaired && has_faults(check, check->after_repair)) {
     doubt(check, "the repaired model fails its probes");
-  else if ((check->verdict == VERDICT_UNBATCHABLE || has_baked_edits) &&
-           all_right(check, check->as_is))
+  } else if ((check->verdict == VERDICT_UNBATCHABLE || has_baked_edits) &&
+             all_right(check, check->as_is)) {
     doubt(check, "the analysis finds a fault that no probe shows");
-  else if (check->repaired && count_outcomes(check, check->as_is, OUTCOME_WRONG))
+  } else if (check->repaired && is_wrong) {
     check->verdict = VERDICT_SILENT;
+    if (has_guessed_batch(check->subject) && !only_mends_one_row(trace))
+      doubt(check, consent_advice(check->subject));
+  } else if (check->verdict == VERDICT_SILENT) {
+    overrule_silence(check);
+  }
+  if (check->verdict == VERDICT_FROZEN && all_right(check, check->as_is))
+    check->remark = "Gimbal runs it at every count, but runtimes that trust its declarations may not";
+}
+
+static void go_without_probes(Check *check) {
+  if (check->diagnosis.needs_probes && check->verdict != VERDICT_UNKNOWN)
+    doubt(check, "later nodes may undo the fault; only probes can tell");
 }
 
 static Status probe(Check *check, Arena *model_arena, bool must_verify) {
@@ -127,9 +168,11 @@ static Status probe(Check *check, Arena *model_arena, bool must_verify) {
   Prober *prober;
   Status status = prober_new(check->subject, &check->diagnosis, &prober);
   if (!status && prober_fault(prober)) status = fail(RUN_FAILED, "%s", prober_fault(prober));
-  if (status && (status_code(status) == OUT_OF_MEMORY || (must_verify && check->repaired)))
+  if (status && ends_probing(status)) return status;
+  if (status && must_verify && check->repaired)
     return status_prefix(status, "the repair cannot be verified, as the original does not run: ");
   if (status) {
+    go_without_probes(check);
     check->remark = arena_format(arena, "not probed: %s", take_message(arena, status));
     return OK;
   }
@@ -143,6 +186,26 @@ static Status probe(Check *check, Arena *model_arena, bool must_verify) {
   return OK;
 }
 
+// An input that has no batch, and is declared like an output that gets one; or NULL. If it is a
+// state that the caller feeds back, all rows would share it and the result would no longer fit.
+static const Value *find_shared_state(const Check *check) {
+  const Subject *subject = check->subject;
+  Arena *arena = subject->arena;
+  Map opened = {arena};
+  for (int i = 0; i < check->diagnosis.declarations.count; i++) {
+    Misdeclaration *wrong = &check->diagnosis.declarations.items[i];
+    if (!strcmp(wrong->role, "output"))
+      map_set(&opened, declared_shape_format(arena, wrong->stated), wrong);
+  }
+  for (int i = 0; i < subject->input_count; i++) {
+    const BatchInput *input = &subject->inputs[i];
+    if (input->axis == NO_BATCH && !input->is_told && input_rank(input->value) > 1 &&
+        map_get(&opened, declared_shape_format(arena, input->value->declared)))
+      return input->value;
+  }
+  return NULL;
+}
+
 Status check_model(Arena *arena, Arena *model_arena, const Model *model, const AxesOptions *options,
                    bool must_verify, Check *check) {
   *check = (Check){0};
@@ -151,6 +214,14 @@ Status check_model(Arena *arena, Arena *model_arena, const Model *model, const A
   check->verdict = check->diagnosis.verdict;
   if (check->verdict == VERDICT_HEALTHY || is_repairable(check->verdict))
     check->evidence = check->diagnosis.trace->is_sampled ? EVIDENCE_SAMPLED : EVIDENCE_PROVED;
+  if (check->diagnosis.needs_consent) check->remark = consent_advice(check->subject);
+  if (check->diagnosis.others.harm.node) check->remark = harm_remark(check);
   if (is_repairable(check->verdict)) TRY(repair_and_examine(check, model_arena));
-  return options->skip_probe && !must_verify ? OK : probe(check, model_arena, must_verify);
+  if (options->skip_probe && !must_verify)
+    go_without_probes(check);
+  else
+    TRY(probe(check, model_arena, must_verify));
+  const Value *state = check->repaired ? find_shared_state(check) : NULL;
+  if (state) doubt(check, state_advice(check->subject, state));
+  return OK;
 }

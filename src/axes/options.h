@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/interrupt.h"
 
 enum { NO_BATCH = -1 };
 
@@ -24,4 +25,5 @@ typedef struct {
   bool skip_probe, list_shapes;
   int threads;
   uint64_t seed;
+  Interrupt interrupt;
 } AxesOptions;

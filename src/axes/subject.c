@@ -19,29 +19,22 @@ const char *axis_symbol(Arena *arena, const Value *input, int axis) {
   return symbol ? symbol : arena_format(arena, "%s[%d]", input->name, axis);
 }
 
-static const NamedNumber *find_number(const NamedNumber *items, int count, const char *name) {
-  for (int i = count - 1; i >= 0; i--)
-    if (!strcmp(items[i].name, name)) return &items[i];
-  return NULL;
+int64_t given_size(const Subject *subject, const char *symbol) {
+  const int64_t *size = map_get(&subject->given_sizes, symbol);
+  return size ? *size : -1;
 }
 
-int64_t given_size(const AxesOptions *options, const char *symbol) {
-  const NamedNumber *size = find_number(options->sizes.items, options->sizes.count, symbol);
-  return size ? size->number : -1;
+void give_size(Subject *subject, const char *symbol, int64_t size) {
+  map_set(&subject->given_sizes, symbol, arena_copy(subject->arena, &size, sizeof size));
 }
 
-// NULL if the input has no batch or no shape.
-static const DeclaredAxis *batch_axis_of(const BatchInput *input) {
+const DeclaredAxis *batch_axis_of(const BatchInput *input) {
   if (input->axis == NO_BATCH || input_rank(input->value) < 0) return NULL;
   return &input->value->declared->axes[input->axis];
 }
 
 bool is_batch_symbol(const Subject *subject, const char *symbol) {
-  for (int i = 0; symbol && i < subject->input_count; i++) {
-    const DeclaredAxis *axis = batch_axis_of(&subject->inputs[i]);
-    if (axis && axis->symbol && !strcmp(axis->symbol, symbol)) return true;
-  }
-  return false;
+  return symbol && map_get(&subject->batch_symbols, symbol);
 }
 
 const BatchInput *first_batch_input(const Subject *subject) {
@@ -58,6 +51,22 @@ static bool sounds_like_batch(const DeclaredAxis *axis) {
     if (!strcasecmp(axis->symbol, names[i])) return true;
   for (const char *rest = axis->symbol; *rest; rest++)
     if (!strncasecmp(rest, "batch", 5)) return true;
+  return false;
+}
+
+static bool is_called_batch(const BatchInput *input) {
+  return input->is_told || sounds_like_batch(batch_axis_of(input));
+}
+
+bool is_guessed_batch(const Subject *subject, const BatchInput *input) {
+  const DeclaredAxis *axis = batch_axis_of(input);
+  if (!axis || axis->size >= 0) return false;
+  return !is_called_batch(axis->symbol ? map_get(&subject->batch_symbols, axis->symbol) : input);
+}
+
+bool has_guessed_batch(const Subject *subject) {
+  for (int i = 0; i < subject->input_count; i++)
+    if (is_guessed_batch(subject, &subject->inputs[i])) return true;
   return false;
 }
 
@@ -83,10 +92,7 @@ static int recurrent_batch_axis(const Value *value, int depth) {
   return NO_BATCH;
 }
 
-static BatchInput choose_axis(const AxesOptions *options, const Value *input) {
-  const NamedNumber *told =
-      find_number(options->batch_axes.items, options->batch_axes.count, input->name);
-  if (told) return (BatchInput){input, told->number, "as told"};
+static BatchInput choose_axis(const Value *input) {
   int rank = input_rank(input);
   if (rank == 0) return (BatchInput){input, NO_BATCH};
   for (int axis = 0; axis < rank; axis++)
@@ -145,59 +151,80 @@ static Status settle_batch(Subject *subject) {
   return OK;
 }
 
-static bool uses_symbol(const Subject *subject, const char *symbol) {
-  for (int i = 0; i < subject->input_count; i++)
-    for (int axis = 0; axis < input_rank(subject->inputs[i].value); axis++) {
-      const Value *input = subject->inputs[i].value;
-      if (input->declared->axes[axis].size < 0 &&
-          !strcmp(axis_symbol(subject->arena, input, axis), symbol))
-        return true;
-    }
-  return false;
-}
-
-static Status require_input(const Subject *subject, const char *name, int64_t axis) {
-  Text names = {subject->arena};
+// What the open axes of the inputs go by.
+static Map open_symbols(const Subject *subject) {
+  Map symbols = {subject->arena};
   for (int i = 0; i < subject->input_count; i++) {
     const Value *input = subject->inputs[i].value;
-    text_add(&names, "%s\"%s\"", i ? ", " : "", printable(subject->arena, input->name));
-    if (strcmp(input->name, name) != 0) continue;
-    if (input_rank(input) < 0 || axis < input_rank(input)) return OK;
-    return fail(INVALID_ARGUMENT, "input \"%s\" has the shape %s, and so no axis %" PRId64,
-                printable(subject->arena, name),
-                declared_shape_format(subject->arena, input->declared), axis);
+    for (int axis = 0; axis < input_rank(input); axis++)
+      if (input->declared->axes[axis].size < 0)
+        map_set(&symbols, axis_symbol(subject->arena, input, axis), &subject->inputs[i]);
   }
+  return symbols;
+}
+
+static Status require_input(const Subject *subject, const char *name) {
+  if (map_get(&subject->by_name, name)) return OK;
+  Text names = {subject->arena};
+  for (int i = 0; i < subject->input_count; i++)
+    text_add(&names, "%s\"%s\"", i ? ", " : "",
+             printable(subject->arena, subject->inputs[i].value->name));
   return fail(INVALID_ARGUMENT, "the model has no input \"%s\"; it has %s",
               printable(subject->arena, name), names.length ? text_string(&names) : "none");
 }
 
-static Status check_options(const Subject *subject) {
-  const AxesOptions *options = subject->options;
-  for (int i = 0; i < options->batch_axes.count; i++)
-    TRY(require_input(subject, options->batch_axes.items[i].name,
-                      options->batch_axes.items[i].number));
-  for (int i = 0; i < options->rows.count; i++)
-    if (options->rows.items[i].input) TRY(require_input(subject, options->rows.items[i].input, -1));
-  for (int i = 0; i < options->sizes.count; i++)
-    if (!uses_symbol(subject, options->sizes.items[i].name))
-      return fail(INVALID_ARGUMENT, "no input has an axis called \"%s\"",
-                  printable(subject->arena, options->sizes.items[i].name));
+static Status tell_batch_axis(Subject *subject, NamedNumber told) {
+  TRY(require_input(subject, told.name));
+  BatchInput *input = map_get(&subject->by_name, told.name);
+  if (input_rank(input->value) >= 0 && told.number >= input_rank(input->value))
+    return fail(INVALID_ARGUMENT, "input \"%s\" has the shape %s, and so no axis %" PRId64,
+                printable(subject->arena, told.name),
+                declared_shape_format(subject->arena, input->value->declared), told.number);
+  *input = (BatchInput){input->value, told.number, "as told", .is_told = true};
   return OK;
 }
 
-static bool has_other_axes(const Subject *subject) {
-  for (int i = 0; i < subject->input_count; i++) {
-    const BatchInput *input = &subject->inputs[i];
-    for (int axis = 0; axis < input_rank(input->value); axis++)
-      if (axis != input->axis && input->value->declared->axes[axis].size < 0) return true;
+static Status apply_options(Subject *subject, const Map *symbols) {
+  const AxesOptions *options = subject->options;
+  for (int i = 0; i < options->batch_axes.count; i++)
+    TRY(tell_batch_axis(subject, options->batch_axes.items[i]));
+  for (int i = 0; i < options->rows.count; i++)
+    if (options->rows.items[i].input) TRY(require_input(subject, options->rows.items[i].input));
+  for (int i = 0; i < options->sizes.count; i++) {
+    const NamedNumber *size = &options->sizes.items[i];
+    if (!map_get(symbols, size->name))
+      return fail(INVALID_ARGUMENT, "no input has an axis called \"%s\"",
+                  printable(subject->arena, size->name));
+    give_size(subject, size->name, size->number);
   }
-  return false;
+  return OK;
+}
+
+void subject_update(Subject *subject) {
+  subject->samples = NULL;
+  subject->has_other_axes = false;
+  subject->batch_symbols = (Map){subject->arena};
+  for (int i = 0; i < subject->input_count; i++) {
+    BatchInput *input = &subject->inputs[i];
+    for (int axis = 0; axis < input_rank(input->value); axis++) {
+      const DeclaredAxis *declared = &input->value->declared->axes[axis];
+      if (axis != input->axis)
+        subject->has_other_axes |= declared->size < 0;
+      else if (declared->symbol &&
+ (is_called_batch(input) || !is_batch_symbol(subject, declared->symbol)))
+        map_set(&subject->batch_symbols, declared->symbol, input);
+    }
+  }
 }
 
 Status subject_open(Arena *arena, const Model *model, const AxesOptions *options,
                     Subject **opened) {
   Subject *subject = *opened = NEW(arena, Subject);
-  *subject = (Subject){arena, model, .options = options};
+  *subject = (Subject){.arena = arena,
+                       .model = model,
+                       .options = options,
+                       .by_name = {arena},
+                       .given_sizes = {arena}};
   TRY(model_working_copy(arena, model, operator_is_builtin, &subject->working));
   Graph *graph = subject->working->graph;
   for (int i = graph->inputs.count - 1; i >= 0; i--)
@@ -206,15 +233,18 @@ Status subject_open(Arena *arena, const Model *model, const AxesOptions *options
 
   subject->input_count = graph->inputs.count;
   subject->inputs = NEW_ARRAY(arena, BatchInput, subject->input_count);
-  for (int i = 0; i < subject->input_count; i++)
-    subject->inputs[i] = choose_axis(options, graph->inputs.items[i]);
-  TRY(check_options(subject));
+  for (int i = 0; i < subject->input_count; i++) {
+    subject->inputs[i] = choose_axis(graph->inputs.items[i]);
+    map_set(&subject->by_name, graph->inputs.items[i]->name, &subject->inputs[i]);
+  }
+  const Map symbols = open_symbols(subject);
+  TRY(apply_options(subject, &symbols));
   TRY(settle_batch(subject));
   for (int suffix = 1; !subject->symbol; suffix++) {
     const char *name = suffix == 1 ? "batch" : arena_format(arena, "batch_%d", suffix);
-    if (!uses_symbol(subject, name)) subject->symbol = name;
+    if (!map_get(&symbols, name)) subject->symbol = name;
   }
-  subject->has_other_axes = has_other_axes(subject);
+  subject_update(subject);
   return OK;
 }
 
@@ -230,6 +260,14 @@ static Fact editable_fact(Inference *inference, Arena *arena, const Value *input
 }
 
 Inference *subject_inference(const Subject *subject, Arena *arena, int64_t rows, const Map *sizes) {
+  int64_t *counts = NEW_ARRAY(arena, int64_t, subject->input_count);
+  for (int i = 0; i < subject->input_count; i++)
+    counts[i] = rows;
+  return uneven_inference(subject, arena, counts, sizes);
+}
+
+Inference *uneven_inference(const Subject *subject, Arena *arena, const int64_t *rows,
+                            const Map *sizes) {
   Inference *inference =
       inference_new(arena, subject->working, (InferenceOptions){.tolerant = true});
   for (int i = 0; i < subject->input_count; i++) {
@@ -237,7 +275,7 @@ Inference *subject_inference(const Subject *subject, Arena *arena, int64_t rows,
     Fact fact = editable_fact(inference, arena, input);
     for (int axis = 0; axis < fact.rank; axis++) {
       if (axis == subject->inputs[i].axis) {
-        fact.dims[axis] = open_size(inference, input, subject->symbol, rows ? rows : -1);
+        fact.dims[axis] = open_size(inference, input, subject->symbol, rows[i] ? rows[i] : -1);
       } else if (fact.dims[axis].is_symbolic) {
         const char *symbol = axis_symbol(arena, input, axis);
         const int64_t *size = sizes ? map_get(sizes, symbol) : NULL;
@@ -257,7 +295,7 @@ Inference *declared_inference(const Subject *subject, Arena *arena) {
     Fact fact = editable_fact(inference, arena, input);
     for (int axis = 0; axis < fact.rank; axis++) {
       if (!fact.dims[axis].is_symbolic) continue;
-      int64_t size = given_size(subject->options, axis_symbol(arena, input, axis));
+      int64_t size = given_size(subject, axis_symbol(arena, input, axis));
       if (size >= 0) fact.dims[axis] = dim_of(size);
     }
     inference_set_fact(inference, input, fact);

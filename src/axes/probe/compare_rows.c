@@ -33,19 +33,19 @@ static int guess_axis(const Reference *reference, const Tensor *result) {
   return chunk->rank ? 0 : EXTRA_AXIS;
 }
 
-static bool rounds_to_integers(const Graph *graph) {
-  FOR_EACH_NODE(node, graph)
+bool may_round_otherwise(const Trace *trace) {
+  if (trace->obstacles.count) return false;
+  FOR_EACH_NODE(node, trace->subject->working->graph)
     if (node_is(node, "QuantizeLinear") || !strncmp(node->op_type, "QLinear", 7)) return true;
   return false;
 }
 
-// Sums are ordered differently at other batch sizes, and a quantizer may then round the other way.
 static Tally start_tally(const Reference *reference) {
   const Tensor *chunk = reference->chunks.items[0];
   Tally tally = {type_in(chunk->type, TYPES_FLOAT) ? 1e-3 : 0};
-  if (type_in(chunk->type, TYPES_HALF) ||
-      rounds_to_integers(reference->trace->subject->working->graph))
-    tally.tolerance = chunk->type == TYPE_BOOL ? 0 : 5e-2;
+  if (type_in(chunk->type, TYPES_HALF))
+    tally.tolerance = reference->trace->obstacles.count ? 1e-2 : 5e-2;
+  if (reference->allows_rounding && chunk->type != TYPE_BOOL) tally.tolerance = 5e-2;
   int64_t step = chunk->count / 4096 + 1, counted = 0;
   for (int64_t i = 0; chunk->type != TYPE_STRING && i < chunk->count; i += step) {
     double magnitude = fabs(tensor_real_at(chunk, i));

@@ -4,6 +4,7 @@
 
 #include "axes/probe/compare_rows.h"
 #include "axes/probe/samples.h"
+#include "exec/execute.h"
 #include "session/session.h"
 
 // Larger batches repeat these rows. A prime, so that a row that lands elsewhere is seldom its twin.
@@ -37,10 +38,15 @@ RowList requested_rows(Arena *arena, const AxesOptions *options) {
 
 const char *prober_fault(const Prober *prober) { return prober->fault; }
 
+bool ends_probing(Status status) {
+  return status_code(status) == OUT_OF_MEMORY || status_code(status) == TERMINATED;
+}
+
 static Status open_session(Arena *arena, const Subject *subject, const Model *model,
                            Session **session) {
   SessionOptions options = session_default_options();
   options.threads = subject->options->threads;
+  options.interrupt = subject->options->interrupt;
   options.level = LEVEL_DISABLE; // The model is on trial, not the optimizer
   options.cuts_batches = false;  // That relies on the same lanes as the proof
   options.tuning.winograd = options.keep_memory = false;
@@ -79,8 +85,14 @@ static Status run_rows(const Prober *prober, Session *session, Arena *arena, int
       TRY(take_rows(arena, inputs[i], subject->inputs[i].axis, first, counts[i], &inputs[i]));
   }
   *refusal = NULL;
-  Status status = session_evaluate(session, inputs, arena, outputs);
-  if (!status || status_code(status) == OUT_OF_MEMORY) return status;
+  const Interrupt *interrupt = &subject->options->interrupt;
+  TRY(interrupt_poll(interrupt));
+  ArenaSink results = {arena, outputs, .copies_contents = true};
+  const OutputSink sink = arena_sink(&results);
+  const RunControl control = {.interrupted = interrupt->requested,
+                              .interrupted_context = interrupt->user};
+  Status status = session_run(session, inputs, &sink, &control);
+  if (!status || ends_probing(status)) return status;
   const char *message = take_message(subject->arena, status);
   *refusal = arena_copy(subject->arena, message, strcspn(message, "\n"));
   return OK;
@@ -103,6 +115,7 @@ static Status make_references(Prober *prober, int64_t chunk) {
   TRY(sample_rows(subject, prober->row_count, prober->rows));
   Reference *references = NEW_ARRAY(arena, Reference, graph->outputs.count);
   const Tensor **outputs = NEW_ARRAY(arena, const Tensor *, graph->outputs.count);
+  const bool allows_rounding = may_round_otherwise(prober->trace);
   for (int64_t index = 0; index < chunks; index++) {
     TRY(run_rows(prober, prober->session, arena, index * chunk, same_counts(arena, subject, chunk),
                  outputs, &prober->fault));
@@ -111,6 +124,7 @@ static Status make_references(Prober *prober, int64_t chunk) {
       references[i].trace = prober->trace;
       references[i].output = &graph->outputs.items[i];
       references[i].chunk_rows = chunk;
+      references[i].allows_rounding = allows_rounding;
       PUSH(arena, references[i].chunks, outputs[i]);
     }
   }
@@ -140,9 +154,8 @@ static Status own_counts(const Subject *subject, int column, int columns, int64_
     if (own->input && own->count != 1 && own->count != columns)
       return fail(INVALID_ARGUMENT, "input \"%s\" is given %d row counts, but needs 1 or %d",
                   own->input, own->count, columns);
-    for (int i = 0; own->input && i < subject->input_count; i++)
-      if (!strcmp(own->input, subject->inputs[i].value->name))
-        counts[i] = own->counts[own->count == 1 ? 0 : column];
+    const BatchInput *input = own->input ? map_get(&subject->by_name, own->input) : NULL;
+    if (input) counts[input - subject->inputs] = own->counts[own->count == 1 ? 0 : column];
   }
   return OK;
 }

@@ -31,4 +31,6 @@ const char *prober_fault(const Prober *prober);
 Status prober_run(Prober *prober, const Model *variant, RowList rows, bool per_input,
                   Trial **trials);
 
+// Whether an error is no fault of the model: memory ran out, or the caller wants to stop.
+bool ends_probing(Status status);
 const char *outcome_name(Outcome outcome);

@@ -123,8 +123,8 @@ static Status choose_shape(const Subject *subject, const BatchInput *input, cons
     const char *symbol = axis_symbol(subject->arena, input->value, axis);
     bool is_batch = axis == input->axis || is_batch_symbol(subject, symbol);
     dims[axis] = is_batch ? rows : *(const int64_t *)map_get(sizes, symbol);
-    if (!overrides_fixed && given_size(subject->options, symbol) >= 0)
-      dims[axis] = given_size(subject->options, symbol);
+    if (!overrides_fixed && given_size(subject, symbol) >= 0)
+      dims[axis] = given_size(subject, symbol);
   }
   TRY(tensor_check_shape(declared->type, declared->rank, dims));
   *shape = tensor_shaped(declared->type, declared->rank, dims);
@@ -146,6 +146,7 @@ static Status sample_inputs(Subject *subject, int64_t rows, bool overrides_fixed
   int64_t longest = longest_length(subject, inputs);
   for (int i = 0; i < subject->input_count; i++) {
     if (!made[i]) continue;
+    TRY(interrupt_poll(&subject->options->interrupt));
     const Value *input = subject->inputs[i].value;
     uint64_t state = subject->options->seed * 1000003 + i;
     if (made[i]->type == TYPE_STRING)
@@ -162,20 +163,17 @@ Status sample_rows(Subject *subject, int64_t rows, const Tensor **inputs) {
 
 Status complete_inputs(Subject *subject, const Tensor **inputs) {
   Arena *arena = subject->arena;
-  AxesOptions *options = arena_copy(arena, subject->options, sizeof *options);
-  options->sizes.capacity =
-      options->sizes.count; // So that the caller's list is copied, not extended
-  subject->options = options;
   int64_t rows = 1;
+  subject_update(subject); // Forgets sizes that were sampled before these were given
   for (int i = 0; i < subject->input_count; i++) {
     const Value *input = subject->inputs[i].value;
     for (int axis = 0; axis < input_rank(input); axis++) {
       if (input->declared->axes[axis].size >= 0) continue;
       const char *symbol = axis_symbol(arena, input, axis);
       if (inputs[i] && inputs[i]->rank == input_rank(input))
-        PUSH(arena, options->sizes, (NamedNumber){symbol, inputs[i]->dims[axis]});
-      if (axis == subject->inputs[i].axis && given_size(options, symbol) >= 0)
-        rows = given_size(options, symbol);
+        give_size(subject, symbol, inputs[i]->dims[axis]);
+      if (axis == subject->inputs[i].axis && given_size(subject, symbol) >= 0)
+        rows = given_size(subject, symbol);
     }
   }
   return sample_inputs(subject, rows, false, inputs);

@@ -82,7 +82,7 @@ static void solve_pin(Sampler *sampler, const Constraint *equal) {
 static void assign_sizes(Sampler *sampler, ConstraintList constraints) {
   for (int i = 0; i < sampler->symbols.count; i++) {
     const char *symbol = sampler->symbols.items[i];
-    int64_t given = given_size(sampler->subject->options, symbol);
+    int64_t given = given_size(sampler->subject, symbol);
     if (given >= 0) set_size(sampler, symbol, given);
   }
   for (int i = 0; i < constraints.count; i++)

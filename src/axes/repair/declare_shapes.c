@@ -33,8 +33,8 @@ static const Declared *declaration_of(const Writer *writer, const Value *value,
   for (int axis = 0; axis < result->rank; axis++) {
     DeclaredAxis *own = (DeclaredAxis *)&result->axes[axis], found = {-1};
     if (fact->rank == result->rank) found = inferred_axis(writer->arena, fact->dims[axis]);
-    if (own->symbol && found.size < 0 && given_size(writer->subject->options, own->symbol) >= 0)
-      found = (DeclaredAxis){given_size(writer->subject->options, own->symbol)};
+    if (own->symbol && found.size < 0 && given_size(writer->subject, own->symbol) >= 0)
+      found = (DeclaredAxis){given_size(writer->subject, own->symbol)};
     bool is_number = found.size >= 0 && (writer->annotates || own->size < 0);
     bool is_symbol = writer->annotates && found.symbol && !(is_port && own->symbol);
     found.denotation = own->denotation;

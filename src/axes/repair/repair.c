@@ -200,6 +200,16 @@ static Value *row_offsets(Repair *repair, const Stretch *stretch) {
   return add_binary(repair, "Mul", numbers, add_list(repair, steps, columns));
 }
 
+// Counts negative indices from the end of a row of that length. A lookup does that, and still
+// refuses an index outside the row, as the original did.
+static Value *place_in_row(Repair *repair, Value *indices, ElementType type, int64_t length) {
+  Value *places = add_node(
+      repair, (NodeSpec){"Range", INPUTS(add_constant(repair, type, 0, NULL, &(int64_t){0}),
+                                         add_constant(repair, type, 0, NULL, &length),
+                                         add_constant(repair, type, 0, NULL, &(int64_t){1}))});
+  return add_binary(repair, "Gather", places, indices);
+}
+
 static Value *stretch_value(Repair *repair, Value *value, const Edit *edit) {
   const Stretch *stretch = &edit->stretch;
   Flow flow = stretch->flow;
@@ -211,9 +221,7 @@ static Value *stretch_value(Repair *repair, Value *value, const Edit *edit) {
   if (stretch->takes_first_row) value = first_row(repair, value, flow);
   if (stretch->repeats)
     value = repeat_rows(repair, value, stretch->rank, flow.axis, flow_is_plain(flow));
-  if (stretch->wraps)
-    value = add_binary(repair, "Mod", value,
-                       add_constant(repair, edit->type, 0, NULL, &flow.step.value));
+  if (stretch->wraps) value = place_in_row(repair, value, edit->type, flow.step.value);
   if (!stretch->adds_step) return value;
   Value *offsets = add_cast(repair, row_offsets(repair, stretch), TYPE_I64, edit->type);
   return add_binary(repair, "Add", value, offsets);
@@ -256,6 +264,7 @@ static void reorder_input(Repair *repair, Reorder order) {
 
 static void apply_edit(Repair *repair, const Edit *edit) {
   Node *node = repair->node = repair->nodes[edit->node->id];
+  if (edit->makes_rows) value_declare(node->outputs[0], NULL);
   if (edit->op_type) {
     while (node->attribute_count)
       node_remove_attribute(node, node->attributes[0].name);
@@ -269,6 +278,28 @@ static void apply_edit(Repair *repair, const Edit *edit) {
   if (edit->kind == EDIT_REORDER) reorder_input(repair, edit->reorder);
 }
 
+// At the baked count, shape inference may have given one symbol to an axis that will grow with the
+// rows and to one that will not. Runtimes share buffers by such symbols. So the former gets the
+// batch's symbol, and the latter loses it.
+static const Declared *without_stale_symbols(Repair *repair, const Value *value,
+                                             const Declared *declared) {
+  const Trace *trace = repair->trace;
+  Flow flow = trace->flows[value->id];
+  if (!declared || declared->kind != KIND_TENSOR) return declared;
+  Declared *right = declared_copy(repair->arena, declared);
+  for (int axis = 0; axis < right->rank; axis++) {
+    DeclaredAxis *own = (DeclaredAxis *)&right->axes[axis];
+    bool has_rows = flow.kind == FLOW_ROWS && axis == flow.axis;
+    bool names_batch = is_batch_symbol(trace->subject, own->symbol);
+    if (own->symbol && has_rows && !(names_batch && flow_is_plain(flow)))
+      own->symbol = rows_axis(repair->arena, trace, flow).symbol;
+    else if (names_batch && !has_rows)
+      own->symbol = NULL;
+  }
+  right->source = (Bytes){0};
+  return declared_equal(right, declared) ? declared : right;
+}
+
 // A claim about a value that the trace lost cannot be kept. Inlining may have replaced the value.
 static void redeclare_value(Repair *repair, Value *value) {
   const Trace *trace = repair->trace;
@@ -276,6 +307,7 @@ static void redeclare_value(Repair *repair, Value *value) {
   const Declared *right = corrected_declaration(repair->arena, trace, value, value->declared);
   bool is_lost = !trace->facts[value->id] || trace->flows[value->id].kind == FLOW_LOST;
   if (right || (is_lost && !value->is_input)) value_declare(value, right);
+  else if (!value->is_input) value_declare(value, without_stale_symbols(repair, value, value->declared));
 }
 
 // Of an output that the trace lost: the first axis that has the baked size is opened.
@@ -301,7 +333,9 @@ static void redeclare_graph(Repair *repair, Graph *graph) {
     const Declared *right = trace->flows[traced->id].kind == FLOW_LOST
                                 ? loosened(repair, stated)
                                 : corrected_declaration(repair->arena, trace, traced, stated);
-    if (right) graph_declare_output(graph, i, right);
+    if (!right && trace->flows[traced->id].kind != FLOW_LOST)
+      right = without_stale_symbols(repair, traced, stated);
+    if (right && right != stated) graph_declare_output(graph, i, right);
   }
   FOR_EACH_NODE(node, graph) {
     for (int i = 0; i < node->output_count; i++)

@@ -25,7 +25,7 @@ static Status advise(Arena *arena, const char *path, BatchAdvice *advice) {
     advice->line = arena_format(arena, "the batch is frozen%s%s by %s; to repair it: %s",
                                 baked ? " at " : "", baked ? count_of(arena, baked, "row") : "",
                                 cause, fix_command(arena, check.subject));
-  else if (baked)
+  else if (baked && !check.diagnosis.others.repair_changes_answers)
     advice->line =
         arena_format(arena, "the model is made for %s, and %s makes rows depend on each other",
                      count_of(arena, baked, "row"), cause);

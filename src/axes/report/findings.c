@@ -30,7 +30,8 @@ CulpritList find_culprits(Arena *arena, const Check *check) {
           arena, &list, places,
           (Culprit){obstacle->node, obstacle->why, "change the model, or run it as it was made"});
   }
-  for (int i = 0; !trace_mixes_rows(trace) && i < trace->edits.count; i++) {
+  bool lists_edits = !trace_mixes_rows(trace) && check->verdict != VERDICT_HEALTHY;
+  for (int i = 0; lists_edits && i < trace->edits.count; i++) {
     const Edit *edit = &trace->edits.items[i];
     add_culprit(arena, &list, places, (Culprit){edit->culprit, edit->why, edit->remedy});
   }
@@ -47,7 +48,10 @@ const char *check_headline(Arena *arena, const Check *check) {
   int64_t baked = check->diagnosis.baked_rows;
   const char *rows = count_of(arena, baked, "row");
   switch (check->verdict) {
-  case VERDICT_HEALTHY: return "healthy: every row count gives each row its own answer";
+  case VERDICT_HEALTHY:
+    return check->evidence == EVIDENCE_PROBED
+               ? "healthy: each row count that was probed gives each row its own answer"
+               : "healthy: every row count gives each row its own answer";
   case VERDICT_FROZEN:
     return baked ? arena_format(arena, "frozen at %s; repairable", rows)
                  : "frozen: some row counts are shut out; repairable";
@@ -58,8 +62,12 @@ const char *check_headline(Arena *arena, const Check *check) {
                                 rows)
                  : "silent: it takes some row counts and gives wrong answers; repairable";
   case VERDICT_UNBATCHABLE:
-    return "unbatchable: rows depend on each other, and no edit of shapes helps";
-  default: return "unknown: the analysis cannot tell";
+    return check->diagnosis.needs_consent
+               ? "unbatchable: as it is written, rows depend on each other"
+               : "unbatchable: rows depend on each other, and no edit of shapes helps";
+  default:
+    return check->diagnosis.needs_consent ? "unknown: nothing says that the open axis is a batch"
+                                          : "unknown: the analysis cannot tell";
   }
 }
 
@@ -115,4 +123,31 @@ const char *fix_command(Arena *arena, const Subject *subject) {
     add_shell_word(&text, arena_format(arena, "--dim=%s=%" PRId64, size->name, size->number));
   }
   return text_string(&text);
+}
+
+const char *consent_advice(const Subject *subject) {
+  Text text = {subject->arena};
+  text_add(&text, "it takes other row counts, and may mean what it does with them; if the axis is "
+                  "a batch, a repair that changes those answers needs");
+  for (int i = 0; i < subject->input_count; i++) {
+    const BatchInput *input = &subject->inputs[i];
+    if (is_guessed_batch(subject, input))
+      add_shell_word(&text, arena_format(subject->arena, "--batch-axis=%s=%d", input->value->name,
+                                         input->axis));
+  }
+  return text_string(&text);
+}
+
+const char *state_advice(const Subject *subject, const Value *input) {
+  Text text = {subject->arena};
+  text_add(&text, "an output is declared like input \"%s\", which may be a state that all rows would share; say where its batch is, or that it has none:",
+           printable(subject->arena, input->name));
+  add_shell_word(&text, arena_format(subject->arena, "--batch-axis=%s=AXIS", input->name));
+  return text_string(&text);
+}
+
+const char *harm_remark(const Check *check) {
+  Arena *arena = check->subject->arena;
+  const Obstacle *harm = &check->diagnosis.others.harm;
+  return arena_format(arena, "the axis is not a batch for %s: %s", node_label(arena, harm->node), harm->why);
 }

@@ -21,5 +21,10 @@ const char *describe_batch_input(Arena *arena, const BatchInput *input);
 // The command that repairs the model, ready for a shell.
 const char *fix_command(Arena *arena, const Subject *subject);
 
+// Remarks on why there is no repair, and what to pass to get one.
+const char *consent_advice(const Subject *subject);
+const char *state_advice(const Subject *subject, const Value *input);
+const char *harm_remark(const Check *check);
+
 // A self-contained HTML page that draws the batch's way through the graph.
 const char *check_page(Arena *arena, const Check *check);

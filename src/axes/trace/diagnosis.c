@@ -1,117 +1,12 @@
-// Works out the baked row count by tracing at each count that the model hints at.
+// Turns a trace into a verdict.
 #include "axes/trace/diagnosis.h"
 
 #include <inttypes.h>
 
-#include "axes/probe/samples.h"
+#include "axes/trace/baked_rows.h"
+#include "axes/trace/stacked_inputs.h"
 
-// A model that is right for any batch is right for this one, which no exporter is likely to use.
-enum { ARBITRARY_ROWS = 13 };
-enum { MOST_CANDIDATES = 24, LARGEST_CANDIDATE = 4096 };
-
-bool trace_mixes_rows(const Trace *trace) {
-  for (int i = 0; i < trace->obstacles.count; i++)
-    if (trace->obstacles.items[i].mixes_rows) return true;
-  return false;
-}
-
-static int trouble(const Trace *trace) {
-  if (trace->has_refusal) return 3;
-  if (trace->obstacles.count) return trace_mixes_rows(trace) ? 1 : 2;
-  return 0;
-}
-
-// A count that merely divides the baked one leaves the batch merged with the rest of it.
-static int merged_axes(const Trace *trace) {
-  int count = 0;
-  for (int id = 0; id < trace->subject->working->value_limit; id++)
-    count += trace->flows[id].kind == FLOW_ROWS && !flow_is_plain(trace->flows[id]);
-  return count;
-}
-
-static bool is_better(const Trace *a, const Trace *b) {
-  // Any model can be misread at one row, so only a full explanation beats a trace that could run.
-  if (trouble(a) && !b->has_refusal) return false;
-  if (trouble(a) != trouble(b)) return trouble(a) < trouble(b);
-  if (a->awkward_outputs != b->awkward_outputs) return a->awkward_outputs < b->awkward_outputs;
-  if (b->baked == ARBITRARY_ROWS) return false;
-  if (merged_axes(a) != merged_axes(b)) return merged_axes(a) < merged_axes(b);
-  return a->edits.count < b->edits.count;
-}
-
-typedef struct {
-  int64_t counts[MOST_CANDIDATES];
-  int count;
-} Candidates;
-
-static void add_candidate(Candidates *candidates, int64_t rows) {
-  for (int i = 0; i < candidates->count; i++)
-    if (candidates->counts[i] == rows) return;
-  if (rows > 0 && rows != ARBITRARY_ROWS && candidates->count < MOST_CANDIDATES)
-    candidates->counts[candidates->count++] = rows;
-}
-
-static void add_numbers(Candidates *candidates, const Dim *numbers, int count, bool as_multiples) {
-  for (int i = 0; numbers && i < count; i++) {
-    int64_t number = numbers[i].is_symbolic ? 0 : numbers[i].value;
-    if (!as_multiples && number <= LARGEST_CANDIDATE) add_candidate(candidates, number);
-    for (int64_t rows = 2; as_multiples && rows < min_i64(number, LARGEST_CANDIDATE); rows++)
-      if (number % rows == 0) add_candidate(candidates, rows);
-  }
-}
-
-// The baked count is among the numbers that the first node to object was given, or divides one.
-static Candidates hinted_counts(const Trace *trace) {
-  Candidates candidates = {{1}, 1};
-  const Node *node = trace->obstacles.count ? trace->obstacles.items[0].node : NULL;
-  for (int as_multiples = 0; node && as_multiples < 2; as_multiples++)
-    for (int slot = 0; slot < node->input_count; slot++) {
-      const Value *operand = node->inputs[slot];
-      if (!operand || trace->flows[operand->id].kind == FLOW_ROWS) continue;
-      const Fact *fact = trace->facts[operand->id];
-      if (fact->values)
-        add_numbers(&candidates, fact->values, fact_count(fact).value, as_multiples);
-      add_numbers(&candidates, fact->dims, fact->rank, as_multiples);
-    }
-  return candidates;
-}
-
-static Status best_trace(Subject *subject, bool is_sampled, Trace **best) {
-  int64_t first = subject->fixed_rows ? subject->fixed_rows : ARBITRARY_ROWS;
-  if (first > INT32_MAX)
-    return fail(UNSUPPORTED, "the batch axis is fixed at %lld rows, past the limit of %d",
-                (long long)first, INT32_MAX);
-  Arena *kept = arena_child(subject->arena);
-  TRY(trace_batch(subject, kept, first, is_sampled, best));
-  if (subject->fixed_rows || (!trouble(*best) && !(*best)->awkward_outputs)) return OK;
-  Candidates candidates = hinted_counts(*best);
-  for (int i = 0; i < candidates.count; i++) {
-    Arena *arena = arena_child(subject->arena);
-    Trace *trace;
-    TRY(trace_batch(subject, arena, candidates.counts[i], is_sampled, &trace));
-    bool wins = is_better(trace, *best);
-    arena_free(wins ? kept : arena);
-    if (wins) kept = arena, *best = trace;
-  }
-  return OK;
-}
-
-// Symbols prove more, but an equality that they cannot prove looks like a fault. Samples decide.
-static Status choose_trace(Subject *subject, Trace **chosen) {
-  Trace *symbolic, *sampled;
-  TRY(best_trace(subject, false, &symbolic));
-  *chosen = symbolic;
-  bool is_flawless = !trouble(symbolic) && !symbolic->edits.count;
-  if (is_flawless || symbolic->branches_on_rows ||
-      !(subject->has_other_axes || symbolic->is_doubtful || trouble(symbolic) > 1))
-    return OK;
-  TRY(best_trace(subject, true, &sampled));
-  bool agrees = sampled->baked == symbolic->baked && sampled->edits.count == symbolic->edits.count;
-  if (trouble(sampled) < trouble(symbolic) || (!trouble(sampled) && !agrees)) *chosen = sampled;
-  return OK;
-}
-
-static DeclaredAxis open_axis(Arena *arena, const Trace *trace, Flow flow) {
+DeclaredAxis rows_axis(Arena *arena, const Trace *trace, Flow flow) {
   const Subject *subject = trace->subject;
   if (flow_is_plain(flow)) return (DeclaredAxis){-1, arena_string(arena, subject->symbol)};
   Dim per_row = flow_per_row(flow);
@@ -153,7 +48,7 @@ const Declared *corrected_declaration(Arena *arena, const Trace *trace, const Va
   }
   if (!differs) return NULL;
   const char *denotation = axes[flow.axis + extra].denotation;
-  axes[flow.axis + extra] = open_axis(arena, trace, flow);
+  axes[flow.axis + extra] = rows_axis(arena, trace, flow);
   axes[flow.axis + extra].denotation = denotation;
   *right = (Declared){KIND_TENSOR, declared->type, declared->rank + extra, axes};
   return right;
@@ -213,62 +108,56 @@ static int64_t baked_rows(const Diagnosis *diagnosis) {
   return declared_rows(diagnosis);
 }
 
-static bool has_wrong_shape(Inference *inference, const Trace *trace, const Value *value,
-                            int64_t rows) {
-  if (!value || trace->flows[value->id].kind != FLOW_ROWS) return false;
-  Flow flow = trace->flows[value->id];
-  const Fact *fact = inference_fact(inference, value);
-  if (fact->rank < 0) return false;
-  if (flow.axis == EXTRA_AXIS) return fact->rank != trace->facts[value->id]->rank + 1;
-  if (fact->rank != trace->facts[value->id]->rank) return true;
-  Dim per_row = flow_per_row(flow);
-  return per_row.is_symbolic || dim_differs(fact->dims[flow.axis], dim_mul(per_row, dim_of(rows)));
-}
-
-// Whether the shapes work out for this count, although a culprit gives the wrong one.
-static Status is_silent_at(Subject *subject, const Trace *trace, int64_t rows, bool *is_silent) {
-  const Map *sizes;
-  if (*is_silent || rows == trace->baked || rows < 1) return OK;
-  // Indices into rows that are not there are refused, although no shape shows it.
-  for (int i = 0; rows < trace->baked && i < trace->edits.count; i++)
-    if (trace->edits.items[i].stretch.adds_step) return OK;
-  TRY(sample_sizes(subject, &sizes));
-  Arena *scratch = arena_child(subject->arena);
-  Inference *inference = subject_inference(subject, scratch, rows, sizes);
-  TRY(inference_run(inference));
-  for (int i = 0; !inference_failures(inference).count && i < trace->edits.count; i++) {
-    const Edit *edit = &trace->edits.items[i];
-    const Node *node = edit->node;
-    for (int output = 0; output < node->output_count; output++)
-      *is_silent |= has_wrong_shape(inference, trace, node->outputs[output], rows);
-    *is_silent |= edit->kind == EDIT_REORDER || edit->stretch.adds_step;
+// Whether rows are said to mix only where they are reshaped, which later nodes may undo.
+static bool only_shuffles(const Trace *trace) {
+  for (int i = 0; i < trace->obstacles.count; i++) {
+    const Obstacle *obstacle = &trace->obstacles.items[i];
+    if (obstacle->mixes_rows && !node_is(obstacle->node, "Reshape")) return false;
   }
-  arena_free(scratch);
-  return OK;
+  return true;
 }
 
-static Status find_silence(Subject *subject, const Trace *trace, bool *is_silent) {
-  const int64_t counts[] = {1, trace->baked + 1, trace->baked + 2, trace->baked * 2};
-  for (int i = 0; i < COUNT_OF(counts); i++)
-    TRY(is_silent_at(subject, trace, counts[i], is_silent));
-  int64_t furthest = 0;
-  for (int i = 0; i < trace->edits.count; i++)
-    furthest = max_i64(furthest, trace->edits.items[i].breaks_at);
-  return is_silent_at(subject, trace, furthest, is_silent);
+static Verdict verdict_of(const Diagnosis *diagnosis) {
+  const Trace *trace = diagnosis->trace;
+  if (trace_trouble(trace))
+    return trace_trouble(trace) == TROUBLE_MIXES ? VERDICT_UNBATCHABLE : VERDICT_UNKNOWN;
+  if (diagnosis->needs_consent) return VERDICT_UNKNOWN;
+  if (diagnosis->others.silent_rows) return VERDICT_SILENT;
+  return trace->edits.count || diagnosis->declarations.count ? VERDICT_FROZEN : VERDICT_HEALTHY;
+}
+
+// A repair that changes answers rests on a guess: that the model was made for one count, and is
+// wrong at the others that it takes. Where that guess is not good enough, the model is taken as it
+// is written.
+static Status doubt_repair(Subject *subject, Diagnosis *diagnosis) {
+  OtherCounts *others = &diagnosis->others;
+  Trace *written;
+  TRY(choose_trace(subject, true, &written));
+  bool mixes = trace_trouble(written) == TROUBLE_MIXES;
+  others->is_certain |= mixes && !only_shuffles(written);
+  if (others->harm.node) {
+    Trace *trace = diagnosis->trace = mixes ? written : diagnosis->trace;
+    if (!mixes) PUSH(subject->arena, trace->obstacles, others->harm);
+  } else if (has_guessed_batch(subject)) {
+    diagnosis->needs_consent = true;
+    if (mixes) diagnosis->trace = written;
+  }
+  return OK;
 }
 
 Status diagnose(Subject *subject, Diagnosis *diagnosis) {
   *diagnosis = (Diagnosis){0};
-  TRY(choose_trace(subject, &diagnosis->trace));
-  const Trace *trace = diagnosis->trace;
+  TRY(find_stacked_batches(subject));
+  TRY(choose_trace(subject, false, &diagnosis->trace));
+  if (!trace_mixes_rows(diagnosis->trace) && !diagnosis->trace->has_refusal)
+    TRY(study_other_counts(subject, diagnosis->trace, &diagnosis->others));
+  if (diagnosis->others.repair_changes_answers) TRY(doubt_repair(subject, diagnosis));
   judge_declarations(diagnosis, subject->working->graph);
   diagnosis->baked_rows = baked_rows(diagnosis);
-  bool is_silent = false;
-  if (trace->edits.count && !subject->fixed_rows && !trouble(trace))
-    TRY(find_silence(subject, trace, &is_silent));
-  if (trouble(trace))
-    diagnosis->verdict = trouble(trace) == 1 ? VERDICT_UNBATCHABLE : VERDICT_UNKNOWN;
-  else if (trace->edits.count || diagnosis->declarations.count)
-    diagnosis->verdict = is_silent ? VERDICT_SILENT : VERDICT_FROZEN;
+  diagnosis->verdict = verdict_of(diagnosis);
+  if (diagnosis->verdict == VERDICT_SILENT)
+    diagnosis->needs_probes = !diagnosis->others.is_certain;
+  if (diagnosis->verdict == VERDICT_UNBATCHABLE)
+    diagnosis->needs_probes = !subject->fixed_rows && only_shuffles(diagnosis->trace);
   return OK;
 }

@@ -1,7 +1,8 @@
 // What can be said of a model's batch without running it.
 #pragma once
 
-#include "axes/trace/trace.h"
+#include "axes/trace/baked_rows.h"
+#include "axes/trace/other_counts.h"
 
 // The values of gimbal_verdict.
 typedef enum {
@@ -23,12 +24,17 @@ typedef struct {
   Verdict verdict;
   int64_t baked_rows; // 0 where no single count is baked
   LIST(Misdeclaration) declarations;
+  OtherCounts others;
+  // A repair would change answers, and the axis is only guessed to be a batch. There is none.
+  bool needs_consent;
+  bool needs_probes; // Later nodes may undo the fault that the verdict rests on
 } Diagnosis;
 
 // Everything lives in the subject's arena.
 Status diagnose(Subject *subject, Diagnosis *diagnosis);
 
+// How to declare the axis that has the rows.
+DeclaredAxis rows_axis(Arena *arena, const Trace *trace, Flow flow);
 // What a declaration of this value of the working copy should be, or NULL if it will do.
 const Declared *corrected_declaration(Arena *arena, const Trace *trace, const Value *value,
                                       const Declared *declared);
-bool trace_mixes_rows(const Trace *trace);

@@ -2,6 +2,8 @@
 #include "axes/trace/tracer.h"
 
 enum { STARTS = 1, ENDS, AXES, STEPS };
+// A bound from here on stands for "the end": tf2onnx writes this number.
+enum { OPEN_END = 1000000000 };
 
 static bool is_along(const Tracer *tracer, Flow flow, int rank) {
   int64_t axis = node_integer(tracer->node, "axis", 0);
@@ -56,7 +58,7 @@ bool follow_split(Tracer *tracer) {
   Flow flow = tracer->operands[0];
   if (!is_along(tracer, flow, baked_input(tracer, 0)->rank)) return follow_lanes(tracer);
   Flow *pieces = NEW_ARRAY(tracer->arena, Flow, node->output_count);
-  bool is_right = true;
+  bool is_right = true, has_empty_piece = false;
   visit_live(tracer);
   for (int i = 0; i < node->output_count; i++) {
     const Fact *output = baked_fact(tracer, node->outputs[i]);
@@ -65,7 +67,10 @@ bool follow_split(Tracer *tracer) {
     if (!count_batches(tracer, flow, output->dims[flow.axis], &pieces[i].outer))
       return mixes_rows(tracer, "it sends some rows one way and some another");
     is_right &= has_live_shape(tracer, node->outputs[i], pieces[i]);
+    has_empty_piece |= dim_is(pieces[i].outer, 0);
   }
+  if (!is_right && has_empty_piece)
+    return mixes_rows(tracer, "it sends some rows one way and some another");
   if (!is_right && !repair_split(tracer, pieces)) return false;
   for (int i = 0; i < node->output_count; i++)
     set_flow(tracer, node->outputs[i], pieces[i]);
@@ -73,8 +78,8 @@ bool follow_split(Tracer *tracer) {
 }
 
 static Dim position_of(Dim bound, Dim size) {
-  if (dim_is_integer(bound) && bound.value >= INT32_MAX) return size;
-  if (dim_is_integer(bound) && bound.value <= -INT32_MAX) return dim_of(0);
+  if (dim_is_integer(bound) && bound.value >= OPEN_END) return size;
+  if (dim_is_integer(bound) && bound.value <= -OPEN_END) return dim_of(0);
   return dim_at_most(bound, dim_of(-1)) ? dim_add(size, bound) : bound;
 }
 
@@ -94,7 +99,7 @@ static bool follow_bound(Tracer *tracer, int slot, int position, Flow flow, Dim 
   bool is_end = dim_equal(batches, flow.outer), is_free = tracer->operands[slot].kind == FLOW_FREE;
   if (live->values &&
       dim_equal(position_of(live->values[position], size), dim_mul(per_row, tracer->rows)) &&
-      !(is_free && is_end && dim_at_most(baked->values[position], dim_of(INT32_MAX - 1))))
+      !(is_free && is_end && dim_at_most(baked->values[position], dim_of(OPEN_END - 1))))
     return true;
   if (!is_free || !(is_end || dim_is(batches, 0) || is_settled(tracer, per_row)))
     return cannot_follow(tracer, "its bounds cannot be worked out for every row count");
@@ -141,7 +146,7 @@ static bool follow_old_slice(Tracer *tracer, int position, Flow flow) {
   if (starts->integers[position] != 0 || !dim_at_most(size, dim_of(ends->integers[position])))
     return follow_lanes(tracer);
   SizeEntry *entries = fixed_entries(tracer->arena, ends->integers, ends->count);
-  if (entries[position].number < INT32_MAX) {
+  if (entries[position].number < OPEN_END) {
     entries[position].number = INT64_MAX;
     Edit *edit =
         edit_sizes(tracer, ENDS, entries, ends->count, "its ends cut the batch at a fixed row");
@@ -151,6 +156,20 @@ static bool follow_old_slice(Tracer *tracer, int position, Flow flow) {
     note_loose_end(edit, dim_of(ends->integers[position]), size);
   }
   return set_output_flows(tracer, flow_moved(flow, flow.axis));
+}
+
+// At one row, x[:1] and x[-1:] keep the whole batch. A crop that lists every axis has such bounds
+// because the batch was spelled out; a Slice that cuts nothing else has them to pick a row. The
+// edits from `first_edit` on are those that would open it.
+static bool picks_one_row(const Tracer *tracer, int first_edit) {
+  const Trace *trace = tracer->trace;
+  bool is_bounded = false, counts_from_end = false;
+  for (int i = first_edit; trace->baked == 1 && i < trace->edits.count; i++) {
+    is_bounded |= trace->edits.items[i].bakes_rows;
+    counts_from_end |= trace->edits.items[i].slot == STARTS && dim_is(tracer->operands[0].outer, 1);
+  }
+  return counts_from_end ||
+         (is_bounded && fact_same_shape(baked_input(tracer, 0), baked_output(tracer)));
 }
 
 bool follow_slice(Tracer *tracer) {
@@ -174,6 +193,8 @@ bool follow_slice(Tracer *tracer) {
   for (int slot = STARTS; slot < tracer->node->input_count; slot++)
     if (!others_are_free(tracer, slot, slot <= ENDS ? position : -1))
       return cannot_follow(tracer, "its bounds are worked out from the row count");
-  if (position >= 0) return (old_starts ? follow_old_slice : slice_batch)(tracer, position, flow);
-  return set_output_flows(tracer, flow_moved(flow, flow.axis));
+  if (position < 0) return set_output_flows(tracer, flow_moved(flow, flow.axis));
+  int edits = tracer->trace->edits.count;
+  if (!(old_starts ? follow_old_slice : slice_batch)(tracer, position, flow)) return false;
+  return !picks_one_row(tracer, edits) || mixes_rows(tracer, "it keeps only one of the rows");
 }

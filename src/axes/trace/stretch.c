@@ -27,6 +27,7 @@ static const Tensor *fold_value(Tracer *tracer, const Value *value, int depth) {
   for (int i = 0; i < node->input_count; i++)
     if (node->inputs[i] && !(inputs[i] = fold_value(tracer, node->inputs[i], depth - 1)))
       return NULL;
+  if (is_interrupted(tracer)) return NULL;
   Status status = operation_evaluate(operation, tracer->arena, NULL, inputs, outputs);
   status_free(status);
   return status ? NULL : (*memo = outputs[value->slot]);
@@ -140,7 +141,7 @@ static bool edit_maker(Tracer *tracer, const Value *value, Flow flow, const char
   SizeEntry *entries = kept_entries(tracer, maker->inputs[slot]);
   scale_entry(tracer, entries, position);
   tracer->node = maker;
-  edit_sizes(tracer, slot, entries, tracked_count(baked_input(tracer, slot)), why);
+  edit_sizes(tracer, slot, entries, tracked_count(baked_input(tracer, slot)), why)->makes_rows = true;
   tracer->node = reader;
   return true;
 }

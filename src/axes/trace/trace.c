@@ -144,6 +144,12 @@ static bool is_dead_end(const TraceStep *step) {
   return false;
 }
 
+bool is_interrupted(Tracer *tracer) {
+  if (!tracer->interruption)
+    tracer->interruption = interrupt_poll(&tracer->trace->subject->options->interrupt);
+  return tracer->interruption;
+}
+
 // Returns -1, or the furthest step that no choices could get past, with its objection.
 static int search(Tracer *tracer, Obstacle *obstacle) {
   int furthest = -1;
@@ -151,7 +157,7 @@ static int search(Tracer *tracer, Obstacle *obstacle) {
   tracer->trace->edits.count = 0;
   for (int at = 0; at < tracer->steps.count; at++)
     tracer->steps.items[at].dead_ends.count = 0;
-  for (arrive_at(tracer, 0); tracer->at < tracer->steps.count; tries--) {
+  for (arrive_at(tracer, 0); tracer->at < tracer->steps.count && !is_interrupted(tracer); tries--) {
     const TraceStep *step = &tracer->steps.items[tracer->at];
     if (take_step(tracer, step) && !is_dead_end(step)) {
       arrive_at(tracer, tracer->at + 1);
@@ -210,6 +216,7 @@ static int most_operands(const Tracer *tracer) {
 Status trace_batch(Subject *subject, Arena *arena, int64_t baked, bool is_sampled, Trace **result) {
   const Model *model = subject->working;
   const Map *sizes = NULL;
+  TRY(interrupt_poll(&subject->options->interrupt));
   if (is_sampled) TRY(sample_sizes(subject, &sizes));
   Trace *trace = *result = NEW(arena, Trace);
   *trace = (Trace){subject, baked, is_sampled,
@@ -235,6 +242,7 @@ Status trace_batch(Subject *subject, Arena *arena, int64_t baked, bool is_sample
     start_input(&tracer, &subject->inputs[i]);
   if (!first_batch_input(subject)) add_obstacle(&tracer, "no input has a batch axis");
   search_past_obstacles(&tracer);
+  TRY(tracer.interruption);
   find_skewed_outputs(&tracer, model->graph);
   return OK;
 }

@@ -76,6 +76,7 @@ typedef struct {
   Stretch stretch;
   Reorder reorder;
   int64_t breaks_at; // A row count that shows the fault, if the usual ones would not; else 0
+  bool makes_rows;   // The node's output, free in the trace, will have a part for each row
   bool bakes_rows;   // False for a fault that no particular row count left behind
 } Edit;
 

@@ -32,6 +32,7 @@ typedef struct {
   LIST(TraceStep) steps;
   int at;
   bool may_reorder; // A last resort, once the search has failed without it
+  Status interruption;
 
   // Of the current step.
   const Node *node;
@@ -39,6 +40,9 @@ typedef struct {
   Obstacle objection;
   int objectors[2];
 } Tracer;
+
+// Whether the caller wants to stop. The trace then ends early, and is thrown away.
+bool is_interrupted(Tracer *tracer);
 
 // ---- Facts
 

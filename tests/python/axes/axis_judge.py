@@ -68,11 +68,11 @@ def run_in_chunks(
 
 
 def call(case: Case, *words: str | Path) -> subprocess.CompletedProcess[str]:
-    """Run Gimbal, telling it only about inputs whose batch is not on axis 0."""
+    """Run Gimbal, telling it of a batch that is not on axis 0, or that is mixed in silence."""
     hints = [
         f"--batch-axis={spec['name']}={str(spec['batch_axis']).lower()}"
         for spec in case["inputs"]
-        if spec["batch_axis"] != 0
+        if (spec["batch_axis"] != 0 or case["kind"] == "silent") and spec.get("is_told", True)
     ]
     return subprocess.run(
         [BUILD / "gimbal", *words, *hints], capture_output=True, text=True, timeout=30

@@ -195,7 +195,7 @@ def test_fix_keeps_names_metadata_and_external_data(tmp_path):
 
 
 def test_a_limit_beyond_every_probe_is_found():
-    nodes, ports = [node("Slice", "x zero limit")], ([floats("x", "n", 2)], [floats("y", "n", 2)])
+    nodes, ports = [node("Slice", "x zero limit")], ([floats("x", "b", 2)], [floats("y", "b", 2)])
     report = gimbal.check(saved(assemble(nodes, *ports, [ints("zero", 0), ints("limit", 5000)])))
     assert (report.verdict, report.baked_rows) == ("silent", None)
 
