@@ -93,7 +93,20 @@ static void describe_missing(Text *text, const Missing *missing, Inference *infe
   if (missing->count > 1) text_add(text, " and %d more", missing->count - 1);
 }
 
+// A node that came from a function has that function's opset.
+static Status require_opsets(const Graph *graph) {
+  FOR_EACH_NODE(node, graph) {
+    TRY(status_in_node(require_known_opset(node->domain, node->opset), node));
+    for (int body = 0; body < node_body_count(node); body++)
+      TRY(require_opsets(node_body(node, body)));
+  }
+  return OK;
+}
+
 Status require_operators(Arena *scratch, const Model *model) {
+  const int opset = model_opset(model, DOMAIN_ONNX);
+  if (opset) TRY(require_known_opset(DOMAIN_ONNX, opset));
+  TRY(require_opsets(model->graph));
   MissingOperators missing = {{scratch}};
   find_missing(&missing, model->graph);
   const int count = missing.list.count;

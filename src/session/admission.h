@@ -6,8 +6,8 @@
 
 // Makes the overridden axes of the inputs and outputs fixed.
 void apply_axis_overrides(Model *model, const SessionOptions *options);
-// One error that lists every missing operator, with its opset, its input types and a node that uses
-// it.
+// Refuses an unknown opset. Else one error lists every missing operator, with its opset, its input
+// types and a node that uses it.
 Status require_operators(Arena *scratch, const Model *model);
 // Gives a type and shape to the outputs that do not declare them, as far as `inference` knows.
 void complete_output_declarations(Model *model, Inference *inference);

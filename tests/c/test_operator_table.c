@@ -81,7 +81,13 @@ static void each_operator_is_found_once(void **state) {
   for (int i = 0; (op = operator_at(i)); i++) {
     const char *domain = op->domain ? op->domain : DOMAIN_ONNX;
     assert_ptr_equal(operator_find(domain, op->name, op->since), op);
-    assert_ptr_equal(operator_find(domain, op->name, op->until ? op->until : 1000), op);
+    const int newest = newest_opset(domain);
+    assert_ptr_equal(operator_find(domain, op->name,
+                                   op->until ? op->until
+                                   : newest  ? newest
+                                             : 1000),
+                     op);
+    assert_true(newest || !strcmp(domain, DOMAIN_INTERNAL));
     assert_true(op->infer && (op->run != NULL) != ((op->flags & OP_VIEW) != 0));
   }
 }

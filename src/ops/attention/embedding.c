@@ -31,6 +31,7 @@ static Status check_embedding_formats(InferContext *ctx) {
 static Status parse_embedding(ParseContext *ctx, void *state) {
   const Node *node = ctx->node;
   *(float *)state = parse_real(ctx, "epsilon", 1e-12f);
+  if (*node->op_type != 'Q') parse_ignore(ctx, "mask_index_type"); // The outputs tell that
   for (int index = WORD_TABLE; index <= BIAS; index++)
     if (!node_input(node, index) && (index != SEGMENT_TABLE || node_input(node, SEGMENTS)))
       return fail(INVALID_MODEL, "input %d is missing", index);

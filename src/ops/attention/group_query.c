@@ -1,4 +1,4 @@
-// com.microsoft's GroupQueryAttention: causal attention on a cache that each batch entry has filled
+// com.microsoft's GroupQueryAttention: attention on a cache that each batch entry has filled
 // to its own length.
 #include <inttypes.h>
 #include <string.h>
@@ -28,7 +28,7 @@ enum { PRESENT_KEY = 1, SCORES = 3 };
 typedef struct {
   int64_t heads, key_heads, window;
   float scale, softcap;
-  bool rotates, interleaved, has_zero_sinks;
+  bool causal, rotates, interleaved, has_zero_sinks;
   ScoreStage stage;
 } GroupQuery;
 
@@ -40,6 +40,9 @@ static Status parse_group_query(ParseContext *ctx, void *state) {
   op->heads = parse_bounded(ctx, "num_heads", 1, 1, INT32_MAX);
   op->key_heads = parse_bounded(ctx, "kv_num_heads", 1, 1, INT32_MAX);
   op->window = parse_integer(ctx, "local_window_size", -1);
+  op->causal = parse_bounded(ctx, "causal", true, false, true);
+  if (!op->causal) parse_fixed(ctx, "local_window_size", -1);
+  parse_fixed(ctx, "sliding_window_cache", 0);
   op->scale = parse_real(ctx, "scale", 0);
   op->softcap = parse_real(ctx, "softcap", 0);
   op->rotates = parse_flag(ctx, "do_rotary", false);
@@ -48,7 +51,13 @@ static Status parse_group_query(ParseContext *ctx, void *state) {
   op->stage = parse_bounded(ctx, "qk_output", 0, 0, 2) == 2 ? SCORES_NORMALIZED : SCORES_SCALED;
   if (strcmp(parse_string(ctx, "k_quant_type", "NONE"), "NONE") != 0 ||
       strcmp(parse_string(ctx, "v_quant_type", "NONE"), "NONE") != 0)
-    return fail(UNSUPPORTED, "a quantized cache is not supported");
+    return fail(UNSUPPORTED,
+                "k_quant_type and v_quant_type must be NONE: a quantized cache is not supported");
+  // These describe a quantized cache, and the inputs q_norm_weight and k_norm_weight, all refused.
+  parse_ignore(ctx, "kv_cache_bit_width");
+  parse_ignore(ctx, "qk_norm_epsilon");
+  parse_ignore(ctx, "q_norm_epsilon");
+  parse_ignore(ctx, "k_norm_epsilon");
   if (!node_input(node, LAST_POSITIONS) || !node_input(node, TOTAL_LENGTH))
     return fail(INVALID_MODEL, "seqlens_k and total_sequence_length are needed");
   if (op->rotates && !(node_input(node, COSINES) && node_input(node, SINES)))
@@ -184,7 +193,7 @@ static Status run_group_query(RunContext *ctx, const void *state) {
                       .masks = {heads_broadcast(run_input(ctx, BIAS))},
                       .scale = op->scale,
                       .softcap = op->softcap,
-                      .causal = true,
+                      .causal = op->causal,
                       .window = op->window,
                       .scores = run_output(ctx, SCORES),
                       .stage = op->stage};

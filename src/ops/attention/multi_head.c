@@ -137,6 +137,7 @@ static Status parse_projecting(ParseContext *ctx, void *state) {
     return fail(INVALID_MODEL,
                 "qkv_hidden_sizes must be three positive sizes, the first two equal");
   if (parse_flag(ctx, "do_rotary", false)) return fail(UNSUPPORTED, "do_rotary is not supported");
+  if (!ctx->variant) parse_ignore(ctx, "rotary_embedding_dim");
   bool has_length = node_input(ctx->node, op->masks.past_length) != NULL;
   if (parse_flag(ctx, "past_present_share_buffer", false) != has_length)
     return fail(INVALID_MODEL, "past_present_share_buffer and past_sequence_length go together");

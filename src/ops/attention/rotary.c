@@ -84,6 +84,11 @@ static Status parse_rotary(ParseContext *ctx, void *state) {
   op->heads = parse_bounded(ctx, "num_heads", 0, 0, INT32_MAX);
   op->turned = parse_bounded(ctx, "rotary_embedding_dim", 0, 0, INT32_MAX);
   op->interleaved = parse_flag(ctx, "interleaved", false);
+  if (!*ctx->node->domain) return OK;
+  parse_fixed(ctx, "is_packed_batching", 0);
+  const float scale = parse_real(ctx, "scale", 1);
+  if (scale != 1)
+    return fail(UNSUPPORTED, "attribute \"scale\" is %g, but only 1 is supported", scale);
   return OK;
 }
 

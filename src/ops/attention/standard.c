@@ -14,7 +14,8 @@ typedef struct {
   double scale;
   float softcap;
   bool causal;
-  bool mask_repeats; // A mask of one column is broadcast, and not padded
+  int64_t left_window, right_window; // The keys that a query sees beside its own; -1 for all
+  bool mask_repeats;                 // A mask of one column is broadcast, and not padded
   ScoreStage stage;
 } StandardAttention;
 
@@ -24,7 +25,6 @@ static double parse_scale(ParseContext *ctx) {
   return scale == 0 && parse_has(ctx, "scale") ? 1e-300 : scale;
 }
 
-// The softmax is never less precise than float, whatever softmax_precision allows.
 static Status parse_attention(ParseContext *ctx, void *state) {
   StandardAttention *op = state;
   op->heads = parse_bounded(ctx, "q_num_heads", 0, 0, INT32_MAX);
@@ -32,6 +32,9 @@ static Status parse_attention(ParseContext *ctx, void *state) {
   op->scale = parse_scale(ctx);
   op->softcap = parse_real(ctx, "softcap", 0);
   op->causal = parse_flag(ctx, "is_causal", false);
+  parse_ignore(ctx, "softmax_precision"); // The softmax is never less precise than float
+  op->left_window = parse_bounded(ctx, "left_window_size", -1, -1, INT64_MAX);
+  op->right_window = parse_bounded(ctx, "right_window_size", -1, -1, INT64_MAX);
   op->mask_repeats = ctx->opset < 24;
   op->stage = parse_bounded(ctx, "qk_matmul_output_mode", 0, SCORES_SCALED, SCORES_NORMALIZED);
   TRY(require_result(ctx->node));
@@ -112,6 +115,23 @@ static Heads full_mask(RunContext *ctx, const StandardAttention *op, int64_t key
   return heads_broadcast(full);
 }
 
+// A job hides the keys after a query's position, and those more than `window` before the next one.
+// So a window to the right moves that position. Where `key_counts` gives the keys of each entry,
+// its queries are the last of them.
+static void place_queries(RunContext *ctx, const StandardAttention *op, int64_t past,
+                          AttentionJob *job) {
+  const int64_t furthest = job->query.rows + job->key.rows;
+  const int64_t ahead = op->causal ? 0 : clamp_i64(op->right_window, 0, furthest);
+  job->causal = op->causal || op->right_window >= 0;
+  if (op->left_window >= 0) job->window = min_i64(op->left_window, furthest) + 1 + ahead;
+  job->offset = past + ahead;
+  if (!job->key_counts || run_input(ctx, PAST_KEY)) return;
+  int64_t *offsets = NEW_BUFFER(ctx->scratch, int64_t, job->query.batch);
+  for (int64_t entry = 0; entry < job->query.batch; entry++)
+    offsets[entry] = clamp_i64(job->key_counts[entry], 0, job->key.rows) - job->query.rows + ahead;
+  job->offsets = offsets;
+}
+
 static Status run_attention(RunContext *ctx, const void *state) {
   const StandardAttention *op = state;
   Heads cached[2];
@@ -128,11 +148,10 @@ static Status run_attention(RunContext *ctx, const void *state) {
                       .masks = {full_mask(ctx, op, cached[0].rows)},
                       .scale = op->scale,
                       .softcap = op->softcap,
-                      .causal = op->causal,
-                      .offset = past,
                       .key_counts = counts ? tensor_as(ctx->scratch, counts, TYPE_I64)->data : NULL,
                       .scores = run_output(ctx, SCORES),
                       .stage = op->stage};
+  place_queries(ctx, op, past, &job);
   attend_heads(ctx, &job);
   return OK;
 }

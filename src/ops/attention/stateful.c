@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/vectorize.h"
 #include "kernels/attention/rotary.h"
 #include "kernels/elementwise/activation.h"
 #include "ops/attention/heads.h"
@@ -22,6 +23,8 @@ static Status parse_linear(ParseContext *ctx, void *state) {
   op->heads = parse_bounded(ctx, "q_num_heads", 1, 1, INT32_MAX);
   op->key_heads = parse_bounded(ctx, "kv_num_heads", 1, 1, INT32_MAX);
   op->scale = parse_real(ctx, "scale", 0);
+  parse_ignore(ctx, "chunk_size"); // A hint for kernels that take tokens in chunks
+  parse_fixed(ctx, *ctx->node->domain ? "state_window" : "v_num_heads", 0);
   int rule = parse_choice(ctx, "update_rule", "linear gated delta gated_delta", 3);
   for (int index = DECAY; index <= RATE; index++) {
     bool is_needed = rule >> (index - DECAY) & 1;
@@ -124,68 +127,132 @@ static void lanes_linear(Lanes *lanes, const void *state) { lane_batch(lanes, AL
 
 enum { WEIGHTS = 1, BIAS };
 
+typedef struct {
+  Activation activation;
+  int64_t dilation;
+  int channel_axis, token_axis; // Of the input, the output and both states
+} CausalConvolution;
+
 static Status parse_causal(ParseContext *ctx, void *state) {
-  if (parse_choice(ctx, "activation", "none silu swish", 0))
-    ((Activation *)state)->kind = ACTIVATION_SILU;
-  if (parse_integer(ctx, "ndim", 1) != 1)
-    return fail(UNSUPPORTED, "only an ndim of 1 is supported");
+  CausalConvolution *op = state;
+  if (parse_choice(ctx, "activation", "none silu swish", 0)) op->activation.kind = ACTIVATION_SILU;
+  op->dilation = parse_bounded(ctx, "dilation", 1, 1, INT32_MAX);
+  const bool is_microsoft = *ctx->node->domain;
+  const bool channels_last = is_microsoft && parse_flag(ctx, "channels_last", false);
+  op->channel_axis = channels_last ? 2 : 1;
+  op->token_axis = channels_last ? 1 : 2;
+  if (is_microsoft) {
+    parse_fixed(ctx, "ndim", 1);
+    parse_fixed(ctx, "input_channel_offset", 0);
+    parse_fixed(ctx, "input_channels", 0);
+    parse_fixed(ctx, "state_channels_last", -1);
+    parse_fixed(ctx, "state_length", 0);
+    parse_fixed(ctx, "state_update_capacity", 0);
+    parse_fixed(ctx, "state_window", 0);
+  }
   return require_result(ctx->node);
 }
 
 static Status infer_causal(InferContext *ctx, const void *state) {
+  const CausalConvolution *op = state;
   const Fact *input = ctx->inputs[0];
   TRY(require_same_types(ctx, ALL_INPUTS, 0));
   TRY(require_rank(ctx, 0, 3, 3));
   TRY(require_rank(ctx, WEIGHTS, 3, 3));
-  Dim channels = input->dims[1], taps = ctx->inputs[WEIGHTS]->dims[2];
+  Dim channels = input->dims[op->channel_axis], taps = ctx->inputs[WEIGHTS]->dims[2];
   if (dim_is(taps, 0)) return fail(RUN_FAILED, "the kernel must have at least one tap");
   TRY(require_shape(ctx, WEIGHTS, 3, (Dim[]){channels, dim_of(1), taps}));
   TRY(require_shape(ctx, BIAS, 1, &channels));
   Fact *kept = infer_output_like(ctx, 1, input->type, input);
-  kept->dims[2] = dim_sub(taps, dim_of(1));
+  kept->dims[op->token_axis] = dim_mul(dim_sub(taps, dim_of(1)), dim_of(op->dilation));
   TRY(require_shape(ctx, PAST_STATE, 3, kept->dims));
   return infer_same(ctx, NULL);
 }
 
 typedef struct {
   const RunContext *ctx;
-  const Activation *activation;
-  float *lines; // For each worker, a channel's past and its input
+  const CausalConvolution *op;
+  int64_t channels, length, taps;
+  int64_t kept; // The tokens in a state
+  int64_t room; // In each worker's line, which holds a channel's past, its input and its result
+  float *lines;
 } CausalJob;
+
+// Where the tokens of one channel of one batch entry start. They lie a channel apart, or side by
+// side.
+static float *channel_of(const CausalJob *job, const Tensor *tensor, int64_t row) {
+  if (job->op->token_axis == 2) return (float *)tensor->data + row * tensor->dims[2];
+  const int64_t channel = row % job->channels;
+  return (float *)tensor->data + (row - channel) * tensor->dims[1] + channel;
+}
+
+static inline void copy_tokens(float *to, int64_t to_step, const float *from, int64_t from_step,
+                               int64_t count) {
+  if (to_step == 1 && from_step == 1)
+    copy_block(to, from, count * sizeof *to);
+  else
+    for (int64_t i = 0; i < count; i++)
+      to[i * to_step] = from[i * from_step];
+}
+
+static void filter_dilated(const CausalJob *job, const float *line, const float *weights,
+                           float bias, float *result) {
+  for (int64_t token = 0; token < job->length; token++)
+    result[token] = bias;
+  for (int64_t tap = 0; tap < job->taps; tap++, line += job->op->dilation)
+    FOR_EACH_INDEX(token, job->length)
+      result[token] += weights[tap] * line[token];
+}
 
 static void filter_channels(void *context, int64_t begin, int64_t end, int worker) {
   const CausalJob *job = context;
   const RunContext *ctx = job->ctx;
-  const Tensor *input = ctx->inputs[0], *bias = run_input(ctx, BIAS),
-               *past = run_input(ctx, PAST_STATE);
-  const Tensor *present = run_output(ctx, 1);
+  const Tensor *biases = run_input(ctx, BIAS), *past = run_input(ctx, PAST_STATE);
+  const Tensor *output = ctx->outputs[0], *present = run_output(ctx, 1);
   const TokenMixingKernels *kernels = token_mixing_kernels();
-  int64_t length = input->dims[2], taps = ctx->inputs[WEIGHTS]->dims[2], kept = taps - 1;
-  float *line = job->lines + worker * round_up(length + kept, 16), *output = ctx->outputs[0]->data;
-  for (int64_t row = begin, channel = begin % input->dims[1]; row < end; row++, channel++) {
-    if (channel == input->dims[1]) channel = 0;
-    for (int64_t i = 0; i < kept; i++)
-      line[i] = past ? ((const float *)past->data)[row * kept + i] : 0;
-    if (length)
-      copy_block(line + kept, (const float *)input->data + row * length, length * sizeof *line);
-    kernels->filter(line, (const float *)ctx->inputs[WEIGHTS]->data + channel * taps, taps,
-                    bias ? ((const float *)bias->data)[channel] : 0, output + row * length, length);
-    for (int64_t i = 0; present && i < kept; i++)
-      ((float *)present->data)[row * kept + i] = line[length + i];
+  const int64_t length = job->length, kept = job->kept;
+  const int64_t step = job->op->token_axis == 2 ? 1 : job->channels;
+  float *line = job->lines + worker * job->room;
+  if (!past) memset(line, 0, kept * sizeof *line);
+  for (int64_t row = begin, channel = begin % job->channels; row < end; row++, channel++) {
+    if (channel == job->channels) channel = 0;
+    if (past && kept) copy_tokens(line, 1, channel_of(job, past, row), step, kept);
+    if (length) {
+      const float *weights = (const float *)ctx->inputs[WEIGHTS]->data + channel * job->taps;
+      const float bias = biases ? ((const float *)biases->data)[channel] : 0;
+      float *result = step == 1 ? channel_of(job, output, row) : line + kept + length;
+      copy_tokens(line + kept, 1, channel_of(job, ctx->inputs[0], row), step, length);
+      if (job->op->dilation == 1)
+        kernels->filter(line, weights, job->taps, bias, result, length);
+      else
+        filter_dilated(job, line, weights, bias, result);
+      if (step > 1) copy_tokens(channel_of(job, output, row), step, result, 1, length);
+    }
+    if (present && kept) copy_tokens(channel_of(job, present, row), step, line + length, 1, kept);
   }
-  if (job->activation->kind)
-    activate(job->activation, output + begin * length, output + begin * length,
-             (end - begin) * length);
+}
+
+static void activate_results(void *context, int64_t begin, int64_t end, int worker) {
+  const CausalJob *job = context;
+  float *first = (float *)job->ctx->outputs[0]->data + begin;
+  activate(&job->op->activation, first, first, end - begin);
 }
 
 static Status run_causal(RunContext *ctx, const void *state) {
+  const CausalConvolution *op = state;
   const int64_t *dims = ctx->inputs[0]->dims;
-  int64_t taps = ctx->inputs[WEIGHTS]->dims[2];
-  CausalJob job = {
-      ctx, state,
-      NEW_BUFFER(ctx->scratch, float, round_up(dims[2] + taps - 1, 16) * pool_size(ctx->pool))};
-  pool_run_ranges(ctx->pool, dims[0] * dims[1], ceil_div(TASK_PRODUCTS, (dims[2] + 16) * taps),
-                  filter_channels, &job);
+  CausalJob job = {.ctx = ctx,
+                   .op = op,
+                   .channels = dims[op->channel_axis],
+                   .length = dims[op->token_axis],
+                   .taps = ctx->inputs[WEIGHTS]->dims[2]};
+  job.kept = saturating_mul(job.taps - 1, op->dilation);
+  job.room = saturating_add(job.kept, 2 * job.length + 16) / 16 * 16;
+  job.lines = NEW_BUFFER(ctx->scratch, float, saturating_mul(job.room, pool_size(ctx->pool)));
+  pool_run_ranges(ctx->pool, dims[0] * job.channels,
+                  ceil_div(TASK_PRODUCTS, (job.length + 16) * job.taps), filter_channels, &job);
+  if (op->activation.kind)
+    pool_run_ranges(ctx->pool, ctx->outputs[0]->count, TASK_PRODUCTS, activate_results, &job);
   return OK;
 }
 
@@ -199,7 +266,7 @@ static void lanes_causal(Lanes *lanes, const void *state) {
   .infer = infer_linear, .run = run_linear, .lanes = lanes_linear
 #define CAUSAL_CONVOLUTION                                                                         \
   .min_inputs = 2, .max_inputs = 4, .max_outputs = 2, .types = TYPES_SINGLE,                       \
-  .compute = COMPUTE_WIDENED, .state_size = sizeof(Activation), .parse = parse_causal,             \
+  .compute = COMPUTE_WIDENED, .state_size = sizeof(CausalConvolution), .parse = parse_causal,      \
   .infer = infer_causal, .run = run_causal, .lanes = lanes_causal
 
 const Operator stateful_operators[] = {

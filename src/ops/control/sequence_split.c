@@ -13,9 +13,14 @@ typedef struct {
 } Pieces;
 
 static Status parse_cutting(ParseContext *ctx, void *state) {
-  bool keeps = parse_flag(ctx, "keepdims", true) || node_input(ctx->node, 1);
-  *(Pieces *)state = (Pieces){parse_integer(ctx, "axis", 0), !keeps};
+  *(Pieces *)state = (Pieces){parse_integer(ctx, "axis", 0), !parse_flag(ctx, "keepdims", true)};
   return OK;
+}
+
+// The specification ignores keepdims beside any split. But PyTorch writes unbind as a split of 1
+// without keepdims, and ONNX Runtime then drops the axis.
+static bool drops_axis(const Pieces *op, bool is_listed, int64_t length) {
+  return op->items_lack_axis && !is_listed && length == 1;
 }
 
 static Status infer_cutting(InferContext *ctx, const void *state) {
@@ -33,6 +38,7 @@ static Status infer_cutting(InferContext *ctx, const void *state) {
   Dim size = input->dims[cut], length = split && !is_listed ? split->values[0] : dim_of(1);
   if (!is_listed && (size.is_symbolic || length.is_symbolic || length.value <= 0)) return OK;
   int64_t count = is_listed ? split->dims[0].value : ceil_div(size.value, length.value);
+  const bool drops = drops_axis(op, is_listed, length.value);
   Fact *items = infer_sequence(ctx, input->type, count);
   for (int i = 0; items && i < count; i++) {
     if (is_listed)
@@ -44,7 +50,7 @@ static Status infer_cutting(InferContext *ctx, const void *state) {
     for (int axis = 0; axis < input->rank; axis++)
       if (axis != cut)
         item->dims[item->rank++] = input->dims[axis];
-      else if (!op->items_lack_axis)
+      else if (!drops)
         item->dims[item->rank++] = length;
   }
   return OK;
@@ -77,6 +83,9 @@ static Status run_cutting(RunContext *ctx, const void *state) {
   int cut = axis_from_start(op->axis, input->rank);
   int64_t size = input->dims[cut], count = 0, dims[MAX_RANK];
   TRY(count_pieces(split, size, &count));
+  const bool is_listed = split && split->rank == 1;
+  const bool drops =
+      drops_axis(op, is_listed, split && !is_listed ? tensor_integer_at(split, 0) : 1);
   Tensor *sequence = container_new(ctx->lasting, KIND_SEQUENCE, input->type, count);
   for (int64_t i = 0, start = 0; i < count; i++) {
     int64_t length =
@@ -85,7 +94,7 @@ static Status run_cutting(RunContext *ctx, const void *state) {
     for (int axis = 0; axis < input->rank; axis++)
       if (axis != cut)
         dims[rank++] = input->dims[axis];
-      else if (!op->items_lack_axis)
+      else if (!drops)
         dims[rank++] = length;
     Tensor *item = tensor_new(ctx->lasting, input->type, rank, dims);
     copy_piece_out(ctx->pool, input, cut, start, item);

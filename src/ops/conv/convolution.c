@@ -10,18 +10,20 @@
 #include <string.h>
 
 static Status parse_forward(ParseContext *ctx, void *state) {
-  parse_window(ctx, false, &((Conv *)state)->window);
+  parse_window(ctx, WINDOW_OF_CONVOLUTION, &((Conv *)state)->window);
   return OK;
 }
 
 static Status parse_transposed(ParseContext *ctx, void *state) {
-  parse_window(ctx, true, &((Conv *)state)->window);
+  parse_window(ctx, WINDOW_OF_TRANSPOSED_CONVOLUTION, &((Conv *)state)->window);
   return OK;
 }
 
 static Status parse_internal(ParseContext *ctx, void *state) {
   Conv *conv = state;
-  parse_window(ctx, strcmp(ctx->node->op_type, "ConvTranspose") == 0, &conv->window);
+  const bool transposed = strcmp(ctx->node->op_type, "ConvTranspose") == 0;
+  parse_window(ctx, transposed ? WINDOW_OF_TRANSPOSED_CONVOLUTION : WINDOW_OF_CONVOLUTION,
+               &conv->window);
   conv->window.input_channels_last = parse_flag(ctx, "input_channels_last", false);
   conv->window.output_channels_last = parse_flag(ctx, "output_channels_last", false);
   conv->activation = parse_activation(ctx);
@@ -37,12 +39,12 @@ static Status parse_fused(ParseContext *ctx, void *state) {
                  {ACTIVATION_HARD_SWISH, 0},  {ACTIVATION_LEAKY_RELU, 1}, {ACTIVATION_CLIP, 2},
                  {ACTIVATION_HARD_SIGMOID, 2}};
   Conv *conv = state;
-  parse_window(ctx, false, &conv->window);
+  parse_window(ctx, WINDOW_OF_CONVOLUTION, &conv->window);
+  const Reals parameters = parse_reals(ctx, "activation_params");
   if (!*parse_string(ctx, "activation", "")) return OK;
   const int choice =
       parse_choice(ctx, "activation", "Relu Tanh Sigmoid HardSwish LeakyRelu Clip HardSigmoid", 0);
   const int count = choices[choice].parameters;
-  const Reals parameters = parse_reals(ctx, "activation_params");
   if (parameters.count < count)
     return fail(INVALID_MODEL, "activation_params has %lld entries; expected %d",
                 (long long)parameters.count, count);

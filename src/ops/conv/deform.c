@@ -14,7 +14,7 @@ typedef struct {
 
 static Status parse(ParseContext *ctx, void *state) {
   Deform *deform = state;
-  parse_window(ctx, false, &deform->conv.window);
+  parse_window(ctx, WINDOW_OF_CONVOLUTION, &deform->conv.window);
   deform->offset_groups = parse_bounded(ctx, "offset_group", 1, 1, INT32_MAX);
   return OK;
 }

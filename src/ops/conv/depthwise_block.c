@@ -14,7 +14,7 @@ typedef struct {
 
 static Status parse(ParseContext *ctx, void *state) {
   Block *block = state;
-  parse_window(ctx, false, &block->conv.window);
+  parse_window(ctx, WINDOW_OF_CONVOLUTION, &block->conv.window);
   block->conv.window.input_channels_last = block->conv.window.output_channels_last = true;
   block->conv.activation = parse_activation(ctx);
   block->expansion.activation =

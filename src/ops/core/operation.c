@@ -1,6 +1,8 @@
 // The steps that every operator goes through: parsing, the shape rule and the kernel.
 #include <inttypes.h>
+#include <string.h>
 
+#include "base/text.h"
 #include "ops/core/operator.h"
 #include "tensor/convert.h"
 
@@ -30,11 +32,38 @@ typedef struct {
   ParseContext ctx;
 } Parsing;
 
+// ONNX leaves the names that start with two underscores to tools. consumed_inputs, of the opsets
+// before 6, only told a runtime which memory it might reuse.
+static bool is_annotation(const Attribute *attribute) {
+  return !strncmp(attribute->name, "__", 2) || !strcmp(attribute->name, "consumed_inputs");
+}
+
+static Status refuse_unread(const ParseContext *ctx) {
+  const Node *node = ctx->node;
+  Text names = {ctx->arena};
+  int count = 0;
+  for (int i = 0; i < node->attribute_count; i++)
+    if (!ctx->is_read[i] && !is_annotation(&node->attributes[i]))
+      text_add(&names, "%s\"%s\"", count++ ? ", " : "",
+               printable(ctx->arena, node->attributes[i].name));
+  if (!count) return OK;
+  return fail(INVALID_MODEL, "%s%s%s of opset %d is not known to take the attribute%s %s",
+              node->domain, *node->domain ? "." : "", node->op_type, node->opset,
+              count > 1 ? "s" : "", text_string(&names));
+}
+
 static Status call_parse(void *context) {
   Parsing *parsing = context;
-  const Operation *operation = parsing->operation;
-  if (operation->op->parse) TRY(operation->op->parse(&parsing->ctx, operation->state));
-  if (node_body_count(operation->node) <= parsing->ctx.bodies) return OK;
+  ParseContext *ctx = &parsing->ctx;
+  const Operator *op = parsing->operation->op;
+  const Node *node = ctx->node;
+  ctx->is_read = NEW_ARRAY(ctx->arena, bool, node->attribute_count);
+  if (op->parse) TRY(op->parse(ctx, parsing->operation->state));
+  if (node_is(node, "Optional")) parse_declared(ctx, "type");
+  // An internal node has the attributes of the nodes that it replaces, which were checked there.
+  if (!(op->flags & OP_OPEN_ATTRIBUTES) && strcmp(node->domain, DOMAIN_INTERNAL) != 0)
+    TRY(refuse_unread(ctx));
+  if (node_body_count(node) <= ctx->bodies) return OK;
   return fail(INVALID_MODEL, "an attribute holds a graph that the operator has no use for");
 }
 
@@ -43,16 +72,18 @@ Status operation_parse(Arena *arena, const Node *node, Operation *operation) {
     *operation = *node->delegate;
     return OK;
   }
+  TRY(require_known_opset(node->domain, node->opset));
   const Operator *op = operator_find(node->domain, node->op_type, node->opset);
   if (!op)
     return fail(UNSUPPORTED, "there is no operator %s%s%s at opset %d", node->domain,
                 *node->domain ? "." : "", node->op_type, node->opset);
   TRY(check_operands(op, node));
   *operation = (Operation){op, node, arena_zeroed(arena, 1, op->state_size)};
-  if (!op->parse && !node_body_count(node)) return OK;
+  if (!op->parse && !node->attribute_count) return OK;
 
   // Guarded, so that an error which is already waiting in the context cannot leak.
-  Parsing parsing = {operation, {node, node->opset, op->variant, arena}};
+  Parsing parsing = {operation,
+                     {.node = node, .opset = node->opset, .variant = op->variant, .arena = arena}};
   Status status = guarded(call_parse, &parsing);
   if (!parsing.ctx.error || parsing.ctx.error == status) return status;
   status_free(status);

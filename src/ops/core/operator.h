@@ -28,6 +28,8 @@ enum {
   OP_ELEMENTWISE = 1 << 5,
   // It reads its weights many times over, so it is slow on pieces of a batch, whatever their bytes.
   OP_WHOLE_BATCH = 1 << 6,
+  // Its specification allows attributes of any other name, which then have no meaning.
+  OP_OPEN_ATTRIBUTES = 1 << 7,
 };
 
 // The types that `run` sees. Other floating-point inputs and outputs are converted around it, so
@@ -46,8 +48,8 @@ enum { VARIADIC = 1 << 20 };
 typedef struct Operator {
   const char *name;
   const char *domain; // NULL for the default domain
-  // The opsets that it serves; 0 leaves an end open. Small differences between versions are for
-  // `parse` to tell by the node's opset.
+  // The opsets that it serves; 0 stands for the first, or for newest_opset. Small differences
+  // between versions are for `parse` to tell by the node's opset.
   int since, until;
   // The first `min_inputs` are never absent, nor is any input of a variadic operator without
   // bodies. `max_inputs` of 0 means `min_inputs`, and `max_outputs` of 0 means one. Output 0 is
@@ -64,7 +66,8 @@ typedef struct Operator {
   const void *variant; // Tells apart the operators that share functions
 
   size_t state_size;
-  // Reads and checks the attributes into a zeroed state. Optional.
+  // Reads and checks the attributes into a zeroed state. Any that it leaves unread is refused.
+  // Optional.
   Status (*parse)(ParseContext *ctx, void *state);
   // The one shape rule, for analysis and for each run. It checks all that `run` relies on, except
   // what depends on the inputs' elements.
@@ -81,6 +84,10 @@ static inline bool input_in(int index, unsigned mask) {
   return mask >> (index < 31 ? index : 31) & 1;
 }
 
+// The last opset whose changes the operators follow; 0 for a domain that has none of them.
+int newest_opset(const char *domain);
+// An error for an opset of a served domain in which the operators' meanings are not known.
+Status require_known_opset(const char *domain, int opset);
 // NULL if there is none.
 const Operator *operator_find(const char *domain, const char *name, int opset);
 // Walks the registry; NULL past the end.

@@ -10,10 +10,16 @@ static void refuse(ParseContext *ctx, Status error) {
     ctx->error = error;
 }
 
+static const Attribute *take(ParseContext *ctx, const char *name) {
+  const Attribute *attribute = node_attribute(ctx->node, name);
+  if (attribute) ctx->is_read[attribute - ctx->node->attributes] = true;
+  return attribute;
+}
+
 // NULL if the attribute is absent or of another kind.
 static const Attribute *find(ParseContext *ctx, const char *name, AttributeKind kind,
                              const char *expected) {
-  const Attribute *attribute = node_attribute(ctx->node, name);
+  const Attribute *attribute = take(ctx, name);
   if (!attribute || attribute->kind == kind) return attribute;
   refuse(ctx, fail(INVALID_MODEL, "attribute \"%s\" must be %s", name, expected));
   return NULL;
@@ -25,6 +31,22 @@ bool parse_has(const ParseContext *ctx, const char *name) {
 
 void parse_require(ParseContext *ctx, const char *name) {
   if (!parse_has(ctx, name)) refuse(ctx, fail(INVALID_MODEL, "attribute \"%s\" is missing", name));
+}
+
+void parse_ignore(ParseContext *ctx, const char *name) { take(ctx, name); }
+
+void parse_fixed(ParseContext *ctx, const char *name, int64_t value) {
+  const int64_t given = parse_integer(ctx, name, value);
+  if (given == value) return;
+  refuse(ctx,
+         fail(UNSUPPORTED, "attribute \"%s\" is %" PRId64 ", but only %" PRId64 " is supported",
+              name, given, value));
+}
+
+void parse_unless_input(ParseContext *ctx, const char *name, int index) {
+  if (!parse_has(ctx, name) || !node_input(ctx->node, index)) return;
+  refuse(ctx,
+         fail(INVALID_MODEL, "\"%s\" is given both as an attribute and as input %d", name, index));
 }
 
 int64_t parse_bounded(ParseContext *ctx, const char *name, int64_t fallback, int64_t low,
@@ -101,6 +123,11 @@ Strings parse_strings(ParseContext *ctx, const char *name) {
 const Tensor *parse_tensor(ParseContext *ctx, const char *name) {
   const Attribute *attribute = find(ctx, name, ATTRIBUTE_TENSOR, "a tensor");
   return attribute ? attribute->tensor : NULL;
+}
+
+const Declared *parse_declared(ParseContext *ctx, const char *name) {
+  const Attribute *attribute = find(ctx, name, ATTRIBUTE_TYPE, "a type");
+  return attribute ? attribute->type : NULL;
 }
 
 int parse_body(ParseContext *ctx, const char *name) {

@@ -5,14 +5,16 @@
 #include "graph/graph.h"
 
 // The readers below do not return errors: the first one is kept in `error`, a harmless value is
-// returned, and the caller of `parse` reports it. Results are borrowed from the node.
+// returned, and the caller of `parse` reports it. Results are borrowed from the node. A node with
+// an attribute that no reader was asked for is refused.
 typedef struct {
   const Node *node;
   int opset;
   const void *variant;
   Arena *arena; // Lasts as long as the state
   Status error;
-  int bodies; // How many were asked for
+  int bodies;    // How many were asked for
+  bool *is_read; // For each of the node's attributes
 } ParseContext;
 
 typedef struct {
@@ -30,9 +32,16 @@ typedef struct {
   int64_t count;
 } Strings;
 
+// Does not count as reading it.
 bool parse_has(const ParseContext *ctx, const char *name);
 // An error if the attribute is absent.
 void parse_require(ParseContext *ctx, const char *name);
+// Declares that the attribute is known, and that no value of it can change this node's result.
+void parse_ignore(ParseContext *ctx, const char *name);
+// For an integer attribute of which only this value is supported.
+void parse_fixed(ParseContext *ctx, const char *name, int64_t value);
+// For an attribute that other opsets take as an input: an error if the node has both.
+void parse_unless_input(ParseContext *ctx, const char *name, int index);
 
 int64_t parse_integer(ParseContext *ctx, const char *name, int64_t fallback);
 // An error if the attribute is outside low to high. The fallback need not be inside.
@@ -50,6 +59,7 @@ Reals parse_reals(ParseContext *ctx, const char *name);
 Strings parse_strings(ParseContext *ctx, const char *name);
 // NULL if absent.
 const Tensor *parse_tensor(ParseContext *ctx, const char *name);
+const Declared *parse_declared(ParseContext *ctx, const char *name);
 // The index of a required graph attribute, for node_body, infer_body and run_body; -1 on an error.
 int parse_body(ParseContext *ctx, const char *name);
 

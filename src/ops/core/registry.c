@@ -43,7 +43,32 @@ const Operator *operator_at(int index) {
   return index >= 0 && index < operator_count ? sorted[index] : NULL;
 }
 
+int newest_opset(const char *domain) {
+  static const Opset newest[] = {{DOMAIN_ONNX, 29},
+                                 {DOMAIN_ML, 5},
+                                 {DOMAIN_MICROSOFT, 1},
+                                 {"ai.onnx.preview", 1},
+                                 {"ai.onnx.preview.training", 1}};
+  for (int i = 0; i < COUNT_OF(newest); i++)
+    if (!strcmp(domain, newest[i].domain)) return newest[i].version;
+  return 0;
+}
+
+Status require_known_opset(const char *domain, int opset) {
+  const int newest = newest_opset(domain);
+  if (!*domain && !opset)
+    return fail(INVALID_MODEL,
+                "no opset of \"ai.onnx\" is imported, so its operators have no meaning");
+  if (!newest || opset <= newest) return OK;
+  return fail(UNSUPPORTED,
+              "opset %d of \"%s\" is newer than %d, the last that this version of Gimbal knows: "
+              "export the model at an older opset, or update Gimbal",
+              opset, *domain ? domain : "ai.onnx", newest);
+}
+
 const Operator *operator_find(const char *domain, const char *name, int opset) {
+  const int newest = newest_opset(domain);
+  if (newest && opset > newest) return NULL;
   pthread_once(&sorting, sort_operators);
   int low = 0;
   for (int high = operator_count; low < high;) {

@@ -11,8 +11,13 @@ typedef struct {
   bool truncates; // Mod: the remainder has the sign of the dividend, not of the divisor
 } Arithmetic;
 
-static Status parse_arithmetic(ParseContext *ctx, void *state) {
+static Status parse_kind(ParseContext *ctx, void *state) {
   ((Arithmetic *)state)->kind = *(const BinaryKind *)ctx->variant;
+  return OK;
+}
+
+static Status parse_arithmetic(ParseContext *ctx, void *state) {
+  TRY(parse_kind(ctx, state));
   return parse_alignment(ctx, state);
 }
 
@@ -137,7 +142,8 @@ static Status infer_mod(InferContext *ctx, const void *state) {
 
 static double real_remainder(double a, double b, bool truncates) {
   double rest = fmod(a, b);
-  return !truncates && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  if (truncates) return rest;
+  return rest == 0 ? copysign(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 static void mod_floats(Tile *tile) {
@@ -222,7 +228,7 @@ static const BinaryKind add = BINARY_ADD, subtract = BINARY_SUBTRACT, multiply =
         .lanes = lanes_aligned
 #define MANY                                                                                       \
   .min_inputs = 1, .max_inputs = VARIADIC, .flags = OP_ELEMENTWISE,                                \
-  .state_size = sizeof(Arithmetic), .parse = parse_arithmetic, .lanes = lanes_elementwise
+  .state_size = sizeof(Arithmetic), .parse = parse_kind, .lanes = lanes_elementwise
 
 const Operator arithmetic_operators[] = {
     {"Add", BASIC, .variant = &add},

@@ -5,9 +5,12 @@
 #include <math.h>
 
 Status parse_alignment(ParseContext *ctx, void *state) {
-  if (ctx->opset < 7 && parse_flag(ctx, "broadcast", false) && parse_has(ctx, "axis"))
-    *(Alignment *)state =
-        (Alignment){true, (int)parse_bounded(ctx, "axis", 0, -MAX_RANK, MAX_RANK)};
+  if (ctx->opset >= 7) return OK;
+  const bool broadcasts = parse_flag(ctx, "broadcast", false);
+  if (!parse_has(ctx, "axis")) return OK;
+  if (!broadcasts)
+    return fail(INVALID_MODEL, "attribute \"axis\" is given, but \"broadcast\" is 0");
+  *(Alignment *)state = (Alignment){true, (int)parse_bounded(ctx, "axis", 0, -MAX_RANK, MAX_RANK)};
   return OK;
 }
 

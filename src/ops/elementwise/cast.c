@@ -19,9 +19,14 @@ static Status parse_cast_like(ParseContext *ctx, void *state) {
   return OK;
 }
 
-static Status parse_cast(ParseContext *ctx, void *state) {
+static Status parse_target(ParseContext *ctx, void *state) {
   parse_require(ctx, "to");
   ((Cast *)state)->to = parse_type(ctx, "to", TYPE_F32);
+  return OK;
+}
+
+static Status parse_cast(ParseContext *ctx, void *state) {
+  TRY(parse_target(ctx, state));
   return parse_cast_like(ctx, state);
 }
 
@@ -100,6 +105,6 @@ const Operator cast_operators[] = {
     {"CastLike", CAST, .min_inputs = 2, .types = TYPES_CASTABLE, .flags = OP_PARTIAL_FACTS,
      .parse = parse_cast_like, .infer = infer_cast, .run = run_cast},
     {"BitCast", CAST, .min_inputs = 1, .types = TYPES_ANY & ~TYPE_BIT(TYPE_STRING),
-     .flags = OP_ELEMENTWISE, .parse = parse_cast, .infer = infer_bit_cast, .run = run_bit_cast},
+     .flags = OP_ELEMENTWISE, .parse = parse_target, .infer = infer_bit_cast, .run = run_bit_cast},
     {0},
 };

@@ -18,7 +18,7 @@ typedef struct {
 
 static Status parse_logic(ParseContext *ctx, void *state) {
   ((Logic *)state)->gate = *(const Gate *)ctx->variant;
-  return parse_alignment(ctx, state);
+  return ctx->node->input_count == 2 ? parse_alignment(ctx, state) : OK;
 }
 
 static bool track_logic(const InferContext *ctx, const void *state, const Dim *operands,
@@ -125,8 +125,20 @@ static void shift_bits(Tile *tile) {
     y[i] = b[i] >= 64 ? 0 : left ? a[i] << b[i] : a[i] >> b[i];
 }
 
+// To the right, the sign fills the places. A negative distance moves every bit out.
+static void shift_signed_bits(Tile *tile) {
+  if (*(const bool *)tile->parameters) {
+    shift_bits(tile);
+    return;
+  }
+  const int64_t *a = tile->inputs[0].data;
+  const uint64_t *b = tile->inputs[1].data;
+  for (int64_t i = 0; i < tile->count; i++)
+    ((int64_t *)tile->output)[i] = a[i] >> (b[i] < 63 ? b[i] : 63);
+}
+
 static Status run_shift(RunContext *ctx, const void *state) {
-  static const PairLoops loops = {.int64s = shift_bits, .uint64s = shift_bits};
+  static const PairLoops loops = {.int64s = shift_signed_bits, .uint64s = shift_bits};
   const Logic *op = state;
   map_pair(ctx->pool, &loops, &op->shifts_left, 4, ctx->inputs[0], ctx->inputs[1], ctx->outputs[0]);
   return OK;
@@ -149,7 +161,7 @@ const Operator logic_operators[] = {
     {"BitwiseOr", PAIR, .types = TYPES_INTEGER, .variant = &or_gate},
     {"BitwiseXor", PAIR, .types = TYPES_INTEGER, .variant = &xor_gate},
     {"BitwiseNot", SINGLE, .types = TYPES_INTEGER, .variant = &not_gate},
-    {"BitShift", .min_inputs = 2, .types = TYPES_UNSIGNED, .flags = OP_ELEMENTWISE,
+    {"BitShift", .min_inputs = 2, .types = TYPES_INTEGER, .flags = OP_ELEMENTWISE,
      .state_size = sizeof(Logic), .parse = parse_shift, .infer = infer_logic, .run = run_shift,
      .lanes = lanes_elementwise},
     {0},

@@ -13,7 +13,12 @@ typedef struct {
   bool align_corners;
 } Grid;
 
-static Status parse(ParseContext *ctx, void *state) {
+static Status parse_affine(ParseContext *ctx, void *state) {
+  ((Grid *)state)->align_corners = parse_flag(ctx, "align_corners", false);
+  return OK;
+}
+
+static Status parse_sample(ParseContext *ctx, void *state) {
   static const int taps[] = {2, 2, 1, 4, 4};
   *(Grid *)state =
       (Grid){taps[parse_choice(ctx, "mode", "linear bilinear nearest cubic bicubic", 0)],
@@ -232,10 +237,10 @@ static Status run_affine(RunContext *ctx, const void *state) {
 
 const Operator grid_operators[] = {
     {"GridSample", .since = 16, .min_inputs = 2, .types = TYPES_UNPACKED,
-     .compute = COMPUTE_WIDENED, .state_size = sizeof(Grid), .parse = parse, .infer = infer_sample,
-     .run = run_sample, .lanes = sample_lanes},
+     .compute = COMPUTE_WIDENED, .state_size = sizeof(Grid), .parse = parse_sample,
+     .infer = infer_sample, .run = run_sample, .lanes = sample_lanes},
     {"AffineGrid", .since = 20, .min_inputs = 2, .types = TYPES_FLOAT, .compute = COMPUTE_DOUBLE,
-     .state_size = sizeof(Grid), .parse = parse, .infer = infer_affine, .run = run_affine,
+     .state_size = sizeof(Grid), .parse = parse_affine, .infer = infer_affine, .run = run_affine,
      .lanes = lanes_leading},
     {0},
 };

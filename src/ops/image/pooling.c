@@ -33,10 +33,11 @@ static Status parse_windowed(ParseContext *ctx, void *state) {
   Pooler *pooler = state;
   TRY(parse_global(ctx, state));
   parse_require(ctx, "kernel_shape");
-  parse_window(ctx, false, &pooler->window);
+  parse_window(ctx, WINDOW_OF_POOLING, &pooler->window);
   if (ctx->variant == &average && parse_flag(ctx, "count_include_pad", false))
     pooler->kind = POOL_PADDED_AVERAGE;
-  pooler->column_major_indices = parse_flag(ctx, "storage_order", false);
+  pooler->column_major_indices =
+      ctx->variant == &maximum && parse_flag(ctx, "storage_order", false);
   return OK;
 }
 

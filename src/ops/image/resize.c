@@ -27,8 +27,6 @@ typedef struct {
   AspectPolicy policy;
   bool antialias, exclude_outside;
   bool channels_last; // The operands and `axes` still speak of the planar order
-  // From opset 19 on, corners are aligned for the length that a scale gives before it is floored.
-  bool fractional_length;
   float cubic_a, filler;
   Integers axes;
   Reals stated_scales;       // Upsample's, before opset 9
@@ -84,7 +82,6 @@ static Status parse_resize(ParseContext *ctx, void *state) {
       .antialias = parse_flag(ctx, "antialias", false),
       .exclude_outside = parse_flag(ctx, "exclude_outside", false),
       .channels_last = parse_channels_last(ctx),
-      .fractional_length = ctx->opset >= 19,
       .cubic_a = parse_real(ctx, "cubic_coeff_a", -0.75f),
       .filler = parse_real(ctx, "extrapolation_value", 0),
       .axes = parse_integers(ctx, "axes"),
@@ -241,18 +238,18 @@ static double unscaled(const Mapping *map, double position) {
   return map->in_float ? (float)result : result;
 }
 
+// Corners are those of the whole output, as in PyTorch and ONNX Runtime. ONNX's reference takes the
+// length that a scale gives before it is floored.
 static double source_coordinate(const Resize *resize, const Mapping *map, double position) {
   const double input = (double)map->input, output = (double)map->output;
-  const double exact_length = input * map->scale.numerator / map->scale.denominator;
-  const double length = resize->fractional_length ? exact_length : output;
   switch (resize->transform) {
   case ASYMMETRIC: return unscaled(map, position);
   case HALF_PIXEL_FOR_NEAREST: return unscaled(map, position + 0.5);
-  case ALIGN_CORNERS: return map->output > 1 ? position * (input - 1) / (length - 1) : 0;
+  case ALIGN_CORNERS: return map->output > 1 ? position * (input - 1) / (output - 1) : 0;
   case CROP_AND_RESIZE:
     if (map->output == 1) return (map->start + map->end) * (input - 1) / 2;
     return map->start * (input - 1) +
-           position * (map->end - map->start) * (input - 1) / (length - 1);
+           position * (map->end - map->start) * (input - 1) / (output - 1);
   case HALF_PIXEL_SYMMETRIC: return (input - 1) / 2 + unscaled(map, position - (output - 1) / 2);
   case PYTORCH_HALF_PIXEL: return map->output > 1 ? unscaled(map, position + 0.5) - 0.5 : 0;
   default: return unscaled(map, position + 0.5) - 0.5;

@@ -4,7 +4,7 @@
 
 static Status parse_unpool(ParseContext *ctx, void *state) {
   parse_require(ctx, "kernel_shape");
-  parse_window(ctx, true, state);
+  parse_window(ctx, WINDOW_OF_UNPOOLING, state);
   return OK;
 }
 
@@ -60,7 +60,7 @@ static Status run_unpool(RunContext *ctx, const void *state) {
 }
 
 static Status parse_columns(ParseContext *ctx, void *state) {
-  parse_window(ctx, false, state);
+  parse_window(ctx, WINDOW_OF_COLUMNS, state);
   return OK;
 }
 

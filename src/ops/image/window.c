@@ -13,17 +13,26 @@ static Integers parse_sizes(ParseContext *ctx, const char *name, int64_t lowest)
   return sizes;
 }
 
-void parse_window(ParseContext *ctx, bool transposed, WindowAttributes *attributes) {
-  attributes->kernel = parse_sizes(ctx, "kernel_shape", 1);
+// A pool's pads give way to auto_pad, as in ONNX Runtime. A convolution cannot have both.
+static void parse_auto_pad(ParseContext *ctx, bool convolves, WindowAttributes *attributes) {
+  if (!*parse_string(ctx, "auto_pad", "")) return; // Some exporters write an empty string
+  attributes->auto_pad = parse_choice(ctx, "auto_pad", "NOTSET SAME_UPPER SAME_LOWER VALID", 0);
+  for (int64_t i = 0; convolves && i < attributes->pads.count && !ctx->error; i++)
+    if (attributes->auto_pad != PAD_EXPLICIT && attributes->pads.items[i])
+      ctx->error = fail(INVALID_MODEL, "pads and auto_pad are both given, but only one can apply");
+}
+
+void parse_window(ParseContext *ctx, WindowKind kind, WindowAttributes *attributes) {
+  const bool convolves = kind == WINDOW_OF_CONVOLUTION || kind == WINDOW_OF_TRANSPOSED_CONVOLUTION;
+  attributes->transposed = kind == WINDOW_OF_TRANSPOSED_CONVOLUTION || kind == WINDOW_OF_UNPOOLING;
   attributes->strides = parse_sizes(ctx, "strides", 1);
-  attributes->dilations = parse_sizes(ctx, "dilations", 1);
   attributes->pads = parse_sizes(ctx, "pads", 0);
-  if (*parse_string(ctx, "auto_pad", "")) // Some exporters write an empty string
-    attributes->auto_pad = parse_choice(ctx, "auto_pad", "NOTSET SAME_UPPER SAME_LOWER VALID", 0);
-  attributes->ceil_mode = parse_flag(ctx, "ceil_mode", false);
-  attributes->groups = parse_bounded(ctx, "group", 1, 1, LARGEST_ATTRIBUTE);
-  attributes->transposed = transposed;
-  if (!transposed) return;
+  if (kind != WINDOW_OF_COLUMNS) attributes->kernel = parse_sizes(ctx, "kernel_shape", 1);
+  if (kind != WINDOW_OF_UNPOOLING) attributes->dilations = parse_sizes(ctx, "dilations", 1);
+  if (convolves || kind == WINDOW_OF_POOLING) parse_auto_pad(ctx, convolves, attributes);
+  attributes->ceil_mode = kind == WINDOW_OF_POOLING && parse_flag(ctx, "ceil_mode", false);
+  attributes->groups = convolves ? parse_bounded(ctx, "group", 1, 1, LARGEST_ATTRIBUTE) : 1;
+  if (kind != WINDOW_OF_TRANSPOSED_CONVOLUTION) return;
   attributes->output_padding = parse_sizes(ctx, "output_padding", 0);
   attributes->output_shape = parse_sizes(ctx, "output_shape", 0);
 }

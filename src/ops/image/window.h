@@ -17,9 +17,16 @@ typedef struct {
   bool input_channels_last, output_channels_last;
 } WindowAttributes;
 
-// Reads kernel_shape, strides, dilations, pads, auto_pad, ceil_mode and group, and for a transposed
-// window output_padding and output_shape.
-void parse_window(ParseContext *ctx, bool transposed, WindowAttributes *attributes);
+typedef enum {
+  WINDOW_OF_CONVOLUTION,
+  WINDOW_OF_TRANSPOSED_CONVOLUTION,
+  WINDOW_OF_POOLING,
+  WINDOW_OF_UNPOOLING,
+  WINDOW_OF_COLUMNS, // Col2Im
+} WindowKind;
+
+// Reads the attributes that such an operator has.
+void parse_window(ParseContext *ctx, WindowKind kind, WindowAttributes *attributes);
 
 // The window over `rank` spatial axes with these sizes. Writes the output's sizes, and outside
 // analysis leaves a Window as the plan. `kernel` is NULL to take it from the attributes.

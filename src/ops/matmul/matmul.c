@@ -72,6 +72,7 @@ static Status run_matmul(RunContext *ctx, const void *state) {
 
 static Status parse_gemm(ParseContext *ctx, void *state) {
   ((Product *)state)->beta = parse_real(ctx, "beta", 1);
+  if (ctx->opset < 7 && !*ctx->node->domain) parse_ignore(ctx, "broadcast"); // C always may
   return parse_transposes(ctx, state);
 }
 
@@ -87,6 +88,7 @@ static Status parse_fused_gemm(ParseContext *ctx, void *state) {
         choices[parse_choice(ctx, "activation", "Relu Sigmoid Tanh LeakyRelu HardSigmoid", 0)];
   activation->alpha = parse_real(ctx, "activation_alpha", activation->alpha);
   activation->beta = parse_real(ctx, "activation_beta", activation->beta);
+  parse_ignore(ctx, "activation_gamma"); // None of these functions has one
   return parse_gemm(ctx, state);
 }
 

@@ -67,13 +67,13 @@ static Status parse_seed_and_type(ParseContext *ctx, Generator *generator, Eleme
 static Status parse_like(ParseContext *ctx, void *state) {
   Generator *generator = state;
   generator->distribution = *(const Distribution *)ctx->variant;
+  if (generator->distribution == DRAW_BERNOULLI)
+    return parse_seed_and_type(ctx, generator, TYPE_UNKNOWN, TYPES_NUMBER | TYPE_BIT(TYPE_BOOL));
   bool is_normal = generator->distribution == DRAW_NORMAL;
   generator->offset = parse_real(ctx, is_normal ? "mean" : "low", 0);
   generator->spread =
       is_normal ? parse_real(ctx, "scale", 1) : parse_real(ctx, "high", 1) - generator->offset;
-  TypeSet types =
-      generator->distribution == DRAW_BERNOULLI ? TYPES_NUMBER | TYPE_BIT(TYPE_BOOL) : TYPES_FLOAT;
-  return parse_seed_and_type(ctx, generator, TYPE_UNKNOWN, types);
+  return parse_seed_and_type(ctx, generator, TYPE_UNKNOWN, TYPES_FLOAT);
 }
 
 static Status parse_shaped(ParseContext *ctx, void *state) {
@@ -208,9 +208,10 @@ static Status run_multinomial(RunContext *ctx, const void *state) {
   return OK;
 }
 
-// Before opset 12 a model cannot ask for training, and `is_test` is taken to be set.
 static Status parse_dropout(ParseContext *ctx, void *state) {
   ((Generator *)state)->mask_is_boolean = ctx->opset >= 10;
+  if (ctx->opset < 7) parse_fixed(ctx, "is_test", true);
+  if (ctx->opset < 12 && !node_input(ctx->node, 2)) parse_ignore(ctx, "ratio"); // For training
   seed_generator(ctx, state, parse_integer(ctx, "seed", 0));
   return OK;
 }

@@ -5,6 +5,11 @@
 
 #include <math.h>
 
+static Status parse_range(ParseContext *ctx, void *state) {
+  parse_ignore(ctx, "stash_type"); // Every element is computed in double
+  return OK;
+}
+
 static Status fail_zero_step(void) {
   return fail(INVALID_ARGUMENT, "delta is 0, so the range has no end");
 }
@@ -88,7 +93,7 @@ static Status run_range(RunContext *ctx, const void *state) {
 }
 
 const Operator range_operators[] = {
-    {"Range", .min_inputs = 3, .types = TYPES_FLOAT | TYPES_SIGNED, .infer = infer_range,
-     .run = run_range},
+    {"Range", .min_inputs = 3, .types = TYPES_FLOAT | TYPES_SIGNED, .parse = parse_range,
+     .infer = infer_range, .run = run_range},
     {0},
 };

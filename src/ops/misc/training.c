@@ -22,13 +22,15 @@ static Status parse_optimizer(ParseContext *ctx, void *state) {
   static const char *const required[] = {"alpha", "beta", "mode", "norm_coefficient"};
   for (int i = 0; op->method == MOMENTUM && i < COUNT_OF(required); i++)
     parse_require(ctx, required[i]);
-  op->alpha = parse_real(ctx, "alpha", 0.9f);
-  op->beta = parse_real(ctx, "beta", 0.999f);
-  op->epsilon = parse_real(ctx, "epsilon", 1e-6f);
-  op->decay = parse_real(ctx, "decay_factor", 0);
   op->regularization = parse_real(ctx, "norm_coefficient", 0);
-  op->shrinking = parse_real(ctx, "norm_coefficient_post", 0);
-  op->nesterov = parse_choice(ctx, "mode", "standard nesterov", 0);
+  if (op->method != ADAGRAD) {
+    op->alpha = parse_real(ctx, "alpha", 0.9f);
+    op->beta = parse_real(ctx, "beta", 0.999f);
+  }
+  if (op->method != MOMENTUM) op->epsilon = parse_real(ctx, "epsilon", 1e-6f);
+  if (op->method == ADAGRAD) op->decay = parse_real(ctx, "decay_factor", 0);
+  if (op->method == ADAM) op->shrinking = parse_real(ctx, "norm_coefficient_post", 0);
+  if (op->method == MOMENTUM) op->nesterov = parse_choice(ctx, "mode", "standard nesterov", 0);
   op->groups = op->method == ADAM ? 4 : 3;
   op->tensors = (ctx->node->input_count - 2) / op->groups;
   if (ctx->node->input_count != 2 + op->groups * op->tensors ||

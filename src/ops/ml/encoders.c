@@ -20,7 +20,12 @@ typedef struct {
 
 // The attribute that suits the values' type, as one element of that type.
 static Status parse_default(ParseContext *ctx, ElementType type, const Tensor **fallback) {
-  const Tensor *given = parse_tensor(ctx, "default_tensor");
+  // Writers fill in the defaults of all types, of which one applies.
+  parse_ignore(ctx, "default_string");
+  parse_ignore(ctx, "default_int64");
+  const bool takes_any_type = node_is_in(ctx->node, DOMAIN_ML, "LabelEncoder") && ctx->opset != 1;
+  if (takes_any_type) parse_ignore(ctx, "default_float");
+  const Tensor *given = takes_any_type ? parse_tensor(ctx, "default_tensor") : NULL;
   if (given && (given->count != 1 || given->type != type))
     return fail(INVALID_MODEL, "the default has %" PRId64 " elements of %s, but must be one of %s",
                 given->count, type_name(given->type), type_name(type));

@@ -38,6 +38,7 @@ static Status parse_linear_regressor(ParseContext *ctx, void *state) {
 static Status parse_linear_classifier(ParseContext *ctx, void *state) {
   Linear *op = state;
   TRY(parse_labels(ctx, "classlabels_ints", "classlabels_strings", &op->labels));
+  parse_ignore(ctx, "multi_class"); // How it was trained; post_transform says how it scores
   const bool is_binary = op->labels->count == 2 && parse_reals(ctx, "intercepts").count == 1;
   op->targets = is_binary ? 1 : op->labels->count;
   return parse_weights(ctx, op);

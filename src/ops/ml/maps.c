@@ -165,7 +165,10 @@ static Status parse_cast_map(ParseContext *ctx, void *state) {
   CastMap *op = state;
   op->type = types[parse_choice(ctx, "cast_to", "TO_FLOAT TO_STRING TO_INT64", 0)];
   op->is_sparse = parse_choice(ctx, "map_form", "DENSE SPARSE", 0);
-  if (op->is_sparse) op->columns = parse_bounded(ctx, "max_map", 1, 1, INT32_MAX);
+  if (op->is_sparse)
+    op->columns = parse_bounded(ctx, "max_map", 1, 1, INT32_MAX);
+  else
+    parse_ignore(ctx, "max_map");
   return OK;
 }
 

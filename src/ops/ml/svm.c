@@ -31,7 +31,9 @@ typedef struct {
 static Status parse_machine(ParseContext *ctx, Svm *op, int64_t supports, int64_t plain_scores) {
   const Reals parameters = parse_reals(ctx, "kernel_params"), rho = parse_reals(ctx, "rho");
   const Reals coefficients = parse_reals(ctx, "coefficients");
-  const Reals vectors = supports ? parse_reals(ctx, "support_vectors") : coefficients;
+  const Reals stated = parse_reals(ctx, "support_vectors"),
+              vectors = supports ? stated : coefficients;
+  const int kernel = parse_choice(ctx, "kernel_type", "LINEAR POLY RBF SIGMOID", KERNEL_LINEAR);
   if (parameters.count) {
     TRY(require_entries("kernel_params", parameters.count, 3));
     op->gamma = parameters.items[0];
@@ -39,7 +41,7 @@ static Status parse_machine(ParseContext *ctx, Svm *op, int64_t supports, int64_
     op->degree = parameters.items[2];
   }
   if (supports) {
-    op->kernel = parse_choice(ctx, "kernel_type", "LINEAR POLY RBF SIGMOID", KERNEL_LINEAR);
+    op->kernel = kernel; // Without support vectors the machine is linear
     op->coefficients = coefficients.items;
     TRY(require_entries("coefficients", coefficients.count,
                         saturating_mul(supports, op->labels ? op->labels->count - 1 : 1)));
@@ -75,13 +77,13 @@ static Status parse_svm_classifier(ParseContext *ctx, void *state) {
     starts[i + 1] = saturating_add(starts[i], counts.items[i]);
   }
   TRY(parse_machine(ctx, op, starts[counts.count], classes));
+  const Reals slopes = parse_reals(ctx, "prob_a"), intercepts = parse_reals(ctx, "prob_b");
   if (starts[counts.count] == 0) return OK;
 
   op->starts = starts;
   op->pair_count = classes * (classes - 1) / 2;
   TRY(require_entries("vectors_per_class", counts.count, classes));
   TRY(require_entries("rho", op->rho_count, op->pair_count));
-  const Reals slopes = parse_reals(ctx, "prob_a"), intercepts = parse_reals(ctx, "prob_b");
   if (slopes.count == 0) {
     op->columns = max_i64(op->pair_count, 2);
     return OK;

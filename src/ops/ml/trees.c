@@ -75,8 +75,11 @@ static Tensor *read_tensor(Reader *reader, const char *name) {
 // The older operators have NAME as floats, or NAME_as_tensor.
 static Tensor *read_either(Reader *reader, const char *name) {
   Tensor *tensor = read_tensor(reader, arena_format(reader->scratch, "%s_as_tensor", name));
-  return tensor->count ? tensor
-                       : as_doubles(reader, name, parse_vector(reader->ctx, name, TYPE_F32));
+  const Tensor *floats = parse_vector(reader->ctx, name, TYPE_F32);
+  if (floats && tensor->count)
+    check(reader,
+          fail(INVALID_MODEL, "attributes \"%s\" and \"%s_as_tensor\" are both given", name, name));
+  return tensor->count ? tensor : as_doubles(reader, name, floats);
 }
 
 static double *read_reals(Reader *reader, Tensor *(*read)(Reader *, const char *), const char *name,
@@ -95,6 +98,9 @@ static int32_t index_below(Reader *reader, const char *what, int64_t index, int6
 }
 
 static Status compile(Reader *reader, const Trees *trees, Ensemble *op) {
+  // How often training reached each node: a hint for laying them out.
+  parse_ignore(reader->ctx, "nodes_hitrates");
+  if (!op->keeps_type) parse_ignore(reader->ctx, "nodes_hitrates_as_tensor");
   op->targets = trees->target_count;
   Status status = reader->ctx->error;
   if (!status) status = forest_compile(reader->ctx->arena, reader->scratch, trees, &op->forest);

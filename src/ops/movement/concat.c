@@ -76,8 +76,9 @@ static Status parse_split(ParseContext *ctx, void *state) {
   op->lengths = parse_integers(ctx, "split");
   op->last_may_be_shorter = ctx->opset >= 18;
   int outputs = ctx->node->output_count;
-  int64_t wanted =
-      op->lengths.count ? op->lengths.count : parse_integer(ctx, "num_outputs", outputs);
+  parse_unless_input(ctx, "split", 1);
+  int64_t wanted = parse_integer(ctx, "num_outputs", outputs);
+  if (wanted == outputs && op->lengths.count) wanted = op->lengths.count;
   if (wanted != outputs || outputs == 0)
     return fail(INVALID_MODEL,
                 "the attributes ask for %" PRId64 " pieces, but there are %d outputs", wanted,

@@ -14,10 +14,14 @@ typedef struct {
   Reduction reduction;
 } Scatter;
 
-static Status parse_scatter(ParseContext *ctx, void *state) {
-  Scatter *op = state;
-  op->reduction = parse_choice(ctx, "reduction", "none add mul max min", REPLACE);
-  return parse_along_axis(ctx, &op->along);
+static Status parse_reduction(ParseContext *ctx, void *state) {
+  ((Scatter *)state)->reduction = parse_choice(ctx, "reduction", "none add mul max min", REPLACE);
+  return OK;
+}
+
+static Status parse_scatter_elements(ParseContext *ctx, void *state) {
+  TRY(parse_reduction(ctx, state));
+  return parse_along_axis(ctx, &((Scatter *)state)->along);
 }
 
 static Status infer_updated(InferContext *ctx, const Scatter *op) {
@@ -227,15 +231,15 @@ static void lanes_tensor_scatter(Lanes *lanes, const void *state) {
 
 #define SCATTER                                                                                    \
   .min_inputs = 3, .types = TYPES_UNPACKED, .moves = INPUT_BIT(0) | INPUT_BIT(2),                  \
-  .in_place = INPUT_BIT(0), .state_size = sizeof(Scatter), .parse = parse_scatter
+  .in_place = INPUT_BIT(0), .state_size = sizeof(Scatter)
 
 const Operator scatter_operators[] = {
-    {"Scatter", SCATTER, .infer = infer_scatter_elements, .run = run_scatter_elements,
-     .lanes = lanes_elements},
-    {"ScatterElements", SCATTER, .infer = infer_scatter_elements, .run = run_scatter_elements,
-     .lanes = lanes_elements},
-    {"ScatterND", SCATTER, .infer = infer_scatter_nd, .run = run_scatter_nd,
-     .lanes = lanes_scatter_nd},
+    {"Scatter", SCATTER, .parse = parse_scatter_elements, .infer = infer_scatter_elements,
+     .run = run_scatter_elements, .lanes = lanes_elements},
+    {"ScatterElements", SCATTER, .parse = parse_scatter_elements, .infer = infer_scatter_elements,
+     .run = run_scatter_elements, .lanes = lanes_elements},
+    {"ScatterND", SCATTER, .parse = parse_reduction, .infer = infer_scatter_nd,
+     .run = run_scatter_nd, .lanes = lanes_scatter_nd},
     {"TensorScatter", .min_inputs = 2, .max_inputs = 3, .in_place = INPUT_BIT(0),
      .state_size = sizeof(TensorScatter), .parse = parse_tensor_scatter,
      .infer = infer_tensor_scatter, .run = run_tensor_scatter, .lanes = lanes_tensor_scatter},

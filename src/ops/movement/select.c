@@ -19,8 +19,13 @@ typedef struct {
 } Selection;
 
 static Status parse_selection(ParseContext *ctx, void *state) {
-  *(Selection *)state = (Selection){!parse_has(ctx, "axis"), parse_integer(ctx, "axis", 0),
-                                    parse_flag(ctx, "sorted", true)};
+  *(Selection *)state = (Selection){!parse_has(ctx, "axis"), parse_integer(ctx, "axis", 0)};
+  return OK;
+}
+
+static Status parse_unique(ParseContext *ctx, void *state) {
+  TRY(parse_selection(ctx, state));
+  ((Selection *)state)->sorted = parse_flag(ctx, "sorted", true);
   return OK;
 }
 
@@ -310,7 +315,7 @@ const Operator select_operators[] = {
     {"NonZero", .min_inputs = 1, .types = TYPES_SELECTABLE, .infer = infer_nonzero,
      .run = run_nonzero},
     {"Unique", .min_inputs = 1, .max_outputs = 4, .types = TYPES_SELECTABLE,
-     .state_size = sizeof(Selection), .parse = parse_selection, .infer = infer_unique,
+     .state_size = sizeof(Selection), .parse = parse_unique, .infer = infer_unique,
      .run = run_unique},
     {0},
 };

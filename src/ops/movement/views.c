@@ -159,6 +159,7 @@ static void lanes_flatten(Lanes *lanes, const void *state) {
 // Squeeze and Unsqueeze have their axes in an attribute up to opset 12, and then in input 1.
 static Status parse_axes(ParseContext *ctx, void *state) {
   *(Integers *)state = parse_integers(ctx, "axes");
+  parse_unless_input(ctx, "axes", 1);
   return OK;
 }
 

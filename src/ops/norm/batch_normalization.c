@@ -32,6 +32,7 @@ static Status parse_group(ParseContext *ctx, void *state) {
   parse_require(ctx, "num_groups");
   norm->groups = parse_bounded(ctx, "num_groups", 1, 1, INT32_MAX);
   norm->group_parameters = ctx->opset < 21;
+  parse_ignore(ctx, "stash_type"); // The statistics are never less precise than float
   return parse_instance(ctx, state);
 }
 
@@ -41,6 +42,14 @@ static Status parse_batch(ParseContext *ctx, void *state) {
   norm->per_element = ctx->opset >= 7 && ctx->opset < 9 && !parse_flag(ctx, "spatial", true);
   for (int i = 1; i < ctx->node->output_count; i++)
     norm->training |= ctx->node->outputs[i] != NULL;
+  if (ctx->opset < 7) {
+    parse_fixed(ctx, "is_test", !norm->training);
+    // In these opsets it says only how training gathers its statistics.
+    if (norm->training)
+      parse_fixed(ctx, "spatial", true);
+    else
+      parse_ignore(ctx, "spatial");
+  }
   if (ctx->opset >= 14) {
     const bool training_mode = parse_flag(ctx, "training_mode", false);
     if (norm->training && !training_mode)

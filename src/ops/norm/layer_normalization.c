@@ -183,9 +183,9 @@ static void normalization_lanes(Lanes *lanes, const void *state) {
 // ONNX Runtime wrote the first two into the default domain long before any opset had them.
 const Operator layer_normalization_operators[] = {
     {"LayerNormalization", .min_inputs = 2, .max_inputs = 3, .max_outputs = 3, .variant = &layer,
-     NORMALIZATION},
+     .flags = OP_OPEN_ATTRIBUTES, NORMALIZATION},
     {"SimplifiedLayerNormalization", .min_inputs = 2, .max_outputs = 2, .variant = &simplified,
-     NORMALIZATION},
+     .flags = OP_OPEN_ATTRIBUTES, NORMALIZATION},
     {"RMSNormalization", .since = 23, .min_inputs = 2, .variant = &simplified, NORMALIZATION},
     {"SkipLayerNormalization", DOMAIN_MICROSOFT, .min_inputs = 3, .max_inputs = 5, .max_outputs = 4,
      .variant = &skip_layer, NORMALIZATION},

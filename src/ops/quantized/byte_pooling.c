@@ -14,10 +14,11 @@ static Status parse_byte_average(ParseContext *ctx, void *state) {
   op->is_global = strcmp(ctx->node->op_type, "QLinearGlobalAveragePool") == 0;
   op->window.input_channels_last = op->window.output_channels_last =
       parse_flag(ctx, "channels_last", false);
-  op->kind = parse_flag(ctx, "count_include_pad", false) ? POOL_PADDED_AVERAGE : POOL_AVERAGE;
+  const bool counts_padding = !op->is_global && parse_flag(ctx, "count_include_pad", false);
+  op->kind = counts_padding ? POOL_PADDED_AVERAGE : POOL_AVERAGE;
   if (op->is_global) return OK;
   parse_require(ctx, "kernel_shape");
-  parse_window(ctx, false, &op->window);
+  parse_window(ctx, WINDOW_OF_POOLING, &op->window);
   return OK;
 }
 

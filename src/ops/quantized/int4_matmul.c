@@ -90,6 +90,8 @@ static Status parse_blocks(ParseContext *ctx, void *state) {
   if (8 % op->shape.bits)
     return fail(UNSUPPORTED, "bits is %d; expected 2, 4 or 8", op->shape.bits);
   if (node_input(ctx->node, GROUP_INDICES)) return fail(UNSUPPORTED, "g_idx is not supported");
+  parse_ignore(ctx, "accuracy_level"); // Allows activations less precise than floats
+  parse_fixed(ctx, "weight_prepacked", 0);
   return parse_sizes(ctx, &op->shape);
 }
 
@@ -134,6 +136,7 @@ static Status parse_coded(ParseContext *ctx, void *state) {
                        .check = check_coded,
                        .describe = describe_coded};
   if (!parse_flag(ctx, "transB", true)) return fail(UNSUPPORTED, "transB of 0 is not supported");
+  parse_ignore(ctx, "training_mode"); // Concerns only gradients
   return parse_sizes(ctx, &op->shape);
 }
 

@@ -13,7 +13,7 @@ typedef struct {
 static Status parse_integer_convolution(ParseContext *ctx, void *state) {
   IntegerConvolution *op = state;
   parse_quantized_product(ctx, &op->product);
-  parse_window(ctx, false, &op->window);
+  parse_window(ctx, WINDOW_OF_CONVOLUTION, &op->window);
   if (!op->product.places.is_fused) return OK;
   op->window.input_channels_last = parse_flag(ctx, "input_channels_last", false);
   op->window.output_channels_last = parse_flag(ctx, "output_channels_last", false);

@@ -24,9 +24,15 @@ static Status parse_quantization(ParseContext *ctx, void *state) {
   Quantization *op = state;
   op->axis = parse_integer(ctx, "axis", 1);
   op->block_size = parse_bounded(ctx, "block_size", 0, 0, INT64_MAX);
-  op->rounding.overflows = !parse_flag(ctx, "saturate", true);
   if (parse_integer(ctx, "output_dtype", 0))
     op->output_type = parse_type(ctx, "output_dtype", TYPE_U8);
+  return OK;
+}
+
+static Status parse_quantize(ParseContext *ctx, void *state) {
+  Quantization *op = state;
+  TRY(parse_quantization(ctx, op));
+  op->rounding.overflows = !parse_flag(ctx, "saturate", true);
   if (parse_integer(ctx, "precision", 0)) op->precision = parse_type(ctx, "precision", TYPE_F32);
   if (op->precision && !type_in(op->precision, TYPES_FLOAT))
     return fail(INVALID_MODEL, "precision is %s, but must be a floating-point type",
@@ -230,7 +236,7 @@ ByteFormat quantize_dynamically(RunContext *ctx, Tensor *levels) {
   }
   low = low > 0 ? 0 : low;
   high = high < 0 ? 0 : high;
-  float scale = (high == low ? 1 : high - low) / 255,
+  float scale = high == low ? 1 : (high - low) / 255,
         zero = rintf(fminf(fmaxf(-low / scale, 0), 255));
   if (levels)
     rescale(ctx,
@@ -247,13 +253,13 @@ static Status run_dynamic(RunContext *ctx, const void *state) {
 }
 
 #define LINEAR                                                                                     \
-  .min_inputs = 2, .max_inputs = 3, .state_size = sizeof(Quantization),                            \
-  .parse = parse_quantization, .lanes = lanes_quantization
+  .min_inputs = 2, .max_inputs = 3, .state_size = sizeof(Quantization), .lanes = lanes_quantization
 #define QUANTIZE                                                                                   \
-  LINEAR, .types = TYPES_DEQUANTIZED | TYPE_BIT(TYPE_I32), .infer = infer_quantize,                \
-          .run = run_quantize
+  LINEAR, .types = TYPES_DEQUANTIZED | TYPE_BIT(TYPE_I32), .parse = parse_quantize,                \
+          .infer = infer_quantize, .run = run_quantize
 #define DEQUANTIZE                                                                                 \
-  LINEAR, .types = TYPES_QUANTIZED, .infer = infer_dequantize, .run = run_dequantize
+  LINEAR, .types = TYPES_QUANTIZED, .parse = parse_quantization, .infer = infer_dequantize,        \
+          .run = run_dequantize
 
 const Operator quantize_linear_operators[] = {
     {"QuantizeLinear", QUANTIZE},

@@ -66,8 +66,10 @@ static Status parse_recurrent(ParseContext *ctx, void *state) {
   op->batch_first = parse_flag(ctx, "layout", false);
   op->hidden_size = parse_bounded(ctx, "hidden_size", -1, 1, INT32_MAX);
   Cell cell = {form->kind, .clip = parse_real(ctx, "clip", INFINITY),
-               .input_forget = parse_flag(ctx, "input_forget", false),
-               .linear_before_reset = parse_integer(ctx, "linear_before_reset", 0) != 0};
+               .input_forget = form == &lstm && parse_flag(ctx, "input_forget", false),
+               .linear_before_reset =
+                   form == &gru && parse_flag(ctx, "linear_before_reset", false)};
+  if (ctx->opset < 7) parse_ignore(ctx, "output_sequence"); // The outputs tell that
   if (!(cell.clip > 0)) return fail(INVALID_MODEL, "clip is %g, but must be positive", cell.clip);
   memcpy(cell.functions, form->functions, sizeof cell.functions);
   op->cells[0] = op->cells[1] = cell;

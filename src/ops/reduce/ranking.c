@@ -185,9 +185,13 @@ static Status run_hardmax(RunContext *ctx, const void *state) {
 }
 
 static Status parse_top(ParseContext *ctx, void *state) {
-  if (ctx->opset < 10) parse_require(ctx, "k");
-  *(Ranking *)state = (Ranking){parse_integer(ctx, "axis", -1), !parse_flag(ctx, "largest", true),
-                                .keeps_axis = true, .k = parse_integer(ctx, "k", 0)};
+  Ranking *op = state;
+  *op = (Ranking){parse_integer(ctx, "axis", -1), !parse_flag(ctx, "largest", true),
+                  .keeps_axis = true};
+  parse_ignore(ctx, "sorted"); // 0 allows any order
+  if (ctx->opset >= 10) return OK;
+  parse_require(ctx, "k");
+  op->k = parse_integer(ctx, "k", 0);
   return OK;
 }
 

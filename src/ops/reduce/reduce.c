@@ -15,12 +15,15 @@ typedef struct {
   Recipe recipe;
   Integers axes;
   bool keeps_axes, empty_means_none;
+  bool only_centres; // MeanVarianceNormalization leaves the variance as it is
+  double epsilon;    // Or adds this to the deviation
 } Reduce;
 
 static Status parse_reduce(ParseContext *ctx, void *state) {
   *(Reduce *)state =
       (Reduce){*(const Recipe *)ctx->variant, parse_integers(ctx, "axes"),
                parse_flag(ctx, "keepdims", true), parse_flag(ctx, "noop_with_empty_axes", false)};
+  parse_unless_input(ctx, "axes", 1);
   return OK;
 }
 
@@ -208,10 +211,18 @@ static Status parse_lp_normalization(ParseContext *ctx, void *state) {
   return OK;
 }
 
+// Before opset 9 it was an experiment with other attributes, which ONNX Runtime still runs.
 static Status parse_standardization(ParseContext *ctx, void *state) {
   static const int64_t all_but_channels[] = {0, 2, 3};
-  ((Reduce *)state)->axes =
-      parse_has(ctx, "axes") ? parse_integers(ctx, "axes") : (Integers){all_but_channels, 3};
+  Reduce *op = state;
+  op->epsilon = parse_real(ctx, "epsilon", 1e-9f);
+  if (ctx->opset < 9) {
+    op->only_centres = !parse_flag(ctx, "normalize_variance", true);
+    if (!parse_flag(ctx, "across_channels", false)) op->axes = (Integers){all_but_channels, 3};
+  } else {
+    op->axes =
+        parse_has(ctx, "axes") ? parse_integers(ctx, "axes") : (Integers){all_but_channels, 3};
+  }
   return OK;
 }
 
@@ -240,6 +251,7 @@ static Status run_lp_normalization(RunContext *ctx, const void *state) {
 
 // The variance is that of the centred values, which a large mean cannot spoil.
 static Status run_standardization(RunContext *ctx, const void *state) {
+  const Reduce *op = state;
   const Tensor *centred = ctx->inputs[0];
   Tensor mean, deviation, *output = ctx->outputs[0];
   unsigned axes;
@@ -249,9 +261,10 @@ static Status run_standardization(RunContext *ctx, const void *state) {
     TRY(follow_recipe(ctx, (Recipe){FOLD_SUM, THEN_DIVIDE}, centred, axes, NULL, &mean));
     TRY(combine_tensors(ctx->pool, BINARY_SUBTRACT, centred, &mean, output));
   }
+  if (op->only_centres) return OK;
   TRY(follow_recipe(ctx, (Recipe){FOLD_SQUARES, THEN_DIVIDE}, output, axes, NULL, &deviation));
   apply(ctx, UNARY_SQUARE_ROOT, &deviation);
-  TRY(combine_with(ctx, BINARY_ADD, &deviation, 1e-9));
+  TRY(combine_with(ctx, BINARY_ADD, &deviation, op->epsilon));
   return combine_tensors(ctx->pool, BINARY_DIVIDE, output, &deviation, output);
 }
 

@@ -42,6 +42,7 @@ static Status parse_dft(ParseContext *ctx, void *state) {
   *(Transform *)state =
       (Transform){parse_flag(ctx, "inverse", false), parse_flag(ctx, "onesided", false),
                   parse_integer(ctx, "axis", ctx->opset < 20 ? 1 : -2)};
+  parse_unless_input(ctx, "axis", 2);
   return OK;
 }
 
@@ -223,16 +224,31 @@ typedef struct {
 typedef struct {
   ElementType type;
   bool periodic;
-  const Cosines *cosines;
+  Cosines cosines;
 } Table;
 
 static Status parse_table(ParseContext *ctx, void *state) {
   Table *op = state;
-  *op = (Table){parse_type(ctx, "output_datatype", TYPE_F32), parse_flag(ctx, "periodic", true),
-                ctx->variant};
+  op->type = parse_type(ctx, "output_datatype", TYPE_F32);
   if (type_in(op->type, TYPES_NUMBER)) return OK;
   return fail(INVALID_MODEL, "output_datatype is %s, but must be a number type",
               type_name(op->type));
+}
+
+static Status parse_cosine_window(ParseContext *ctx, void *state) {
+  Table *op = state;
+  op->periodic = parse_flag(ctx, "periodic", true);
+  op->cosines = *(const Cosines *)ctx->variant;
+  return parse_table(ctx, op);
+}
+
+// Opset 29 rounded the coefficients, and made them attributes.
+static Status parse_hamming_window(ParseContext *ctx, void *state) {
+  TRY(parse_cosine_window(ctx, state));
+  if (ctx->opset >= 29)
+    ((Table *)state)->cosines =
+        (Cosines){parse_real(ctx, "alpha", 0.54f), parse_real(ctx, "beta", 0.46f)};
+  return OK;
 }
 
 static Status infer_cosine_window(InferContext *ctx, const void *state) {
@@ -246,7 +262,7 @@ static Status run_cosine_window(RunContext *ctx, const void *state) {
   for (int64_t i = 0; i < output->count; i++) {
     double angle =
         period ? 2 * M_PI * (double)i / (double)period : M_PI; // A lone sample is the peak
-    double value = op->cosines->a - op->cosines->b * cos(angle) + op->cosines->c * cos(2 * angle);
+    double value = op->cosines.a - op->cosines.b * cos(angle) + op->cosines.c * cos(2 * angle);
     convert_elements(TYPE_F64, &value, 0, output->type, output->data, i, 1);
   }
   return OK;
@@ -296,7 +312,7 @@ static Status run_mel(RunContext *ctx, const void *state) {
 }
 
 #define TRANSFORM .types = TYPES_FLOAT, .compute = COMPUTE_WIDENED, .state_size = sizeof(Transform)
-#define TABLE .types = TYPES_INDEX, .state_size = sizeof(Table), .parse = parse_table
+#define TABLE .types = TYPES_INDEX, .state_size = sizeof(Table)
 #define WINDOW(...)                                                                                \
   TABLE, .min_inputs = 1, .variant = &(const Cosines){__VA_ARGS__}, .infer = infer_cosine_window,  \
          .run = run_cosine_window
@@ -306,9 +322,10 @@ const Operator signal_operators[] = {
      .run = run_dft, .lanes = lanes_dft},
     {"STFT", TRANSFORM, .min_inputs = 2, .max_inputs = 4, .parse = parse_stft, .infer = infer_stft,
      .run = run_stft, .lanes = lanes_leading},
-    {"HannWindow", WINDOW(0.5, 0.5, 0)},
-    {"HammingWindow", WINDOW(25.0 / 46, 21.0 / 46, 0)},
-    {"BlackmanWindow", WINDOW(0.42, 0.5, 0.08)},
-    {"MelWeightMatrix", TABLE, .min_inputs = 5, .infer = infer_mel, .run = run_mel},
+    {"HannWindow", WINDOW(0.5, 0.5, 0), .parse = parse_cosine_window},
+    {"HammingWindow", WINDOW(25.0 / 46, 21.0 / 46, 0), .parse = parse_hamming_window},
+    {"BlackmanWindow", WINDOW(0.42, 0.5, 0.08), .parse = parse_cosine_window},
+    {"MelWeightMatrix", TABLE, .min_inputs = 5, .parse = parse_table, .infer = infer_mel,
+     .run = run_mel},
     {0},
 };

@@ -91,11 +91,25 @@ static Status change_all(Arena *arena, const Tensor *strings, bool upper, const 
   return OK;
 }
 
+// Cases change by Unicode's common rules. The C locale changes ASCII alone, and the languages here
+// have a dotless i.
+static bool has_own_cases(const char *locale) {
+  static const char *const languages[] = {"az", "crh", "ku", "tr", "tt"};
+  const size_t length = strcspn(locale, "_-.@");
+  for (int i = 0; i < COUNT_OF(languages); i++)
+    if (length == strlen(languages[i]) && !strncmp(locale, languages[i], length)) return true;
+  return !strcmp(locale, "C") || !strcmp(locale, "POSIX");
+}
+
 static Status parse_string_normalizer(ParseContext *ctx, void *state) {
   StringNormalizer *op = state;
   op->action = parse_choice(ctx, "case_change_action", "NONE LOWER UPPER", CASE_KEPT);
   op->ignores_case = !parse_flag(ctx, "is_case_sensitive", false);
   const Tensor *words = parse_vector(ctx, "stopwords", TYPE_STRING);
+  const char *locale = parse_string(ctx, "locale", "");
+  if (has_own_cases(locale) && (op->action != CASE_KEPT || (words && op->ignores_case)))
+    return fail(UNSUPPORTED, "the locale \"%s\" has rules for cases that are not supported",
+                locale);
   if (!words) return OK;
   if (op->ignores_case) TRY(change_all(ctx->arena, words, false, &words));
   op->has_stop_words = true;

@@ -78,7 +78,10 @@ static Status parse_tfidf(ParseContext *ctx, void *state) {
                   columns.items[i]);
     op->columns = max_i64(op->columns, saturating_add(columns.items[i], 1));
   }
-  if (op->mode != MODE_TF) op->weights = parse_reals(ctx, "weights");
+  if (op->mode != MODE_TF)
+    op->weights = parse_reals(ctx, "weights");
+  else
+    parse_ignore(ctx, "weights");
   if (op->weights.count && op->weights.count < op->columns)
     TRY(require_entries("weights", op->weights.count, op->columns));
   return parse_pool(ctx, op, columns);

@@ -62,7 +62,7 @@ def attention(d):
     operands = [x if x is None else x.astype(kind) for x in operands]
     if not causal and d.integer(0, 1):
         operands[3] = (mask > 0) | (np.arange(width) == 0)
-    if past is None and operands[3] is not None and d.integer(0, 1):
+    if past is None and operands[3] is not None and d.integer(0, 1) and not causal:
         # The reference cannot add each entry's padding to a mask that the entries share.
         operands[3] = np.broadcast_to(operands[3], (*q.shape[:3], width)).copy()
         operands.append(d.rng.integers(1, total + 1, d.batch))
@@ -215,6 +215,66 @@ def test_agrees_with_oracle(make):
             assert_same(run_in_pieces(model, feeds, want), want, rtol=1e-3, atol=1e-4)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}") from error
+
+
+@pytest.mark.parametrize("outputs", ["y", "y _ _ s"], ids=["fused", "stepwise"])
+def test_keys_hidden_by_position_equal_a_mask(outputs):
+    for seed in range(DRAWS):
+        d = Draw(seed)
+        keys, causal = d.choice([d.tokens, 3, 90]), d.integer(0, 1)
+        left, right = (d.choice([-1, 0, 2, 50, 2**63 - 1]) for _ in range(2))
+        q, k, v = (d.floats(d.batch, d.heads, n, d.size) for n in (d.tokens, keys, keys))
+        past, counts = d.choice(
+            [
+                (None, None),
+                (d.floats(d.batch, d.heads, 4, d.size), None),
+                (None, d.rng.integers(0, keys + 1, d.batch)),
+            ]
+        )
+        key = np.arange(keys + 4 * (past is not None))
+        ends = len(key) if counts is None else counts.reshape(-1, 1, 1, 1)
+        first = len(key) - keys if counts is None else ends - d.tokens
+        ahead = key - (np.arange(d.tokens)[:, None] + first)
+        mask = (key < ends) & ((left < 0) | (-ahead <= left)) & ((right < 0) | (ahead <= right))
+        mask &= (ahead <= 0) | (not causal)
+        want = run(*build("Attention", [q, k, v, mask, past, past], "y"))
+        windows = {"left_window_size": left, "right_window_size": right, "is_causal": causal}
+        got = run(*build("Attention", [q, k, v, None, past, past, counts], outputs, **windows))
+        assert_same(got[:1], want)
+
+
+def test_grouped_queries_may_see_later_keys():
+    q, k, v = (Draw(0).floats(1, 5, width) + width for width in (32, 16, 16))
+    want = run_reference(*build("Attention", [q, k, v], "y", q_num_heads=2, kv_num_heads=1))
+    operands = [q, k, v, None, None, np.int32([4]), np.array(5, np.int32)]
+    heads = {"num_heads": 2, "kv_num_heads": 1}
+    assert_same(
+        run(*microsoft("GroupQueryAttention", operands, "y", causal=0, **heads)), want, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("channels_last", [0, 1])
+def test_dilated_causal_convolution(channels_last):
+    for seed in range(DRAWS):
+        d = Draw(seed)
+        channels, taps, dilation = d.integer(1, 5), d.integer(1, 4), d.integer(1, 3)
+        x, w = d.floats(d.batch, channels, d.tokens), d.floats(channels, 1, taps)
+        past, bias = (
+            d.floats(d.batch, channels, (taps - 1) * dilation) * (seed % 2),
+            d.floats(channels),
+        )
+        line = np.concatenate([past, x], 2)
+        y = (
+            sum(line[..., j * dilation :][..., : d.tokens] * w[..., j] for j in range(taps))
+            + bias[:, None]
+        )
+        x, past, *want = (
+            np.ascontiguousarray(a.swapaxes(1, 2) if channels_last else a)
+            for a in (x, past, y / (1 + np.exp(-y)), line[..., d.tokens :])
+        )
+        attributes = {"dilation": dilation, "channels_last": channels_last, "activation": "silu"}
+        operands = [x, w, bias, past if seed % 2 else None]
+        assert_same(run(*microsoft("CausalConvWithState", operands, "y s", **attributes)), want)
 
 
 @pytest.mark.parametrize("outputs", ["y", "y _ _ s"], ids=["fused", "stepwise"])

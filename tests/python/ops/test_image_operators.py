@@ -247,12 +247,28 @@ def test_resize(seed):
     x = normal(rng, *between(rng, 4, 9, rank), dtype=np.float32 if seed % 5 else np.float64)
     scales = rng.choice([0.5, 0.75, 1, 1, 2, 2.25], rank).astype(np.float32)
     scales = np.float32(2) ** np.round(np.log2(scales)) if mode == "nearest" else scales
+    if attributes["coordinate_transformation_mode"] in ("align_corners", "tf_crop_and_resize"):
+        # The reference aligns the corners of a fractional length.
+        x = normal(rng, *(size // 4 * 4 for size in x.shape), dtype=x.dtype)
     region = np.float32([0.125] * rank + [1.25] * rank)
     constants = {"scales": scales, "roi": region if "crop" in str(attributes) else np.float32([])}
     model = make_model(
         [node("Resize", "x roi scales", mode=mode, **attributes)], {"x": x}, constants=constants
     )
     assert_agrees(model, {"x": x})
+
+
+@pytest.mark.parametrize("opset", [11, 18, 20])
+@pytest.mark.parametrize("scale", [0.5, 0.75, 2.25])
+def test_resize_aligns_the_corners_of_its_whole_output(scale, opset):
+    feeds = {"x": normal(np.random.default_rng(0), 15)}
+    resize = node(
+        "Resize", "x roi s", mode="linear", coordinate_transformation_mode="align_corners"
+    )
+    want = np.interp(np.linspace(0, 14, int(15 * scale)), np.arange(15), feeds["x"])
+    constants = {"roi": np.float32([]), "s": np.float32([scale])}
+    model = make_model([resize], feeds, constants=constants, opset=opset)
+    assert_agrees(model, feeds, lambda *_: [want.astype(np.float32)])
 
 
 @pytest.mark.parametrize("size", range(5, 10))

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from drawing import check, draw_shape, draw_tensor, draws, evaluate, pick
-from support import assert_agrees, make_model, node, run_reference
+from support import assert_agrees, make_model, node, run_ort, run_reference
 
 BYTES = [np.uint8, np.int8]
 LEVELS = [
@@ -69,7 +69,9 @@ def test_dynamic_quantization():
         x = draw_tensor(rng, np.float32, draw_shape(rng, 1, empty=False))
         feeds = {"x": pick(rng, [x, x, abs(x), -abs(x), x * 0])}
         assert_agrees(
-            make_model([node("DynamicQuantizeLinear", "x", "y s z")], feeds, "y s z"), feeds
+            make_model([node("DynamicQuantizeLinear", "x", "y s z")], feeds, "y s z"),
+            feeds,
+            run_reference if feeds["x"].any() else run_ort,  # Zeros have a scale of 1
         )
 
 
