@@ -4,8 +4,3 @@ set_target_properties(gimbal_command PROPERTIES OUTPUT_NAME gimbal
                                                 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(gimbal_command PRIVATE .)
 target_link_libraries(gimbal_command PRIVATE gimbal_internal)
-
-if(GIMBAL_OPTIONAL_LIBRARIES AND HAVE_STB)
-  target_compile_definitions(gimbal_command PRIVATE HAVE_STB)
-  target_link_libraries(gimbal_command PRIVATE stb)
-endif()

@@ -33,6 +33,8 @@ typedef enum {
   FLAG_PARALLEL,
   FLAG_LEVEL,
   FLAG_PROVIDER,
+  FLAG_CONFIG,
+  FLAG_CACHE,
   FLAG_PROFILE,
   FLAG_LOG_LEVEL,
   FLAG_JSON,
@@ -43,7 +45,7 @@ typedef enum {
 #define FLAG(name) ((uint64_t)1 << FLAG_##name)
 #define SESSION_FLAGS                                                                              \
   (FLAG(THREADS) | FLAG(INTER_THREADS) | FLAG(PARALLEL) | FLAG(LEVEL) | FLAG(PROVIDER) |           \
-   FLAG(PROFILE) | FLAG(LOG_LEVEL))
+   FLAG(CONFIG) | FLAG(CACHE) | FLAG(PROFILE) | FLAG(LOG_LEVEL))
 #define PROBE_FLAGS (FLAG(ROWS) | FLAG(DIM) | FLAG(BATCH_AXIS) | FLAG(SEED) | FLAG(THREADS))
 #define IMAGE_FLAGS (FLAG(RESIZE) | FLAG(SCALE) | FLAG(MEAN) | FLAG(STD) | FLAG(BGR))
 

@@ -8,6 +8,10 @@ _gimbal() {
     help=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null)
     if [[ $word == -* ]]; then
       choices=$(sed -n 's/^  \(-., \)\?\(--[a-z-]*\).*/\2/p' <<<"$help")
+    elif grep -qF -e "$previous DIR " <<<"$help" && [[ $previous == --* ]]; then
+      mapfile -t COMPREPLY < <(compgen -d -- "$word")
+      compopt -o filenames 2>/dev/null
+      return
     elif [[ $previous == --* ]]; then
       choices=$(grep -F -A1 -e "  $previous WORD " <<<"$help" | tail -n +2 | tr '|' ' ')
     fi

@@ -80,7 +80,7 @@ void note(const char *pattern, ...) {
   fprintf(stderr, "note: %s\n", PRINTABLE(text));
 }
 
-static void print_error(const char *message) {
+void print_error(const char *message) {
   fflush(stdout);
   progress("");
   fprintf(stderr, has_color(stderr) ? "\033[1;31merror:\033[0m %s\n" : "error: %s\n", message);

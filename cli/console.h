@@ -33,5 +33,7 @@ _Noreturn void wrong_usage(const char *pattern, ...) PRINTF_LIKE(1);
 void mute_notes(bool mute);
 // A line on a terminal that the next replaces; "" removes it.
 void progress(const char *text);
+// The message must be printable.
+void print_error(const char *message);
 // Ends the program if there is an error.
 void require(gimbal_error *error);

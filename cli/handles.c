@@ -14,15 +14,32 @@ static void log_message(void *unused, int level, const char *message) {
   fprintf(stderr, "%s: %s\n", names[level], message);
 }
 
+// A value may hold a '=', and a key does not.
+static void configure(gimbal_options *options, const char *entry) {
+  const char *sign = strchr(entry, '=');
+  if (!sign) wrong_usage("--config takes KEY=VALUE, not \"%s\"", entry);
+  require(gimbal_options_configure(options, FORMAT("%.*s", (int)(sign - entry), entry), sign + 1));
+}
+
 gimbal_options *session_options(const Arguments *arguments) {
   gimbal_options *options;
   require(gimbal_options_new(&options));
-  require(gimbal_options_set(options, GIMBAL_THREADS, flag_integer(arguments, FLAG_THREADS, 0, 0)));
-  require(gimbal_options_set(options, GIMBAL_INTER_THREADS,
-                             flag_integer(arguments, FLAG_INTER_THREADS, 0, 0)));
-  require(gimbal_options_set(options, GIMBAL_PARALLEL, has_flag(arguments, FLAG_PARALLEL)));
-  require(gimbal_options_set(options, GIMBAL_LEVEL,
-                             flag_choice(arguments, FLAG_LEVEL, GIMBAL_LEVEL_ALL)));
+  const Words *entries = &arguments->flags[FLAG_CONFIG];
+  for (int index = 0; index < entries->count; index++)
+    configure(options, entries->items[index]);
+  // A flag that is absent leaves its option as --config set it.
+  if (has_flag(arguments, FLAG_THREADS))
+    require(
+        gimbal_options_set(options, GIMBAL_THREADS, flag_integer(arguments, FLAG_THREADS, 0, 0)));
+  if (has_flag(arguments, FLAG_INTER_THREADS))
+    require(gimbal_options_set(options, GIMBAL_INTER_THREADS,
+                               flag_integer(arguments, FLAG_INTER_THREADS, 0, 0)));
+  if (has_flag(arguments, FLAG_PARALLEL)) require(gimbal_options_set(options, GIMBAL_PARALLEL, 1));
+  if (has_flag(arguments, FLAG_LEVEL))
+    require(gimbal_options_set(options, GIMBAL_LEVEL, flag_choice(arguments, FLAG_LEVEL, 0)));
+  if (has_flag(arguments, FLAG_CACHE))
+    require(
+        gimbal_options_configure(options, "gimbal.cache_dir", flag_text(arguments, FLAG_CACHE)));
   require(gimbal_options_profile(options, flag_text(arguments, FLAG_PROFILE)));
   gimbal_options_log(options, flag_choice(arguments, FLAG_LOG_LEVEL, GIMBAL_LOG_WARNING),
                      log_message, NULL);
@@ -63,16 +80,6 @@ static int parse_axis(const char *text) {
   if (axis >= GIMBAL_MAX_RANK)
     wrong_usage("--batch-axis is %s, but a tensor has at most %d axes", text, GIMBAL_MAX_RANK);
   return axis;
-}
-
-int batch_axis_of(const Arguments *arguments, const gimbal_port *input) {
-  const char *text = assigned(arguments, FLAG_BATCH_AXIS, gimbal_port_name(input));
-  if (text) return parse_axis(text);
-  for (int axis = 0; axis < gimbal_port_rank(input); axis++) {
-    const char *symbol = gimbal_port_symbol(input, axis);
-    if (symbol && strcasestr(symbol, "batch")) return axis;
-  }
-  return 0;
 }
 
 gimbal_axes_options *axes_options_without_sizes(const Arguments *arguments) {

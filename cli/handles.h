@@ -21,9 +21,6 @@ bool has_symbol(const gimbal_model *model, const char *symbol);
 void require_symbols(const Arguments *arguments, gimbal_model *const *models, int count);
 // What --dim gives for the symbol, or -1.
 int64_t size_of_symbol(const Arguments *arguments, const char *symbol);
-// What --batch-axis gives, which may be GIMBAL_NO_BATCH; else the axis whose symbol says "batch";
-// else 0.
-int batch_axis_of(const Arguments *arguments, const gimbal_port *input);
 
 // Refuses to go on if `path` is the file `original`.
 void protect_file(const char *original, const char *path);

@@ -3,26 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "handles.h"
-#include "picture.h"
+#include "raster.h"
 #include "values.h"
 
 enum { MOST_CHANNELS = 4 };
 enum { RESIZE_STRETCH, RESIZE_CROP };
-
-bool is_image(const char *path) {
-  // Looking into a pipe would use up its bytes.
-  struct stat status;
-  if (stat(path, &status) || !S_ISREG(status.st_mode)) return false;
-  char head[4] = {0};
-  FILE *file = fopen(path, "rb");
-  if (!file) return false;
-  size_t size = fread(head, 1, sizeof head, file);
-  fclose(file);
-  return size == sizeof head && (!memcmp(head, "\x89PNG", 4) || !memcmp(head, "\xFF\xD8\xFF", 3));
-}
 
 static bool holds_channels(const gimbal_port *port, int axis) {
   int64_t size = gimbal_port_size(port, axis);
@@ -65,48 +52,94 @@ static void read_per_channel(const Arguments *arguments, Flag flag, const char *
   }
 }
 
-static void normalize(const Arguments *arguments, Picture picture, bool planar, bool integers,
-                      float *target) {
-  double scale = flag_real(arguments, FLAG_SCALE, integers ? 1 : 1 / 255.0);
+static void normalize(const Arguments *arguments, Raster raster, double scale, bool planar,
+                      double *target) {
   double mean[MOST_CHANNELS], deviation[MOST_CHANNELS];
-  read_per_channel(arguments, FLAG_MEAN, "0", picture.channels, mean);
-  read_per_channel(arguments, FLAG_STD, "1", picture.channels, deviation);
-  bool swaps = has_flag(arguments, FLAG_BGR) && picture.channels >= 3;
-  int64_t pixels = picture.height * picture.width;
-  for (int channel = 0; channel < picture.channels; channel++) {
-    const float *samples = picture.samples + (swaps && channel < 3 ? 2 - channel : channel);
-    for (int64_t pixel = 0; pixel < pixels; pixel++) {
-      double x = (samples[pixel * picture.channels] * scale - mean[channel]) / deviation[channel];
-      target[planar ? channel * pixels + pixel : pixel * picture.channels + channel] =
-          integers ? round(x) : x;
-    }
+  read_per_channel(arguments, FLAG_MEAN, "0", raster.channels, mean);
+  read_per_channel(arguments, FLAG_STD, "1", raster.channels, deviation);
+  bool swaps = has_flag(arguments, FLAG_BGR) && raster.channels >= 3;
+  int64_t pixels = raster.height * raster.width;
+  for (int channel = 0; channel < raster.channels; channel++) {
+    const float *samples = raster.samples + (swaps && channel < 3 ? 2 - channel : channel);
+    for (int64_t pixel = 0; pixel < pixels; pixel++)
+      target[planar ? channel * pixels + pixel : pixel * raster.channels + channel] =
+          (samples[pixel * raster.channels] * scale - mean[channel]) / deviation[channel];
   }
 }
 
-gimbal_value *load_image(const Arguments *arguments, const char *path, const gimbal_port *port) {
-  const char *layout = layout_of(port), *name = gimbal_port_name(port);
+// Rounds to the port's type, and refuses what is out of its range. Frees the doubles.
+static gimbal_value *narrowed(gimbal_value *doubles, const char *path, const gimbal_port *port) {
+  gimbal_type type = gimbal_port_type(port);
+  double *before = gimbal_value_data(doubles);
+  size_t count = gimbal_value_count(doubles);
+  bool is_whole = is_integer(type);
+  for (size_t index = 0; is_whole && index < count; index++)
+    before[index] = round(before[index]);
+  gimbal_value *value = converted(doubles, type), *back = converted(value, GIMBAL_DOUBLE);
+  const double *after = gimbal_value_data(back);
+  for (size_t index = 0; index < count; index++) {
+    // In a mask, whatever is not black is true.
+    bool fits =
+        is_whole ? after[index] == before[index] || type == GIMBAL_BOOL : isfinite(after[index]);
+    if (!fits)
+      fatal("a pixel of \"%s\" comes to %g, which does not fit in input \"%s\" (%s); bring it into "
+            "range with --scale or --mean",
+            path, before[index], gimbal_port_name(port), gimbal_type_name(type));
+  }
+  gimbal_value_free(back);
+  gimbal_value_free(doubles);
+  return value;
+}
+
+static bool has_transparency(const Picture *picture) {
+  for (int64_t index = 0; index < picture->height * picture->width; index++)
+    if (picture_pixel(picture, index).alpha < picture_peak(picture)) return true;
+  return false;
+}
+
+static Raster fitted_raster(const Arguments *arguments, const char *path, const Picture *picture,
+                            const gimbal_port *port, const char *layout) {
+  const char *name = gimbal_port_name(port);
   int64_t channels = strchr(layout, 'C') ? size_of(arguments, port, layout, 'C', 3) : 1;
   if (channels != 1 && channels != 3 && channels != 4)
     fatal("input \"%s\" must have 1, 3 or 4 channels to take an image", name);
   bool crop = flag_choice(arguments, FLAG_RESIZE, RESIZE_STRETCH) == RESIZE_CROP;
+  if (channels < 4 && has_transparency(picture))
+    note("\"%s\" has transparent pixels; input \"%s\" gets the colours beneath them", path, name);
 
-  Picture picture = picture_load(path, channels);
-  int64_t height = size_of(arguments, port, layout, 'H', picture.height);
-  int64_t width = size_of(arguments, port, layout, 'W', picture.width);
+  int orientation;
+  require(
+      status_prefix(picture_orientation(command_arena, picture, &orientation), "\"%s\": ", path));
+  Raster raster = raster_of(picture, orientation, channels);
+  int64_t height = size_of(arguments, port, layout, 'H', raster.height);
+  int64_t width = size_of(arguments, port, layout, 'W', raster.width);
   if (!height || !width) fatal("input \"%s\" has no room for a pixel", name);
-  if (height != picture.height || width != picture.width)
-    picture = picture_resize(picture, height, width, crop);
+  if (height == raster.height && width == raster.width) return raster;
+  return raster_resize(raster, height, width, crop);
+}
+
+gimbal_value *input_from_picture(const Arguments *arguments, const char *path,
+                                 const Picture *picture, const gimbal_port *port) {
+  const char *layout = layout_of(port);
+  Raster raster = fitted_raster(arguments, path, picture, port, layout);
+  bool is_whole = is_integer(gimbal_port_type(port));
+  double scale = flag_real(arguments, FLAG_SCALE, is_whole ? 1 : 1.0 / picture_peak(picture));
+  if (picture->bits == 16)
+    note("\"%s\" has 16 bits a sample, so its white is %g after --scale", path,
+         picture_peak(picture) * scale);
 
   int64_t shape[4];
   size_t rank = strlen(layout);
   for (size_t axis = 0; axis < rank; axis++) {
     char letter = layout[axis];
-    shape[axis] = letter == 'H' ? height : letter == 'W' ? width : letter == 'C' ? channels : 1;
+    shape[axis] = letter == 'H'   ? raster.height
+                  : letter == 'W' ? raster.width
+                  : letter == 'C' ? raster.channels
+                                  : 1;
   }
-  gimbal_value *value;
-  require(gimbal_value_new(GIMBAL_FLOAT, shape, rank, &value));
-  normalize(arguments, picture, layout[rank - 1] != 'C', is_integer(gimbal_port_type(port)),
-            gimbal_value_data(value));
-  free(picture.samples);
-  return value;
+  gimbal_value *doubles;
+  require(gimbal_value_new(GIMBAL_DOUBLE, shape, rank, &doubles));
+  normalize(arguments, raster, scale, layout[rank - 1] != 'C', gimbal_value_data(doubles));
+  free(raster.samples);
+  return narrowed(doubles, path, port);
 }

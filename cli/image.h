@@ -1,9 +1,9 @@
-// PNG and JPEG files as inputs.
+// Images as inputs.
 #pragma once
 
 #include "arguments.h"
+#include "formats/picture.h"
 
-// By the file's content.
-bool is_image(const char *path);
-// A float tensor with the port's rank, layout and size, and one row. IMAGE_FLAGS say how.
-gimbal_value *load_image(const Arguments *arguments, const char *path, const gimbal_port *port);
+// A tensor with the port's type, rank, layout and size, and one row. IMAGE_FLAGS say how.
+gimbal_value *input_from_picture(const Arguments *arguments, const char *path,
+                                 const Picture *picture, const gimbal_port *port);

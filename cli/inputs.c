@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/map.h"
 #include "handles.h"
 #include "image.h"
 #include "values.h"
@@ -13,12 +14,14 @@ typedef struct {
 } Slot;
 
 typedef struct {
+  const gimbal_model *model;
   Slot *items;
   size_t count, required;
 } Slots;
 
-static Slots slots_of(const gimbal_signature *signature) {
-  Slots slots = {.required = gimbal_signature_count(signature, GIMBAL_INPUTS)};
+static Slots slots_of(const gimbal_model *model) {
+  const gimbal_signature *signature = gimbal_model_signature(model);
+  Slots slots = {.model = model, .required = gimbal_signature_count(signature, GIMBAL_INPUTS)};
   slots.count = slots.required + gimbal_signature_count(signature, GIMBAL_OVERRIDABLE);
   slots.items = ALLOCATE(Slot, slots.count);
   for (size_t index = 0; index < slots.count; index++)
@@ -30,10 +33,11 @@ static Slots slots_of(const gimbal_signature *signature) {
 }
 
 static const char *inputs_text(Slots slots) {
-  const char *text = "";
+  NameList names = {0};
   for (size_t index = 0; index < slots.required; index++)
-    text = FORMAT("%s, \"%s\"", text, gimbal_port_name(slots.items[index].port));
-  return *text ? FORMAT("the model takes %s", text + 2) : "the model takes no input";
+    PUSH(command_arena, names, gimbal_port_name(slots.items[index].port));
+  if (!names.count) return "the model takes no input";
+  return FORMAT("the model takes %s", quoted_names(command_arena, names));
 }
 
 // Both names and paths may hold a '=', so the longest name that fits is taken.
@@ -52,14 +56,39 @@ static Slot *slot_named_in(Slots slots, const char *word, const char **path) {
   return found;
 }
 
+// Gives a .npz file to each input that it has an array for, unless that input was named with
+// another file. False if it is for none, or is another kind of file.
+static bool assign_arrays(Slots slots, const bool *is_named, const char *path, int capacity) {
+  NameList arrays, unused = {0};
+  require(file_arrays(command_arena, path, &arrays));
+  Map used = {command_arena};
+  bool has_any = false;
+  for (size_t index = 0; index < slots.count; index++) {
+    const char *array = array_for_input(slots.model, arrays, index);
+    has_any |= array != NULL;
+    if (!array || is_named[index]) continue;
+    add_word(&slots.items[index].files, path, capacity);
+    map_set(&used, array, &slots.items[index]);
+  }
+  for (int index = 0; has_any && index < arrays.count; index++)
+    if (!map_get(&used, arrays.items[index])) PUSH(command_arena, unused, arrays.items[index]);
+  if (unused.count) note("not used from \"%s\": %s", path, quoted_names(command_arena, unused));
+  return has_any;
+}
+
 // Files without a name fill the other inputs in order. If only one is left, it takes them all.
 static void assign_files(Slots slots, Words words) {
-  Words unnamed = {0};
+  Words plain = {0}, unnamed = {0};
+  bool *is_named = ALLOCATE(bool, slots.count);
   for (int index = 0; index < words.count; index++) {
     const char *path;
     Slot *slot = slot_named_in(slots, words.items[index], &path);
-    add_word(slot ? &slot->files : &unnamed, path, words.count);
+    add_word(slot ? &slot->files : &plain, path, words.count);
+    if (slot) is_named[slot - slots.items] = true;
   }
+  for (int index = 0; index < plain.count; index++)
+    if (!assign_arrays(slots, is_named, plain.items[index], words.count))
+      add_word(&unnamed, plain.items[index], words.count);
   Slot **open = ALLOCATE(Slot *, slots.required);
   int open_count = 0;
   for (size_t index = 0; index < slots.required; index++)
@@ -68,34 +97,6 @@ static void assign_files(Slots slots, Words words) {
     fatal("no input is left for \"%s\"; %s", unnamed.items[open_count], inputs_text(slots));
   for (int index = 0; index < unnamed.count; index++)
     add_word(&open[index % open_count]->files, unnamed.items[index], words.count);
-}
-
-static void replace(gimbal_value **value, gimbal_value *replacement) {
-  gimbal_value_free(*value);
-  *value = replacement;
-}
-
-static bool keeps_its_numbers(const gimbal_value *value, gimbal_type type) {
-  gimbal_value *cast = converted(value, type);
-  gimbal_value *before = converted(value, GIMBAL_DOUBLE), *after = converted(cast, GIMBAL_DOUBLE);
-  size_t bytes = gimbal_value_bytes(before);
-  bool same = !bytes || !memcmp(gimbal_value_data(before), gimbal_value_data(after), bytes);
-  gimbal_value_free(cast);
-  gimbal_value_free(before);
-  gimbal_value_free(after);
-  return same;
-}
-
-static void fit_type(gimbal_value **value, const char *path, const gimbal_port *port) {
-  gimbal_type found = gimbal_value_type(*value), wanted = gimbal_port_type(port);
-  bool integers = is_integer(found) && is_integer(wanted);
-  if (found == wanted || !(integers || (is_floating(found) && is_floating(wanted)))) return;
-  if (integers && !keeps_its_numbers(*value, wanted))
-    fatal("\"%s\" holds %s numbers that do not fit in input \"%s\", which is %s", path,
-          gimbal_type_name(found), gimbal_port_name(port), gimbal_type_name(wanted));
-  note("\"%s\" holds %s; converted to %s for input \"%s\"", path, gimbal_type_name(found),
-       gimbal_type_name(wanted), gimbal_port_name(port));
-  replace(value, converted(*value, wanted));
 }
 
 static void copy_elements(const gimbal_value *source, size_t from, gimbal_value *target, size_t to,
@@ -113,42 +114,6 @@ static void copy_elements(const gimbal_value *source, size_t from, gimbal_value 
 
 static bool is_packed(const gimbal_value *value) {
   return gimbal_type_bits(gimbal_value_type(value)) % 8 != 0;
-}
-
-// Gives a single row its batch axis, if the port's other fixed axes then agree with it.
-static void fit_rank(gimbal_value **value, const char *path, const gimbal_port *port, int batch) {
-  int rank = gimbal_port_rank(port);
-  if (batch < 0 || batch >= rank || gimbal_value_rank(*value) + 1 != (size_t)rank ||
-      is_packed(*value))
-    return;
-  int64_t shape[GIMBAL_MAX_RANK + 1];
-  for (int axis = 0; axis < rank; axis++) {
-    shape[axis] = axis == batch ? 1 : gimbal_value_shape(*value)[axis - (axis > batch)];
-    int64_t declared = gimbal_port_size(port, axis);
-    if (axis != batch && declared >= 0 && declared != shape[axis]) return;
-  }
-  note("\"%s\" is %s; taken as one row of input \"%s\"", path, value_text(*value),
-       gimbal_port_name(port));
-  gimbal_value *row;
-  require(gimbal_value_new(gimbal_value_type(*value), shape, rank, &row));
-  copy_elements(*value, 0, row, 0, gimbal_value_count(row));
-  replace(value, row);
-}
-
-gimbal_value *load_input(const Arguments *arguments, const char *path, const gimbal_port *port) {
-  gimbal_value *value;
-  if (gimbal_port_kind(port) == GIMBAL_OPTIONAL && gimbal_port_element(port))
-    port = gimbal_port_element(port);
-  if (is_image(path)) {
-    value = load_image(arguments, path, port);
-    replace(&value, converted(value, gimbal_port_type(port)));
-    return value;
-  }
-  require(gimbal_value_load(path, &value));
-  if (gimbal_port_kind(port) != GIMBAL_TENSOR) return value;
-  fit_type(&value, path, port);
-  fit_rank(&value, path, port, batch_axis_of(arguments, port));
-  return value;
 }
 
 static bool can_join(const gimbal_value *a, const gimbal_value *b, int batch) {
@@ -185,19 +150,19 @@ static gimbal_value *join_rows(gimbal_value *const *parts, Words files, int batc
 }
 
 // Several files are the items of a sequence, or else the rows of a batch.
-static gimbal_value *load_slot(const Arguments *arguments, const Slot *slot) {
-  const gimbal_port *port = slot->port, *element = gimbal_port_element(port);
-  bool is_sequence = gimbal_port_kind(port) == GIMBAL_SEQUENCE && element;
-  int count = slot->files.count;
+static gimbal_value *load_slot(InputReader *reader, int input, const Slot *slot) {
+  int count = slot->files.count, batch;
   gimbal_value **parts = ALLOCATE(gimbal_value *, count), *value;
   for (int index = 0; index < count; index++)
-    parts[index] = load_input(arguments, slot->files.items[index], is_sequence ? element : port);
-  if (is_sequence)
+    require(input_read(reader, input, slot->files.items[index], &parts[index]));
+  if (gimbal_port_kind(slot->port) == GIMBAL_SEQUENCE) {
     require(gimbal_value_new_sequence((const gimbal_value *const *)parts, count, &value));
-  else if (count > 1)
-    value = join_rows(parts, slot->files, batch_axis_of(arguments, port));
-  else
+  } else if (count > 1) {
+    require(input_batch_axis(reader, input, &batch));
+    value = join_rows(parts, slot->files, batch);
+  } else {
     value = gimbal_value_retain(parts[0]);
+  }
   for (int index = 0; index < count; index++)
     gimbal_value_free(parts[index]);
   return value;
@@ -214,11 +179,28 @@ static void check_batch_axes(const Arguments *arguments, Slots slots) {
   }
 }
 
+static gimbal_value *from_picture(const void *arguments, const char *path, const Picture *picture,
+                                  const gimbal_port *port) {
+  return input_from_picture(arguments, path, picture, port);
+}
+
+InputReader input_reader(const Arguments *arguments, const gimbal_model *model,
+                         const gimbal_axes_options *axes) {
+  return (InputReader){.arena = command_arena,
+                       .model = model,
+                       .axes = axes,
+                       .from_picture = from_picture,
+                       .user = arguments,
+                       .note = note};
+}
+
 Inputs load_inputs(const Arguments *arguments, Words words, const gimbal_model *model) {
-  Slots slots = slots_of(gimbal_model_signature(model));
+  Slots slots = slots_of(model);
   check_batch_axes(arguments, slots);
   assign_files(slots, words);
   Inputs inputs = {ALLOCATE(const char *, slots.count), ALLOCATE(gimbal_value *, slots.count)};
+  gimbal_axes_options *options = axes_options(arguments);
+  InputReader reader = input_reader(arguments, model, options);
   bool random = has_flag(arguments, FLAG_RANDOM);
   for (size_t index = 0; index < slots.count; index++) {
     const Slot *slot = &slots.items[index];
@@ -227,18 +209,15 @@ Inputs load_inputs(const Arguments *arguments, Words words, const gimbal_model *
     gimbal_value **value = &inputs.values[inputs.count++];
     if (!inputs.files.count) inputs.files = slot->files;
     if (slot->files.count)
-      *value = load_slot(arguments, slot);
+      *value = load_slot(&reader, index, slot);
     else if (!random && gimbal_port_kind(slot->port) == GIMBAL_OPTIONAL)
       require(gimbal_value_new_empty_optional(value));
     else if (!random)
       fatal("input \"%s\" (%s) is missing; give it as %s=FILE, or add --random", name,
             port_text(slot->port), name);
   }
-  if (random) {
-    gimbal_axes_options *options = axes_options(arguments);
-    require(gimbal_model_make_inputs(model, options, inputs.values, slots.required));
-    gimbal_axes_options_free(options);
-  }
+  if (random) require(gimbal_model_make_inputs(model, options, inputs.values, slots.required));
+  gimbal_axes_options_free(options);
   return inputs;
 }
 

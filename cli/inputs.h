@@ -1,6 +1,7 @@
 // A model's inputs from the files that the user names.
 #pragma once
 
+#include "api/input_files.h"
 #include "arguments.h"
 
 typedef struct {
@@ -16,5 +17,6 @@ typedef struct {
 Inputs load_inputs(const Arguments *arguments, Words words, const gimbal_model *model);
 void free_inputs(Inputs inputs);
 
-// A tensor or an image, in the port's type and rank where that can be had safely.
-gimbal_value *load_input(const Arguments *arguments, const char *path, const gimbal_port *port);
+// One that reads images as IMAGE_FLAGS say, and gives notes. It borrows all three.
+InputReader input_reader(const Arguments *arguments, const gimbal_model *model,
+                         const gimbal_axes_options *axes);

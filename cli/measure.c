@@ -15,21 +15,41 @@ static double now(void) {
   return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
+// `outputs` is room for the results, which are dropped.
+static gimbal_error *run_once(Workload workload, const gimbal_run_options *options,
+                              gimbal_value **outputs) {
+  const gimbal_signature *signature = gimbal_session_signature(workload.session);
+  size_t count = gimbal_signature_count(signature, GIMBAL_OUTPUTS);
+  gimbal_error *error =
+      gimbal_session_run(workload.session, options, NULL, workload.inputs,
+                         gimbal_signature_count(signature, GIMBAL_INPUTS), NULL, outputs, count);
+  for (size_t index = 0; index < count; index++) {
+    gimbal_value_free(outputs[index]);
+    outputs[index] = NULL;
+  }
+  return error;
+}
+
+static gimbal_value **room_for_outputs(Workload workload) {
+  const gimbal_signature *signature = gimbal_session_signature(workload.session);
+  return ALLOCATE(gimbal_value *, gimbal_signature_count(signature, GIMBAL_OUTPUTS));
+}
+
+const char *refusal_of(Workload workload) {
+  gimbal_error *error = run_once(workload, NULL, room_for_outputs(workload));
+  const char *message = error ? FORMAT("%s", gimbal_error_message(error)) : NULL;
+  gimbal_error_free(error);
+  return message;
+}
+
 // Fills `times`, if given, and returns the number of runs.
 static size_t repeat(Workload workload, const gimbal_run_options *options, size_t least_runs,
                      double seconds, double *times) {
-  const gimbal_signature *signature = gimbal_session_signature(workload.session);
-  size_t input_count = gimbal_signature_count(signature, GIMBAL_INPUTS);
-  size_t output_count = gimbal_signature_count(signature, GIMBAL_OUTPUTS), runs = 0;
-  gimbal_value **outputs = ALLOCATE(gimbal_value *, output_count);
+  gimbal_value **outputs = room_for_outputs(workload);
+  size_t runs = 0;
   double start = now(), end = start + seconds;
   for (; runs < least_runs || (start < end && runs < MOST_RUNS); runs++) {
-    require(gimbal_session_run(workload.session, options, NULL, workload.inputs, input_count, NULL,
-                               outputs, output_count));
-    for (size_t index = 0; index < output_count; index++) {
-      gimbal_value_free(outputs[index]);
-      outputs[index] = NULL;
-    }
+    require(run_once(workload, options, outputs));
     double stop = now();
     if (times) times[runs] = stop - start;
     start = stop;

@@ -27,6 +27,9 @@ typedef struct {
   double seconds;
 } Costs;
 
+// Runs once, and gives the error's message, or NULL.
+const char *refusal_of(Workload workload);
+
 // Both go on for about `seconds`, and for a few runs at least. A failed run ends the program.
 Latency measure_latency(Workload workload, double seconds);
 Costs measure_nodes(Workload workload, double seconds);

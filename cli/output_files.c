@@ -1,10 +1,10 @@
 #include "output_files.h"
 
 #include <errno.h>
-#include <search.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/map.h"
 #include "handles.h"
 
 enum { LONGEST_STEM = 200 };
@@ -28,6 +28,7 @@ typedef struct {
   const char **paths;
   const gimbal_value **tensors;
   size_t count;
+  Map taken;
 } Plan;
 
 static size_t tensors_in(const gimbal_value *value) {
@@ -40,9 +41,9 @@ static size_t tensors_in(const gimbal_value *value) {
 static void plan_files(Plan *plan, const char *stem, const gimbal_value *value) {
   if (gimbal_value_kind(value) == GIMBAL_TENSOR) {
     char *path = FORMAT("%s.npy", stem);
-    for (int number = 2; hsearch((ENTRY){path}, FIND); number++)
+    for (int number = 2; map_get(&plan->taken, path); number++)
       path = FORMAT("%s-%d.npy", stem, number);
-    hsearch((ENTRY){path}, ENTER);
+    map_set(&plan->taken, path, path);
     plan->paths[plan->count] = path;
     plan->tensors[plan->count++] = value;
   }
@@ -60,30 +61,60 @@ static void make_folder(const char *folder) {
     fatal("cannot make the folder \"%s\": %s", folder, strerror(errno));
 }
 
-Words *save_outputs(const Arguments *arguments, const char *folder, const char *const *names,
-                    gimbal_value *const *values, size_t count) {
+static void protect_inputs(const Arguments *arguments, const gimbal_model *model,
+                           const char *path) {
+  for (int operand = 0; operand < arguments->operands.count; operand++) {
+    const char *word = arguments->operands.items[operand];
+    protect_file(word, path);
+    while ((word = strchr(word, '=')))
+      protect_file(++word, path);
+  }
+  for (size_t index = 0; gimbal_model_data_file(model, index); index++)
+    protect_file(gimbal_model_data_file(model, index), path);
+  if (has_flag(arguments, FLAG_LABELS)) protect_file(flag_text(arguments, FLAG_LABELS), path);
+}
+
+// The same for all paths of one file; "" if there is none.
+static const char *identity_of(const char *path) {
+  struct stat info;
+  return stat(path, &info) ? "" : FORMAT("%jx %jx", (uintmax_t)info.st_dev, (uintmax_t)info.st_ino);
+}
+
+// Where the file system takes two names for one, as "Y.npy" and "y.npy", the second gets a number.
+static void write_files(const Arguments *arguments, const gimbal_model *model, Plan *plan) {
+  Map written = {command_arena};
+  for (size_t index = 0; index < plan->count; index++) {
+    const char *path = plan->paths[index];
+    if (map_get(&written, identity_of(path))) {
+      const char *stem = FORMAT("%.*s", (int)(strlen(path) - strlen(".npy")), path);
+      for (int number = 2; map_get(&plan->taken, path) || map_get(&written, identity_of(path));
+           number++)
+        path = FORMAT("%s-%d.npy", stem, number);
+      protect_inputs(arguments, model, plan->paths[index] = path);
+    }
+    require(gimbal_value_save(plan->tensors[index], path));
+    const char *identity = identity_of(path);
+    if (*identity) map_set(&written, identity, plan);
+  }
+}
+
+Words *save_outputs(const Arguments *arguments, const gimbal_model *model, const char *folder,
+                    const char *const *names, gimbal_value *const *values, size_t count) {
   size_t total = 0;
   for (size_t index = 0; index < count; index++)
     total += tensors_in(values[index]);
-  Plan plan = {ALLOCATE(const char *, total), ALLOCATE(const gimbal_value *, total)};
+  Plan plan = {.paths = ALLOCATE(const char *, total),
+               .tensors = ALLOCATE(const gimbal_value *, total),
+               .taken = {command_arena}};
   Words *written = ALLOCATE(Words, count);
   const char *separator = folder[strlen(folder) - 1] == '/' ? "" : "/";
-  if (!hcreate(2 * total + 1)) fatal("out of memory");
   for (size_t index = 0; index < count; index++) {
     written[index] = (Words){plan.paths + plan.count, tensors_in(values[index])};
     plan_files(&plan, FORMAT("%s%s%s", folder, separator, stem_of(names[index])), values[index]);
   }
-  hdestroy();
-
   for (size_t index = 0; index < total; index++)
-    for (int operand = 0; operand < arguments->operands.count; operand++) {
-      const char *word = arguments->operands.items[operand];
-      protect_file(word, plan.paths[index]);
-      while ((word = strchr(word, '=')))
-        protect_file(++word, plan.paths[index]);
-    }
+    protect_inputs(arguments, model, plan.paths[index]);
   make_folder(folder);
-  for (size_t index = 0; index < total; index++)
-    require(gimbal_value_save(plan.tensors[index], plan.paths[index]));
+  write_files(arguments, model, &plan);
   return written;
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 ROWS = (
     ("platform", "base"),
-    ("kernels", "dim"),
+    ("kernels", "dim", "formats"),
     ("tensor",),
     ("graph",),
     ("onnx", "ops"),
@@ -21,8 +21,8 @@ ROWS = (
 )
 ROW_OF = {room: row for row, rooms in enumerate(ROWS) for room in rooms}
 FRONT_ENDS = ("cli", "compat", "python", "examples", "providers")
-# The command is linked with the engine's objects, and shares their text, JSON, tables and arenas.
-OPEN_TO_THE_COMMAND = ("base/",)
+# The command is linked with the engine's objects, and shares their text and their file readers.
+OPEN_TO_THE_COMMAND = ("base/", "formats/", "api/input_files.h")
 INCLUDE = re.compile(r'^\s*#\s*include\s+["<]([^">]+)[">]', re.MULTILINE)
 
 

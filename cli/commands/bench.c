@@ -19,6 +19,7 @@ typedef struct {
   int64_t *sizes; // For each sweep; -1 if the model lacks its symbol
   int sweep_count;
   int64_t rows;
+  const char *refusal; // Why the model does not run at these sizes, or NULL
   Latency latency;
   Costs nodes;
 } Case;
@@ -70,13 +71,14 @@ static const char *sizes_text(const Case *c) {
   return text;
 }
 
-static int64_t rows_of(const Arguments *arguments, const gimbal_signature *signature,
-                       gimbal_value *const *inputs) {
-  for (size_t index = 0; index < gimbal_signature_count(signature, GIMBAL_INPUTS); index++) {
-    int axis = batch_axis_of(arguments, gimbal_signature_port(signature, GIMBAL_INPUTS, index));
-    if (axis != GIMBAL_NO_BATCH && (size_t)axis < gimbal_value_rank(inputs[index]))
-      return gimbal_value_shape(inputs[index])[axis];
-  }
+// Of the first input that has a batch.
+static int64_t rows_of(const gimbal_model *model, const gimbal_axes_options *options,
+                       gimbal_value *const *inputs, size_t count) {
+  int *axes = ALLOCATE(int, count);
+  require(gimbal_model_batch_axes(model, options, axes, count));
+  for (size_t index = 0; index < count; index++)
+    if (axes[index] != GIMBAL_NO_BATCH && (size_t)axes[index] < gimbal_value_rank(inputs[index]))
+      return gimbal_value_shape(inputs[index])[axes[index]];
   return 1;
 }
 
@@ -91,25 +93,32 @@ static void measure_case(const Bench *bench, const gimbal_model *model,
   size_t count = gimbal_signature_count(signature, GIMBAL_INPUTS);
   gimbal_value **inputs = ALLOCATE(gimbal_value *, count);
   require(gimbal_model_make_inputs(model, options, inputs, count));
+  c->rows = rows_of(model, options, inputs, count);
   gimbal_axes_options_free(options);
 
   Workload workload = {session, (const gimbal_value *const *)inputs};
-  c->rows = rows_of(bench->arguments, signature, inputs);
-  c->latency = measure_latency(workload, bench->seconds);
-  if (has_flag(bench->arguments, FLAG_OPS)) c->nodes = measure_nodes(workload, bench->seconds);
+  c->refusal = refusal_of(workload);
+  if (!c->refusal) c->latency = measure_latency(workload, bench->seconds);
+  if (!c->refusal && has_flag(bench->arguments, FLAG_OPS))
+    c->nodes = measure_nodes(workload, bench->seconds);
   for (size_t index = 0; index < count; index++)
     gimbal_value_free(inputs[index]);
 }
 
 static void measure_model(Bench *bench, const char *path, const gimbal_model *model,
                           const gimbal_options *options) {
+  for (int index = 0; index < bench->sweep_count; index++)
+    if (!has_symbol(model, bench->sweeps[index].symbol))
+      note("\"%s\" has no symbol \"%s\", so those sizes do not apply to it", path,
+           bench->sweeps[index].symbol);
   gimbal_session *session;
   require(gimbal_session_new(model, options, &session));
   for (int number = 0;; number++) {
     int64_t *sizes = ALLOCATE(int64_t, bench->sweep_count);
     if (!choose_sizes(bench, model, number, sizes)) break;
     Case *c = &bench->cases[bench->case_count++];
-    *c = (Case){path, bench->sweeps, sizes, bench->sweep_count};
+    *c = (Case){
+        .path = path, .sweeps = bench->sweeps, .sizes = sizes, .sweep_count = bench->sweep_count};
     measure_case(bench, model, session, c);
   }
   close_session(session);
@@ -145,7 +154,7 @@ static void print_text(const Bench *bench) {
   const Case *end = bench->cases + bench->case_count;
   double best = 0;
   for (const Case *c = bench->cases; c < end; c++)
-    if (rows_per_second(c) > best) best = rows_per_second(c);
+    if (!c->refusal && rows_per_second(c) > best) best = rows_per_second(c);
 
   Table table = table_aligned(command_arena, "llrrrrl");
   table_add_titles(&table, "model||rows|median|fastest|rows/s|");
@@ -153,10 +162,10 @@ static void print_text(const Bench *bench) {
     table_add_text(&table, c > bench->cases && c[-1].path == c->path ? "" : c->path);
     table_add_text(&table, sizes_text(c));
     table_add_text(&table, FORMAT("%" PRId64, c->rows));
-    table_add_text(&table, duration(c->latency.median));
-    table_add_text(&table, duration(c->latency.fastest));
-    table_add_text(&table, figure(rows_per_second(c)));
-    table_add_bar(&table, rows_per_second(c) / best);
+    table_add_text(&table, c->refusal ? "refused" : duration(c->latency.median));
+    table_add_text(&table, c->refusal ? "" : duration(c->latency.fastest));
+    table_add_text(&table, c->refusal ? "" : figure(rows_per_second(c)));
+    table_add_bar(&table, c->refusal ? 0 : rows_per_second(c) / best);
   }
   print_table(&table, "");
 
@@ -191,6 +200,11 @@ static void json_case(Json *json, const Case *c, bool with_costs) {
     if (c->sizes[index] >= 0) json_integer(json, c->sweeps[index].symbol, c->sizes[index]);
   json_end_object(json);
   json_integer(json, "rows", c->rows);
+  if (c->refusal) {
+    json_string(json, "refused", c->refusal);
+    json_end_object(json);
+    return;
+  }
   json_integer(json, "runs", c->latency.runs);
   json_rounded(json, "median_seconds", c->latency.median, 6);
   json_rounded(json, "fastest_seconds", c->latency.fastest, 6);
@@ -212,6 +226,18 @@ static void print_json(const Bench *bench) {
   end_document(json);
 }
 
+// Returns the exit status.
+static int report_refusals(const Bench *bench) {
+  int status = 0;
+  for (const Case *c = bench->cases; c < bench->cases + bench->case_count; c++) {
+    if (!c->refusal) continue;
+    const char *sizes = *sizes_text(c) ? sizes_text(c) : "its made-up inputs";
+    print_error(FORMAT("\"%s\" refuses %s: %s", PRINTABLE(c->path), PRINTABLE(sizes), c->refusal));
+    status = STATUS_ERROR;
+  }
+  return status;
+}
+
 static int run_bench(const Arguments *arguments) {
   Bench bench = bench_of(arguments);
   gimbal_options *options = session_options(arguments);
@@ -227,7 +253,7 @@ static int run_bench(const Arguments *arguments) {
   gimbal_options_free(options);
   progress("");
   (has_flag(arguments, FLAG_JSON) ? print_json : print_text)(&bench);
-  return 0;
+  return report_refusals(&bench);
 }
 
 const Command command_bench = {
@@ -235,7 +261,8 @@ const Command command_bench = {
     .synopsis = "MODEL... [--dim batch=1,8,32] [--ops]",
     .summary = "Measure latency and rows per second",
     .details = "Inputs are made up. --dim takes a list of sizes here, and each model is measured\n"
-               "at every combination of those of its own symbols.\n",
+               "at every combination of those of its own symbols. If it refuses one, the rest\n"
+               "are still measured, and the exit status is 1.\n",
     .least_operands = 1,
     .most_operands = ANY_NUMBER,
     .flags = FLAG(OPS) | FLAG(SECONDS) | FLAG(DIM) | FLAG(BATCH_AXIS) | FLAG(SEED) | SESSION_FLAGS,

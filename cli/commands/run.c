@@ -76,7 +76,8 @@ static int run(const Arguments *arguments) {
   Outputs outputs = compute(session, inputs);
   const char *folder = flag_text(arguments, FLAG_OUTPUT_FOLDER);
   if (folder)
-    outputs.files = save_outputs(arguments, folder, outputs.names, outputs.values, outputs.count);
+    outputs.files =
+        save_outputs(arguments, model, folder, outputs.names, outputs.values, outputs.count);
   if (has_flag(arguments, FLAG_JSON))
     print_json(outputs, &ranking);
   else
@@ -97,9 +98,10 @@ static int run(const Arguments *arguments) {
 const Command command_run = {
     .name = "run",
     .synopsis = "MODEL [[NAME=]FILE...] [--random] [-o DIR]",
-    .summary = "Run a model on .npy, .pb, PNG or JPEG inputs",
+    .summary = "Run a model on .npy, .npz, .pb or image files",
     .details = "Files without a NAME fill the inputs in order. Several files for one input are\n"
-               "the rows of a batch. An image gets the size and the layout of its input.\n\n"
+               "the rows of a batch. The arrays of a .npz file go to the inputs of their names.\n"
+               "An image (PNG, JPEG, WebP, BMP, PGM, PPM) gets its input's size and layout.\n\n"
                "  gimbal run resnet.onnx cat.jpg --top 5 --labels classes.txt \\\n"
                "      --resize crop --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225\n",
     .least_operands = 1,

@@ -31,18 +31,22 @@ def _inputs(model: Model) -> list[NodeArg]:
 
 
 class _Samples:
-    """A sequence of samples, or a folder of `.npy` files (for several inputs, a subfolder each)."""
+    """A sequence of samples, or a folder of them, laid out as for `gimbal quantize`."""
 
     def __init__(self, source: Path | Sequence[Any], inputs: Sequence[NodeArg]) -> None:
         self.inputs, self.items = inputs, source
         self.folders: dict[str, pathlib.Path] = {}
         if isinstance(source, str | os.PathLike):
             root = pathlib.Path(source)
-            self.folders = {port.name: root / port.name if inputs[1:] else root for port in inputs}
+            is_shared = len(inputs) < 2 or not (root / inputs[0].name).is_dir()
+            self.folders = {port.name: root if is_shared else root / port.name for port in inputs}
             first = next(iter(self.folders.values()), root)
-            self.names = sorted(path.name for path in first.glob("[!.]*.npy"))
+            endings = (".npz",) if is_shared and inputs[1:] else (".npy", ".npz")
+            paths = (path.relative_to(first) for path in first.rglob("*") if path.suffix in endings)
+            self.names = sorted(str(path) for path in paths if "/." not in f"/{path}")
             if not self.names:
-                raise error(InvalidArgument, f"the folder {str(first)!r} is empty of .npy files")
+                message = f"the folder {str(first)!r} is empty of {' and '.join(endings)} files"
+                raise error(InvalidArgument, message)
         else:
             self.names = [str(index) for index in range(len(source))]
 
@@ -55,6 +59,9 @@ class _Samples:
 
     def _read(self, port: NodeArg, name: str) -> Any:
         array = np.load(self.folders[port.name] / name)
+        if name.endswith(".npz"):
+            with array as arrays:
+                array = arrays[port.name]
         is_wide = array.dtype == np.float64 and port.type == "tensor(float)"
         return array.astype(np.float32) if is_wide else array
 
@@ -74,8 +81,9 @@ def quantize(
 ) -> Report:
     """Writes a quantized model, and reports its size, its error and the layers that lose most.
 
-    `calibrate` is a folder of `.npy` files, or a sequence of arrays or of feeds, which is read one
-    sample at a time. The method is "static" with samples and "dynamic" without, unless it is given.
+    `calibrate` is a folder of `.npy` or `.npz` files, with any subfolders, or a sequence of arrays
+    or of feeds. Samples are read one at a time. The method is "static" with samples and "dynamic"
+    without, unless it is given.
     `progress` gets the stage, the samples done and their number. For a model that silently mixes
     rows nothing is written, and the report is that of `check`, with None for `written`.
     """

@@ -4,29 +4,56 @@
 #include <string.h>
 
 #include "api/handles.h"
+#include "api/tensor_file.h"
+#include "formats/npz.h"
+#include "formats/recognize.h"
 #include "onnx/onnx.h"
+
+static Status parse_array(Arena *arena, Bytes archive, const char *array, const Tensor **tensor) {
+  if (!array) {
+    NameList arrays;
+    TRY(npz_list(arena, archive, &arrays));
+    if (arrays.count > 1)
+      return fail(INVALID_ARGUMENT, "one array is expected, but the archive has %s",
+                  quoted_names(arena, arrays));
+    array = arrays.items[0];
+  }
+  Arena *scratch = arena_child(arena);
+  Bytes bytes;
+  TRY(npz_read(scratch, archive, array, &bytes));
+  if (!npy_recognize(bytes)) return fail(INVALID_FILE, "\"%s.npy\" is not a NumPy array", array);
+  TRY(npy_parse(arena, bytes, tensor));
+  arena_free(scratch);
+  return OK;
+}
+
+Status tensor_file_parse(Arena *arena, Bytes bytes, const char *array, const Tensor **tensor) {
+  if (!bytes.size) return fail(INVALID_FILE, "the file is empty");
+  if (npy_recognize(bytes)) return npy_parse(arena, bytes, tensor);
+  const Recognized what = format_recognize(bytes);
+  if (what.format == FORMAT_ZIP) return parse_array(arena, bytes, array, tensor);
+  // A TensorProto has no signature, so its elements may look like any.
+  Status status = status_recode(onnx_parse_tensor(arena, bytes, tensor), INVALID_FILE);
+  if (!status || !what.name)
+    return status_prefix(status, "this is neither a .npy file nor a sound ONNX tensor: ");
+  status_free(status);
+  return fail(INVALID_FILE, "this is %s, which is not read as a tensor; %s", what.name,
+              strstr(what.name, "image") && !format_is_picture(what.format)
+                  ? "convert it to PNG, or save its numbers with numpy.save"
+                  : "save its numbers with numpy.save");
+}
 
 typedef struct {
   const char *path;
   gimbal_value **value;
 } Loading;
 
-static Status parse_tensor_file(Arena *arena, Bytes bytes, const Tensor **tensor) {
-  if (!bytes.size) return fail(INVALID_FILE, "the file is empty");
-  if (npy_recognize(bytes)) return npy_parse(arena, bytes, tensor);
-  if (bytes.size >= 4 && !memcmp(bytes.data, "PK\3\4", 4))
-    return fail(INVALID_FILE, "this is a zip archive, such as .npz or .pt; save each array with "
-                              "numpy.save");
-  Status status = status_recode(onnx_parse_tensor(arena, bytes, tensor), INVALID_FILE);
-  return status_prefix(status, "this is neither a .npy file nor a sound ONNX tensor: ");
-}
-
 static Status load_value(Arena *scratch, void *context) {
   const Loading *loading = context;
   Bytes bytes;
   const Tensor *tensor = NULL;
   TRY(file_map(scratch, loading->path, &bytes));
-  TRY(status_prefix(parse_tensor_file(scratch, bytes, &tensor), "\"%s\": ", loading->path));
+  TRY(status_prefix(tensor_file_parse(scratch, bytes, NULL, &tensor), "\"%s\": ", loading->path));
   return value_handle_copy(tensor, loading->value);
 }
 

@@ -35,6 +35,15 @@ void text_add_bytes(Text *text, const void *bytes, size_t size) {
 
 const char *text_string(const Text *text) { return text->bytes ? text->bytes : ""; }
 
+const char *quoted_names(Arena *arena, NameList names) {
+  enum { MOST_SHOWN = 20 };
+  Text text = {arena};
+  for (int i = 0; i < names.count && i < MOST_SHOWN; i++)
+    text_add(&text, "%s\"%s\"", i ? ", " : "", names.items[i]);
+  if (names.count > MOST_SHOWN) text_add(&text, " and %d more", names.count - MOST_SHOWN);
+  return text_string(&text);
+}
+
 int32_t utf8_decode(const char *bytes, size_t size, int *length) {
   static const int32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
   const uint8_t lead = bytes[0];

@@ -15,6 +15,10 @@ void text_add_bytes(Text *text, const void *bytes, size_t size);
 // Zero-terminated, and valid until more is added.
 const char *text_string(const Text *text);
 
+typedef LIST(const char *) NameList;
+// Such as: "a", "b", "c". A long list is cut short.
+const char *quoted_names(Arena *arena, NameList names);
+
 // The code point that starts `bytes` and its length, or -1 and 1 for a byte that is not UTF-8.
 int32_t utf8_decode(const char *bytes, size_t size, int *length);
 bool utf8_is_valid(const char *bytes, size_t size);

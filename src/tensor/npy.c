@@ -170,30 +170,30 @@ Status npy_parse(Arena *arena, Bytes bytes, const Tensor **tensor) {
   return OK;
 }
 
-// What is not UTF-8 becomes the replacement character.
 static void utf32_from_string(String string, uint32_t *codes) {
-  const uint8_t *bytes = (const uint8_t *)string.bytes;
-  for (size_t at = 0; at < string.size;) {
-    uint8_t first = bytes[at++];
-    int more = (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0);
-    bool stray = first >= 0x80 && !more;
-    uint32_t code = first & ~utf8_marks[more];
-    for (; more && at < string.size && (bytes[at] & 0xC0) == 0x80; more--)
-      code = code << 6 | (bytes[at++] & 0x3F);
-    *codes++ = stray || more || code > 0x10FFFF ? 0xFFFD : code;
-  }
+  int length;
+  for (size_t at = 0; at < string.size; at += length)
+    *codes++ = utf8_decode(string.bytes + at, string.size - at, &length);
 }
 
+// As text, or as bytes if that would lose any.
 static Bytes strings_as_items(Arena *arena, const Tensor *tensor, const char **descriptor) {
   const String *strings = tensor->data;
   int64_t width = 1;
-  for (int64_t index = 0; index < tensor->count; index++)
+  bool is_text = true;
+  for (int64_t index = 0; index < tensor->count; index++) {
     width = max_i64(width, strings[index].size);
-  uint32_t *codes = NEW_ARRAY(arena, uint32_t, saturating_mul(tensor->count, width));
+    is_text &= utf8_is_valid(strings[index].bytes, strings[index].size);
+  }
+  const size_t item_size = width * (is_text ? sizeof(uint32_t) : 1);
+  uint8_t *items = arena_zeroed(arena, tensor->count, item_size);
   for (int64_t index = 0; index < tensor->count; index++)
-    utf32_from_string(strings[index], codes + index * width);
-  *descriptor = arena_format(arena, "<U%" PRId64, width);
-  return (Bytes){(const uint8_t *)codes, tensor->count * width * sizeof *codes};
+    if (is_text)
+      utf32_from_string(strings[index], (uint32_t *)items + index * width);
+    else if (strings[index].size)
+      memcpy(items + index * width, strings[index].bytes, strings[index].size);
+  *descriptor = arena_format(arena, "%s%" PRId64, is_text ? "<U" : "|S", width);
+  return (Bytes){items, tensor->count * item_size};
 }
 
 static Bytes numbers_as_items(Arena *arena, const Tensor *tensor, const char **descriptor) {

@@ -50,6 +50,7 @@ def test_every_command_has_help_and_is_in_the_manual():
         ("run digits.onnx --threads=-1", "whole number"),
         ("run digits.onnx --top 0", "whole number"),
         ("run digits.onnx --level best", "disable|basic"),
+        ("run digits.onnx --config gimbal.threads", "KEY=VALUE"),
         ("check digits.onnx more.onnx", "one argument too many"),
         ("check digits.onnx --batch-axis image", "INPUT=K"),
         ("fix digits.onnx", "-o OUT is missing"),
@@ -70,6 +71,8 @@ def test_wrong_usage(line, cause):
         ("run digits.onnx seven.npy --provider Abacus", "Abacus"),
         ("run digits.onnx seven.npy -o labels.txt", "labels.txt"),
         ("run digits.onnx seven.npy --batch-axis x=1", 'no input "x"'),
+        ("run digits.onnx seven.npy --config gimbal.treads=2", "gimbal.treads"),
+        ("bench digits.onnx --config gimbal.memory_limit=1000", "memory"),
         ("bench digits.onnx --dim batch=2", 'symbol "batch"'),
         ("optimize digits.onnx -o absent/out.onnx", "absent"),
         ("fix digits.onnx -o ./digits.onnx", "overwrite"),
@@ -133,6 +136,34 @@ def test_bench_sweeps_each_models_own_symbols():
     assert "/Softmax" in {cost["node"] for cost in cases[0]["nodes"]}
     text = call(*words, "--ops").stdout
     assert "batch=8 width=4" in text and "█" in text and "Softmax" in text
+
+
+def test_bench_counts_the_rows_that_check_finds():
+    model = save_model("model.onnx", node("Exp", "x"), shape=(50, "bs", 4))
+    words = ["bench", model, "--dim=bs=3", "--seconds=0"]
+    assert call_json(*words)["cases"][0]["rows"] == 3
+    assert call_json(*words, "--batch-axis=x=0")["cases"][0]["rows"] == 50
+
+
+def test_bench_says_which_sizes_are_refused_and_measures_the_rest():
+    nodes, shapes = [node("Reshape", "x to")], {"x": ["batch", 3]}
+    model = make_model(nodes, {"x": X}, "y", {"to": np.array([2, 3])}, shapes=shapes)
+    onnx.save(model, "model.onnx")
+    words = ["bench", "model.onnx", "--dim=batch=5,2", "--seconds=0"]
+    refused, measured = call_json(*words, status=1)["cases"]
+    assert "Reshape" in refused["refused"] and "rows_per_second" not in refused
+    assert measured["rows_per_second"] > 0 and "refused" not in measured
+    done = call(*words, status=1)
+    assert re.search(r"batch=5 +5 +refused\n", done.stdout) and "refuses batch=5" in done.stderr
+
+
+def test_config_sets_an_option_unless_its_flag_does():
+    def operators(*flags):
+        (case,) = call_json("bench", "digits.onnx", "--ops", "--seconds=0", *flags)["cases"]
+        return {cost["op"] for cost in case["ops"]}
+
+    assert "Relu" in operators("--config", "gimbal.level=disable")
+    assert "Relu" not in operators("--config", "gimbal.level=disable", "--level", "all")
 
 
 def test_optimize_writes_what_onnxruntime_runs():

@@ -2,30 +2,22 @@
 
 import io
 import os
+import pickle
+import wave
+import zipfile
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-from command import call, call_json, error_of, in_digits_folder, output_of  # noqa: F401
-from PIL import Image, ImageOps
+from command import call, call_json, error_of, in_digits_folder, passed_through, save_identity  # noqa: F401
+from PIL import Image
 from support import assert_same, make_model, node
 
 import onnx
 from onnx import helper, numpy_helper
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-
-
-def save_identity(example, shape=None):
-    shapes = {"x": shape} if shape else None
-    model = make_model([node("Identity", "x")], {"x": example}, opset=25, shapes=shapes)
-    onnx.save(model, "model.onnx")
-
-
-def passed_through(*words):
-    call("run", "model.onnx", *words, "-o", "out")
-    return np.load("out/y.npy")
 
 
 @pytest.mark.parametrize("kind", ["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8", "c8", "c16", "U5"])
@@ -83,9 +75,11 @@ BAD_FILES = {
     "records": npy_bytes(np.zeros(2, "f4,i4")),
     "M8": npy_bytes(X.astype("M8[s]")),
     "more than 12": npy_bytes(np.zeros((1,) * 13)),
-    "zip": npy_bytes(X, np.savez),
-    "neither": b"1,2,3\n",
-    "PNG": b"\x89PNG\r\n\x1a\n",
+    "neither": bytes(range(7, 60)),
+    "PNG image, but damaged": b"\x89PNG\r\n\x1a\n",
+    ".npz, but truncated": npy_bytes(X, np.savez)[:-30],
+    "or damaged": npy_bytes(X, np.savez).replace(X.tobytes(), (-X).tobytes()),
+    "pickled objects": npy_bytes(X.astype(object), np.savez),
 }
 
 
@@ -95,6 +89,98 @@ def test_a_bad_file_is_named_with_its_fault(cause):
     message = error_of("run", "digits.onnx", "bad file", "-o", "out")
     assert "bad file" in message and cause in message
     assert not Path("out").exists()
+
+
+def write_wave(path):
+    with wave.open(path, "wb") as sound:
+        sound.setparams((1, 2, 16000, 0, "NONE", ""))
+        sound.writeframes(bytes(64))
+
+
+def write_checkpoint(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("archive/data.pkl", pickle.dumps({}))
+
+
+def image_writer(kind):
+    return lambda path: Image.new("RGB", (16, 16)).save(path, kind)
+
+
+OTHER_FORMATS = {
+    **{kind: image_writer(kind) for kind in ("TIFF", "GIF", "AVIF", "ICO", "PDF")},
+    "JPEG 2000": image_writer("JPEG2000"),
+    "HEIC": lambda path: Path(path).write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"),
+    "WAV": write_wave,
+    "CSV": lambda path: Path(path).write_text("BMI,age\n21.5,40\n30.1,52\n"),
+    "PyTorch .pt": write_checkpoint,
+    "pickle": lambda path: Path(path).write_bytes(pickle.dumps(X)),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_FORMATS)
+def test_a_sound_file_of_another_format_is_named(name):
+    OTHER_FORMATS[name]("file")
+    message = error_of("run", "digits.onnx", "file")
+    assert name in message and "damaged" not in message and "sound" not in message
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "good", "bad"),
+    [
+        ("i8", "f4", [-(2**24), 2**40], 2**24 + 1),
+        ("i4", "f2", [2048, -3], 70000),
+        ("i8", "f8", [2**53, -(2**63)], 2**53 + 1),
+        ("i8", "f8", [2**62], 2**63 - 1),
+        ("u8", "f4", [2**63], 2**64 - 1),
+        ("i8", "u8", [2**63 - 1], -1),
+        ("u8", "i8", [2**63 - 1], 2**63),
+        ("u1", "?", [0, 1], 2),
+        ("f8", "f4", [0.1, 1e-60, 3e38, -np.inf, np.nan], 1e39),
+        ("f4", "f2", [65504, 0.3], 1e5),
+    ],
+)
+def test_numbers_are_converted_only_if_they_fit(given, wanted, good, bad):
+    x = np.array(good, given)
+    save_identity(x.astype(wanted), ["n"])
+    np.save("x.npy", x)
+    np.testing.assert_array_equal(passed_through("x.npy"), x.astype(wanted), strict=True)
+    np.save("x.npy", np.array([*good, bad], given))
+    shown = f"{bad:g}" if isinstance(bad, float) else bad
+    assert f"{shown} would become" in error_of("run", "model.onnx", "x.npy")
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("is_zip64", [False, True])
+def test_npz_feeds_inputs_by_name(save, is_zip64, monkeypatch):
+    if is_zip64:  # As if every size and offset were past 4 GB
+        monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1)
+    name = "модель/in.1" + "n" * 300
+    onnx.save(make_model([node("Sub", f"{name} b")], {name: X, "b": X}), "model.onnx")
+    save("feed.npz", b=np.ones(X.shape, int), labels=np.arange(2), **{name: np.asfortranarray(X)})
+    assert (b"PK\6\6" in Path("feed.npz").read_bytes()) == is_zip64
+    assert_same(passed_through("feed.npz"), X - 1)
+    assert '"labels"' in call("run", "model.onnx", "feed.npz").stderr
+
+
+def test_npz_by_position_and_beside_other_files():
+    onnx.save(make_model([node("Sub", "a b")], {"a": X, "b": X}), "model.onnx")
+    np.savez("both.npz", X, 3 * X)
+    np.savez("b.npz", b=2 * X)
+    np.savez("one.npz", anything=X + 1)
+    np.savez("others.npz", p=X, q=X)
+    assert_same(passed_through("both.npz"), -2 * X)
+    assert_same(passed_through("b.npz", "one.npz"), 1 - X)
+    assert_same(passed_through("both.npz", "b=one.npz"), X - (X + 1))
+    assert 'no array for input "a"; it has "p", "q"' in error_of(
+        "run", "model.onnx", "others.npz", "b.npz"
+    )
+    assert '"a" (float [2,3,4]) is missing' in error_of("run", "model.onnx", "b.npz")
+
+
+def test_strings_that_are_not_text_keep_their_bytes():
+    save_identity(np.array(["a", "b"]))
+    np.save("x.npy", x := np.array([b"caf\xe9", b"ok"]))
+    assert passed_through("x.npy").tolist() == x.tolist()
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -159,46 +245,22 @@ def test_an_input_file_is_not_overwritten():
     assert_same(np.load("y.npy"), X)
 
 
-def picture(mode, size=(37, 23)):
-    pixels = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 4), np.uint8)
-    return Image.fromarray(pixels).convert(mode)
+def test_external_weights_are_not_overwritten():
+    model = make_model([node("Add", "x w")], {"x": X}, "y", {"w": X})
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="y.npy", size_threshold=0)
+    assert "overwrite" in error_of("run", "model.onnx", "--random", "-o", ".")
+    assert Path("y.npy").read_bytes() == X.tobytes()
 
 
-@pytest.mark.parametrize("mode", ["L", "LA", "P", "RGB", "RGBA"])
-@pytest.mark.parametrize("size", [(37, 23), (9, 14), (50, 41)])
-def test_images_are_resized_as_pillow_does(mode, size):
-    picture(mode).save("x.png")
-    want = np.asarray(picture(mode).convert("RGB").resize(size, Image.BILINEAR), np.float32)
-    want = want.transpose(2, 0, 1)[None] / 255
-    save_identity(want)
-    assert_same(passed_through("x.png"), want, atol=1.1 / 255)
-
-
-def test_cropping_and_normalizing_with_channels_last():
-    picture("RGB").save("x.png")
-    fitted = np.asarray(ImageOps.fit(picture("RGB"), (8, 8), Image.BILINEAR), np.float32)
-    want = ((fitted[None, ..., ::-1] / 2 - [1, 2, 3]) / 4).astype(np.float32)
-    save_identity(want)
-    flags = ["--resize", "crop", "--bgr", "--scale", "1/2", "--mean", "1,2,3", "--std", "4"]
-    assert_same(passed_through("x.png", *flags), want, atol=1.1 / 8)
-    error_of("run", "model.onnx", "x.png", "--mean", "1,2", status=2)
-
-
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_a_jpeg_is_turned_upright_and_keeps_its_size(orientation):
-    exif = Image.Exif()
-    exif[0x112] = orientation
-    picture("L").save("x.jpg", exif=exif)
-    want = np.asarray(ImageOps.exif_transpose(Image.open("x.jpg")))[None, None]
-    save_identity(want, [1, 1, "height", "width"])
-    np.testing.assert_allclose(passed_through("x.jpg").astype(int), want, atol=2)
-
-
-def test_an_image_takes_sizes_from_dim_and_needs_an_images_shape():
-    save_identity(X, ["batch", 3, "side", "side"])
-    assert passed_through("one.png", "four.png", "--dim", "side=5").shape == (2, 3, 5, 5)
-    save_identity(X[0])
-    assert "not the shape of an image" in error_of("run", "model.onnx", "one.png")
+def test_two_names_of_one_file_do_not_share_it():
+    """The link stands for a file system that ignores case."""
+    nodes = [node("Neg", "x", "Y"), node("Abs", "x", "y")]
+    onnx.save(make_model(nodes, {"x": X}, "Y y"), "model.onnx")
+    np.save("x.npy", X)
+    os.symlink("Y.npy", "y.npy")
+    outputs = call_json("run", "model.onnx", "x.npy", "-o", ".")["outputs"]
+    assert [output["files"] for output in outputs] == [["./Y.npy"], ["./y-2.npy"]]
+    assert_same([np.load("Y.npy"), np.load("y-2.npy")], [-X, X])
 
 
 def test_labels_from_windows():

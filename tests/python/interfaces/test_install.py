@@ -138,6 +138,9 @@ def test_building_against_musl():
     output_of("cmake", "-S", ROOT, "-B", "musl", "-DGIMBAL_WERROR=ON", *options)
     subprocess.run(["cmake", "--build", "musl", "-j", str(os.cpu_count())], check=True)
     assert "ld-musl" in output_of("readelf", "-l", "musl/gimbal")
+    np.savez("seven.npz", np.load("seven.npy"))
+    for file, package in [("seven.png", "libpng-dev"), ("seven.npz", "libzip-dev")]:
+        assert package in output_of("sh", "-c", f"! musl/gimbal run digits.onnx {file} 2>&1")
     output_of("musl/gimbal", "fix", "digits.onnx", "-o", "open.onnx")
     output_of("musl/gimbal", "run", "open.onnx", "batch.npy", "--parallel", "-o", ".")
     assert_same(

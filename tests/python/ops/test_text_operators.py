@@ -133,7 +133,9 @@ def test_tfidf_vectorizer(seed):
 def encode(kind, mode="RGB"):
     pixels = np.random.default_rng(0).integers(256, size=(13, 21, 3), dtype=np.uint8)
     stream = io.BytesIO()
-    Image.fromarray(pixels).convert(mode).save(stream, kind)
+    Image.fromarray(pixels).convert("L" if mode == "I;16" else mode).convert(mode).save(
+        stream, kind
+    )
     return np.frombuffer(stream.getvalue(), np.uint8)
 
 
@@ -147,8 +149,16 @@ def test_image_decoder(kind, mode):
         assert_same(run(*one_node("ImageDecoder", stream, pixel_format=pixel_format)), [want])
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "PPM"])
 def test_damaged_images_are_empty(kind, capfd):
-    for size in (0, 5, 40):
+    for size in (0, 5, 40, -40):
         assert run(*one_node("ImageDecoder", encode(kind)[:size]))[0].shape == (0, 0, 3)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"), [("PNG", "16 bits"), ("PPM", "16 bits"), ("TIFF", "TIFF")]
+)
+def test_image_decoder_refuses_what_it_cannot_give(kind, cause):
+    with pytest.raises(Exception, match=cause):
+        run(*one_node("ImageDecoder", encode(kind, "I;16")))

@@ -133,6 +133,48 @@ def test_several_inputs_have_a_folder_each_and_the_reported_error_is_the_real_on
     assert stages == [("calibrating", 0, 1), ("measuring", 0, 1)]
 
 
+def assert_calibrated_on(model, samples):
+    """The command and Python find just these in the folder `samples`."""
+    gimbal.quantize(model, "want.onnx", calibrate=samples)
+    report = call_json("quantize", model, "-o", "command.onnx", "--calibrate", "samples")
+    assert report["samples"] == gimbal.quantize(model, "python.onnx", calibrate="samples").samples
+    assert report["samples"] == len(samples)
+    for path in ("command.onnx", "python.onnx"):
+        assert Path(path).read_bytes() == Path("want.onnx").read_bytes()
+
+
+def test_samples_in_a_subfolder_for_each_class():
+    samples = normal(6, 2, 3, 8, 8)
+    write_samples("samples/cat", samples[:2])
+    write_samples("samples/собака/old", samples[2:5])
+    np.savez_compressed("samples/cat/LAST.npz", x=samples[5], label=1)
+    write_samples("samples/.ipynb_checkpoints", 99 * samples)
+    Path("samples/cat/._00.npy").write_text("from a Mac")
+    Path("samples/cat/circle").symlink_to("..")
+    assert_calibrated_on(residual_network(), samples)
+
+
+def test_several_inputs_share_npz_files():
+    samples = [tokens(), tokens()]
+    Path("samples/class").mkdir(parents=True)
+    for index, feeds in enumerate(samples):
+        np.savez(f"samples/class/{index}.npz", **feeds)
+    assert_calibrated_on(model := encoder(), samples)
+    np.savez("samples/class/2.npz", ids=tokens()["ids"])
+    words = ["quantize", model, "-o", "q.onnx", "--calibrate", "samples"]
+    assert 'no array for input "gain"' in error_of(*words)
+
+
+def test_files_that_are_no_samples_are_named_and_samples_are_not_overwritten():
+    Path("samples").mkdir()
+    Path("samples/scan.gif").write_bytes(b"GIF89a")
+    words = ["quantize", "digits.onnx", "--calibrate", "samples", "-o"]
+    assert '"scan.gif" (a GIF image)' in error_of(*words, "q.onnx")
+    Path("seven.png").rename("samples/seven.png")
+    assert '"scan.gif"' in call(*words, "q.onnx").stderr
+    assert "overwrite" in error_of(*words, "samples/seven.png")
+
+
 def test_the_layer_that_loses_most_is_named_and_can_be_spared():
     model = onnx.load(encoder())
     weights = onnx.numpy_helper.to_array(model.graph.initializer[1]).copy()

@@ -4,8 +4,11 @@ import json
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
-from support import BUILD, ROOT
+from support import BUILD, ROOT, make_model, node
+
+import onnx
 
 DIGITS = ROOT / "examples" / "digits"
 
@@ -47,3 +50,14 @@ def error_of(*words, status=1):
     done = call(*words, status=status)
     assert not done.stdout and "error: " in done.stderr
     return done.stderr
+
+
+def save_identity(example, shape=None):
+    shapes = {"x": shape} if shape else None
+    model = make_model([node("Identity", "x")], {"x": example}, opset=25, shapes=shapes)
+    onnx.save(model, "model.onnx")
+
+
+def passed_through(*words):
+    call("run", "model.onnx", *words, "-o", "out")
+    return np.load("out/y.npy")
