@@ -28,7 +28,7 @@ void give_size(Subject *subject, const char *symbol, int64_t size) {
   map_set(&subject->given_sizes, symbol, arena_copy(subject->arena, &size, sizeof size));
 }
 
-const DeclaredAxis *batch_axis_of(const BatchInput *input) {
+const DeclaredAxis *declared_batch(const BatchInput *input) {
   if (input->axis == NO_BATCH || input_rank(input->value) < 0) return NULL;
   return &input->value->declared->axes[input->axis];
 }
@@ -55,11 +55,11 @@ static bool sounds_like_batch(const DeclaredAxis *axis) {
 }
 
 static bool is_called_batch(const BatchInput *input) {
-  return input->is_told || sounds_like_batch(batch_axis_of(input));
+  return input->is_told || sounds_like_batch(declared_batch(input));
 }
 
 bool is_guessed_batch(const Subject *subject, const BatchInput *input) {
-  const DeclaredAxis *axis = batch_axis_of(input);
+  const DeclaredAxis *axis = declared_batch(input);
   if (!axis || axis->size >= 0) return false;
   return !is_called_batch(axis->symbol ? map_get(&subject->batch_symbols, axis->symbol) : input);
 }
@@ -113,7 +113,7 @@ static bool has_symbol(const Value *input, const char *symbol, int *axis) {
 
 // An input whose first axis was only a guess follows the input that says most about the batch.
 static void follow_reference(BatchInput *input, const BatchInput *reference) {
-  const DeclaredAxis *own = batch_axis_of(input), *other = batch_axis_of(reference);
+  const DeclaredAxis *own = declared_batch(input), *other = declared_batch(reference);
   if (!own || input->reason || input == reference || sounds_like_batch(own)) return;
   int axis;
   if (has_symbol(input->value, other->symbol, &axis)) {
@@ -124,7 +124,7 @@ static void follow_reference(BatchInput *input, const BatchInput *reference) {
 }
 
 static int claim_to_batch(const BatchInput *input) {
-  const DeclaredAxis *axis = batch_axis_of(input);
+  const DeclaredAxis *axis = declared_batch(input);
   if (!axis) return -1;
   return sounds_like_batch(axis) ? 2 : axis->size < 0;
 }
@@ -137,7 +137,7 @@ static Status settle_batch(Subject *subject) {
   for (int i = 0; reference && i < subject->input_count; i++) {
     BatchInput *input = &subject->inputs[i];
     follow_reference(input, reference);
-    const DeclaredAxis *axis = batch_axis_of(input);
+    const DeclaredAxis *axis = declared_batch(input);
     if (axis && !subject->symbol) subject->symbol = axis->symbol;
     if (!axis || axis->size <= 0) continue;
     if (subject->fixed_rows && subject->fixed_rows != axis->size)

@@ -42,7 +42,7 @@ bool is_batch_symbol(const Subject *subject, const char *symbol);
 // NULL if no input has a batch.
 const BatchInput *first_batch_input(const Subject *subject);
 // NULL if the input has no batch or no shape.
-const DeclaredAxis *batch_axis_of(const BatchInput *input);
+const DeclaredAxis *declared_batch(const BatchInput *input);
 // Whether the input has an open axis that is taken for the batch, although neither its name nor
 // the options say so, of it or of another axis with its symbol.
 bool is_guessed_batch(const Subject *subject, const BatchInput *input);

@@ -167,7 +167,7 @@ static bool edit_meets_growth(const Comparison *comparison) {
 }
 
 static bool share_size(const BatchInput *a, const BatchInput *b) {
-  const DeclaredAxis *first = batch_axis_of(a), *second = batch_axis_of(b);
+  const DeclaredAxis *first = declared_batch(a), *second = declared_batch(b);
   return a == b ||
          (second && first->symbol && second->symbol && !strcmp(first->symbol, second->symbol));
 }
@@ -224,7 +224,7 @@ static Status study_counts(const Study *study, const BatchInput *alone) {
 static int find_free_sizes(const Subject *subject, const BatchInput **found) {
   int count = 0;
   for (int i = 0; i < subject->input_count && count < MOST_SYMBOLS_ALONE; i++) {
-    const DeclaredAxis *axis = batch_axis_of(&subject->inputs[i]);
+    const DeclaredAxis *axis = declared_batch(&subject->inputs[i]);
     bool is_new = axis && axis->size < 0;
     for (int k = 0; is_new && k < count; k++)
       is_new = !share_size(found[k], &subject->inputs[i]);
