@@ -22,10 +22,12 @@ static Words read_labels(const char *path) {
   if (!file || ferror(file)) fatal("cannot read \"%s\": %s", path, strerror(errno));
   fclose(file);
   if (size <= 0) fatal("\"%s\" is empty; expected a label on each line", path);
-  if (!text[size - 1]) fatal("\"%s\" is not UTF-8 text; expected a label on each line", path);
+  if (!text[size - 1] || !utf8_is_valid(text, size))
+    fatal("\"%s\" is not UTF-8 text; save it as that, with a label on each line", path);
 
   text[trimmed_length(text)] = '\0';
-  Words labels = split_words(text + (strncmp(text, "\xEF\xBB\xBF", 3) ? 0 : 3), "\n");
+  const char *line_end = strchr(text, '\n') ? "\n" : "\r";
+  Words labels = split_words(text + (strncmp(text, "\xEF\xBB\xBF", 3) ? 0 : 3), line_end);
   free(text);
   for (int index = 0; index < labels.count; index++) {
     const char *label = labels.items[index];

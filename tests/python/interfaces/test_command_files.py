@@ -274,5 +274,8 @@ def test_labels_from_windows():
 
     Path("my labels.txt").write_text("a\nb\n")
     assert "2 labels for 10 classes" in call(*words).stderr
-    Path("my labels.txt").write_text("a\nb\n", "utf-16")
-    assert "not UTF-8" in error_of(*words)
+    Path("my labels.txt").write_bytes("\r".join(labels).encode())
+    assert "цифра 7" in call(*words).stdout
+    for encoding in ("utf-16", "cp1251"):
+        Path("my labels.txt").write_text("\n".join(labels), encoding)
+        assert "not UTF-8" in error_of(*words)
