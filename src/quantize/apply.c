@@ -31,6 +31,13 @@ static Tensor *zeros_like(Arena *arena, const Tensor *shape, ElementType type) {
   return tensor;
 }
 
+// Turns signed bytes into unsigned ones with the zero point 128. Weights are stored so, because
+// ONNX Runtime's product of uint8 and int8 saturates on x86 without VNNI.
+static void store_around_128(Tensor *levels) {
+  for (int64_t i = 0; i < levels->count; i++)
+    ((uint8_t *)levels->data)[i] ^= 128;
+}
+
 // Adds a node after `last` that reads its result and `operand` (may be NULL), and takes over its
 // output.
 static Node *append(Applier *applier, Node *last, const char *op_type, Value *operand) {
@@ -97,11 +104,9 @@ static void quantize_dynamic(Applier *applier, Node *node) {
   Tensor *rounded =
       tensor_new(applier->arena, TYPE_U8, 2, (int64_t[]){weights.depth, weights.channels});
   int8_weights(&weights, scales->data, rounded->data, 1, weights.channels);
-  // Stored around 128, because ONNX Runtime's product of uint8 and int8 saturates without VNNI.
-  Tensor *middles = tensor_new(applier->arena, TYPE_U8, 1, &weights.channels);
-  memset(middles->data, 128, weights.channels);
-  for (int64_t i = 0; i < rounded->count; i++)
-    ((uint8_t *)rounded->data)[i] ^= 128;
+  Tensor *middles = zeros_like(applier->arena, scales, TYPE_U8);
+  store_around_128(rounded);
+  store_around_128(middles);
   Value *factors[] = {parts[1], derived(applier, original, "scale", scales)};
   Value *scale = add(applier, node, "Mul", factors, 2, 1)->outputs[0];
   Value *operands[] = {parts[0], derived(applier, original, "quantized", rounded), parts[2],
@@ -153,9 +158,11 @@ static void read_dequantized(Applier *applier, Node *node, int index, const Tens
   const Value *original = node->inputs[index];
   if (!applier->plan->per_channel)
     scales = tensor_of(applier->arena, TYPE_F32, 0, NULL, scales->data);
-  Value *operands[] = {
-      derived(applier, original, "quantized", rounded), derived(applier, original, "scale", scales),
-      derived(applier, original, "zero_point", zeros_like(applier->arena, scales, rounded->type))};
+  Tensor *zero_points = zeros_like(applier->arena, scales, rounded->type);
+  if (rounded->type == TYPE_U8) store_around_128(zero_points);
+  Value *operands[] = {derived(applier, original, "quantized", rounded),
+                       derived(applier, original, "scale", scales),
+                       derived(applier, original, "zero_point", zero_points)};
   Node *dequantizer = add(applier, node, "DequantizeLinear", operands, 3, 1);
   if (applier->plan->per_channel) node_set_integer(dequantizer, "axis", axis);
   node_set_input(node, index, dequantizer->outputs[0]);
@@ -188,8 +195,9 @@ static void quantize_static(Applier *applier, Node *node) {
   const Weights weights = layer_weights(node);
   Tensor *scales = int8_scales(applier->arena, &weights, applier->plan->per_channel);
   quantize_bias(applier, node, round_input(applier, node, 0), scales);
-  Tensor *rounded = zeros_like(applier->arena, node->inputs[1]->initializer, TYPE_I8);
+  Tensor *rounded = zeros_like(applier->arena, node->inputs[1]->initializer, TYPE_U8);
   int8_weights(&weights, scales->data, rounded->data, weights.channel_stride, weights.depth_stride);
+  store_around_128(rounded);
   read_dequantized(applier, node, 1, rounded, scales, weights.axis);
 }
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import gimbal
 import numpy as np
+import onnxruntime
 import pytest
 from command import call, call_json, error_of, in_digits_folder  # noqa: F401
 from sklearn.datasets import load_digits
@@ -279,7 +280,19 @@ def test_the_rounding_errors_of_a_convolution_cancel():
     gimbal.quantize("conv.onnx", "int8.onnx", calibrate=[feeds])
     stored = (onnx.numpy_helper.to_array(t) for t in onnx.load("int8.onnx").graph.initializer)
     (levels,) = (array for array in stored if array.shape == weights.shape)
-    errors = weights / np.abs(weights).max(axis=(1, 2, 3), keepdims=True) * 127 - levels
+    errors = weights / np.abs(weights).max(axis=(1, 2, 3), keepdims=True) * 127 + 128 - levels
     assert np.abs(errors).max() <= 0.751
     assert np.abs(errors.sum(axis=(1, 2, 3))).max() <= 0.501
     assert errors.sum(axis=(2, 3)).std() < 0.5  # Rounding to nearest gives 0.87
+
+
+def test_onnxruntime_does_not_saturate_on_the_largest_weights():
+    """With int8 weights it would, where an x86 processor lacks VNNI."""
+    feeds = {"x": np.ones((1, 32, 4, 4), np.float32)}
+    weights = {"w": np.ones((32, 32, 1, 1), np.float32), "v": np.ones((8, 32, 1, 1), np.float32)}
+    nodes = [node("Conv", "x w", "h"), node("Conv", "h v")]
+    save(make_model(nodes, feeds, "y", weights), "conv.onnx", 1, 8, 4, 4)
+    gimbal.quantize("conv.onnx", "q.onnx", calibrate=[feeds])
+    assert onnx.TensorProto.INT8 not in {t.data_type for t in onnx.load("q.onnx").graph.initializer}
+    session = onnxruntime.InferenceSession("q.onnx", providers=["CPUExecutionProvider"])
+    np.testing.assert_allclose(session.run(None, feeds)[0], 32 * 32, rtol=0.01)
