@@ -34,9 +34,15 @@ Status tensor_file_parse(Arena *arena, Bytes bytes, const char *array, const Ten
   if (what.format == FORMAT_ZIP) return parse_array(arena, bytes, array, tensor);
   // A TensorProto has no signature, so its elements may look like any.
   Status status = status_recode(onnx_parse_tensor(arena, bytes, tensor), INVALID_FILE);
-  if (!status || !what.name)
+  // It starts with its shape, packed or not, or else with its type.
+  const bool starts_as_one =
+      bytes.data[0] == 0x08 || bytes.data[0] == 0x0A || bytes.data[0] == 0x10;
+  if (!status || (!what.name && starts_as_one))
     return status_prefix(status, "this is neither a .npy file nor a sound ONNX tensor: ");
   status_free(status);
+  if (!what.name)
+    return fail(INVALID_FILE, "this is neither a .npy file nor in another known format; save its "
+                              "numbers with numpy.save");
   return fail(INVALID_FILE, "this is %s, which is not read as a tensor; %s", what.name,
               strstr(what.name, "image") && !format_is_picture(what.format)
                   ? "convert it to PNG, or save its numbers with numpy.save"

@@ -53,6 +53,8 @@ static const struct {
     {SIGNATURE("\xFF\xF3"), {.name = "an MP3 recording"}},
     {SIGNATURE("RIFF????AVI "), {.name = "an AVI video"}},
     {SIGNATURE("\x1A\x45\xDF\xA3"), {.name = "a Matroska or WebM video"}},
+    {SIGNATURE("\x08?\x12"), {.name = "an ONNX model"}},
+    {SIGNATURE("\x08?\x3A"), {.name = "an ONNX model"}},
     {SIGNATURE("\x89HDF"), {.name = "an HDF5 file"}},
     {SIGNATURE("MATLAB "), {.name = "a MATLAB file"}},
     {SIGNATURE("PAR1"), {.name = "a Parquet table"}},

@@ -111,6 +111,8 @@ OTHER_FORMATS = {
     "JPEG 2000": image_writer("JPEG2000"),
     "HEIC": lambda path: Path(path).write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"),
     "WAV": write_wave,
+    "ONNX model": lambda path: os.link("digits.onnx", path),
+    "known format": np.ones(64, np.float32).tofile,
     "CSV": lambda path: Path(path).write_text("BMI,age\n21.5,40\n30.1,52\n"),
     "PyTorch .pt": write_checkpoint,
     "pickle": lambda path: Path(path).write_bytes(pickle.dumps(X)),

@@ -46,7 +46,13 @@ def test_the_stubs_match_the_extension():
 
 @pytest.mark.parametrize(
     ("line", "want"),
-    [("ch", "check"), ("run --lev", "--level"), ("run m --level e", "extended"), ("run d", "")],
+    [
+        ("ch", "check"),
+        ("run --lev", "--level"),
+        ("run m --level e", "extended"),
+        ("run d", ""),
+        ("bench --ca", "--cache"),
+    ],
 )
 def test_completion(line, want):
     script = """
