@@ -21,12 +21,15 @@ static HeadsView random_heads(Arena *arena, int64_t batch, int64_t heads, int64_
   }
 }
 
+static bool is_hidden(const Attention *job, int64_t batch, int64_t row, int64_t key) {
+  int64_t position = row + (job->offsets ? job->offsets[batch] : job->offset);
+  return (job->causal && key > position) || (job->window && key <= position - job->window) ||
+         (job->key_counts && key >= job->key_counts[batch]);
+}
+
 static double plain_score(const Attention *job, int64_t batch, int64_t head, int64_t row,
                           int64_t key) {
-  int64_t position = row + (job->offsets ? job->offsets[batch] : job->offset);
-  if ((job->causal && key > position) || (job->window && key <= position - job->window) ||
-      (job->key_counts && key >= job->key_counts[batch]))
-    return -INFINITY;
+  if (is_hidden(job, batch, row, key)) return -INFINITY;
   double score = 0;
   for (int64_t i = 0; i < job->key_size; i++)
     score += (double)*at(job->query, batch, head, row, i) *
@@ -41,7 +44,9 @@ static double plain_score(const Attention *job, int64_t batch, int64_t head, int
   return score + (job->mask.data ? *at(job->mask, batch, head, row, key) : 0);
 }
 
-static void check_query(const Attention *job, int64_t batch, int64_t head, int64_t row) {
+// `size` is that of the values.
+static void check_query(const Attention *job, int64_t batch, int64_t head, int64_t row,
+                        double size) {
   double weights[MOST_KEYS], sum = job->sinks ? exp((double)job->sinks[head]) : 0;
   for (int64_t key = 0; key < job->keys; key++)
     sum += weights[key] = exp(plain_score(job, batch, head, row, key));
@@ -50,9 +55,11 @@ static void check_query(const Attention *job, int64_t batch, int64_t head, int64
   for (int64_t i = 0; i < job->value_size; i++) {
     double expected = 0;
     for (int64_t key = 0; key < job->keys && !zero; key++)
-      expected +=
-          weights[key] / sum * *at(job->value, batch, head / (job->heads / job->key_heads), key, i);
-    assert_near(*at(job->output, batch, head, row, i), expected, 3e-5);
+      expected += weights[key] / sum *
+                  (is_hidden(job, batch, row, key)
+                       ? 0
+                       : *at(job->value, batch, head / (job->heads / job->key_heads), key, i));
+    assert_near(*at(job->output, batch, head, row, i), expected, 3e-5 * size);
   }
 }
 
@@ -111,6 +118,18 @@ static Attention random_attention(Arena *arena, int64_t most_queries, int64_t mo
   return job;
 }
 
+// Makes them huge or tiny, or one of them NaN, or leaves them. Returns their size.
+static double vary_values(const Attention *job) {
+  static const float sizes[] = {1, 1, 1, 1e38f, 1e-36f};
+  const float size = sizes[random_between(0, COUNT_OF(sizes) - 1)];
+  const int64_t count = job->batch * job->value.batch_stride;
+  float *values = (float *)job->value.data;
+  for (int64_t i = 0; i < count; i++)
+    values[i] *= size;
+  if (count > 0 && random_bool()) values[random_between(0, count - 1)] = NAN;
+  return size;
+}
+
 static void attention_matches_its_definition(void **state) {
   Fixture *fixture = *state;
   static const int64_t limits[][2] = {{3, MOST_KEYS}, {40, 40}, {3, 3}, {450, 20}, {40, MOST_KEYS}};
@@ -118,10 +137,11 @@ static void attention_matches_its_definition(void **state) {
     for (int round = 0; round < 100; round++) {
       const int64_t *limit = limits[round % COUNT_OF(limits)];
       Attention job = random_attention(fixture->arena, limit[0], limit[1]);
+      const double size = vary_values(&job);
       attend(random_bool() ? fixture->pool : NULL, fixture->arena, &job);
       for (int64_t head = 0; head < job.batch * job.heads; head++)
         for (int64_t row = 0; row < job.queries; row++)
-          check_query(&job, head / job.heads, head % job.heads, row);
+          check_query(&job, head / job.heads, head % job.heads, row, size);
       arena_reset(fixture->arena);
     }
 }

@@ -43,7 +43,8 @@ typedef struct {
   float fill;
   HeadsView bias;
 
-  // Keys can also be hidden by position. Query i stands at position i + offset.
+  // Keys can also be hidden by position, and then not even a NaN in them or their values counts.
+  // Query i stands at position i + offset.
   const int64_t *key_counts; // Per batch entry, how many of the first keys are visible; or NULL
   bool causal;               // Hides the keys after the query's position
   int64_t window;            // If positive, hides the keys at position - window and before

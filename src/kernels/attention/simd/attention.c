@@ -2,12 +2,14 @@
 // shift). Any shift gives the same result as long as the weights neither overflow nor all vanish,
 // so it starts at zero and there is usually no search for the largest score. When the sum leaves a
 // safe range, the shift moves to the largest score, and the sum and the partial output shrink to
-// match.
+// match. A query whose output has left the range of floats is taken again by itself.
 #include "kernels/attention/attention.h"
 
 #include "kernels/matmul/f32/gemm_block.h"
 #include "kernels/matmul/f32/simd/tiles.h"
 #include "kernels/reduce/simd/softmax.h"
+
+#include <float.h>
 
 enum {
   BLOCK_KEYS = 256,
@@ -16,7 +18,7 @@ enum {
   SCORE_STRIDE = BLOCK_KEYS + PANEL_WIDTH, // Not a power of two, which would crowd the cache's sets
 };
 
-static const float least_safe_sum = 1e-10f, largest_safe_sum = 1e15f;
+static const float least_safe_sum = 1e-10f, largest_safe_sum = 1e15f, least_safe_output = 1e-30f;
 
 // Some queries of one head. Rows, but for keys and values, count from the first of them.
 typedef struct {
@@ -27,6 +29,7 @@ typedef struct {
   int64_t count, position, visible_keys;
   int64_t block, block_end; // The current keys
   bool keys_in_place, values_in_place;
+  bool has_final_shifts;
   float *weights; // A row of weights goes where the scores of the row before it were
   float *scores, *shifts, *sums, *packed_keys, *packed_values, *query_copy;
 } Head;
@@ -184,7 +187,7 @@ static void weigh_band(const Head *head, int64_t first, int64_t rows, int64_t ke
     float *scores = head->scores + r * SCORE_STRIDE, *weights = head->weights + r * SCORE_STRIDE;
     prefetch_token(head, row);
     float sum = head->sums[row] + weigh_scores(scores, weights, padded, head->shifts[row]);
-    if (sum >= least_safe_sum && sum <= largest_safe_sum)
+    if ((sum >= least_safe_sum && sum <= largest_safe_sum) || head->has_final_shifts)
       head->sums[row] = sum;
     else
       weigh_with_new_shift(head, row, scores, weights, padded);
@@ -250,6 +253,51 @@ static void pack_block(const Head *head) {
               head->packed_values, keys * PANEL_WIDTH);
 }
 
+static void attend_blocks(Head *head) {
+  const int64_t count = head->count;
+  int64_t end = max_i64(end_key(head, count - 1), 0), begin = min_i64(first_key(head, 0), end);
+  int64_t bands = ceil_div(count, BAND_QUERIES), band = round_up(ceil_div(count, bands), TILE_ROWS);
+  head->block = begin;
+  do {
+    head->block_end = min_i64(head->block + BLOCK_KEYS, end);
+    pack_block(head);
+    for (int64_t row = 0; row < count; row += band)
+      attend_band(head, row, min_i64(band, count - row), head->block == begin);
+    head->block = head->block_end;
+  } while (head->block < end);
+}
+
+// Weights that are far from their final size can make huge values overflow, and tiny ones vanish.
+// And a band multiplies by zero the values that are hidden by position from only some of its
+// queries, which does not hide a NaN.
+static bool is_out_of_range(const Head *head, int64_t row) {
+  const int64_t count = head->attention->value_size;
+  const float *output = head->output + row * head->attention->output.row_stride;
+  Vec sizes = vec_zero();
+  for (int64_t i = 0; i < count; i += LANES)
+    sizes += vec_abs(vec_load_up_to(output + i, count - i));
+  const float size = vec_sum(sizes), sum = head->sums[row];
+  if (size <= FLT_MAX) return size < least_safe_output && sum > 0 && sum < 1;
+  return !isnan(sum);
+}
+
+// With only the keys that it sees, and the shift at which its weights add up to 1.
+static void attend_again(Head head, int64_t row) {
+  head.query = matrix_view_at(head.query, row, 0);
+  if (head.mask.data) head.mask = matrix_view_at(head.mask, row, 0);
+  if (head.bias.data) head.bias = matrix_view_at(head.bias, row, 0);
+  if (head.condition) head.condition += row * head.attention->condition.row_stride;
+  head.output += row * head.attention->output.row_stride;
+  head.position += row;
+  head.shifts += row;
+  head.sums += row;
+  head.count = 1;
+  if (*head.sums > 0) *head.shifts += logf(*head.sums);
+  *head.sums = 0;
+  head.has_final_shifts = true;
+  attend_blocks(&head);
+}
+
 static void divide_by_sums(const Head *head, const float *sink) {
   const Attention *attention = head->attention;
   for (int64_t row = 0; row < head->count; row++) {
@@ -308,16 +356,9 @@ static void attend_queries(const Attention *attention, int64_t batch, int64_t he
   memset(head.shifts, 0, (size_t)count * sizeof(float));
   memset(head.sums, 0, (size_t)count * sizeof(float));
 
-  int64_t end = max_i64(end_key(&head, count - 1), 0), begin = min_i64(first_key(&head, 0), end);
-  int64_t bands = ceil_div(count, BAND_QUERIES), band = round_up(ceil_div(count, bands), TILE_ROWS);
-  head.block = begin;
-  do {
-    head.block_end = min_i64(head.block + BLOCK_KEYS, end);
-    pack_block(&head);
-    for (int64_t row = 0; row < count; row += band)
-      attend_band(&head, row, min_i64(band, count - row), head.block == begin);
-    head.block = head.block_end;
-  } while (head.block < end);
+  attend_blocks(&head);
+  for (int64_t row = 0; row < count; row++)
+    if (is_out_of_range(&head, row)) attend_again(head, row);
   divide_by_sums(&head, attention->sinks ? attention->sinks + head_index : NULL);
 }
 
