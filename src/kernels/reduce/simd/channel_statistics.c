@@ -3,6 +3,8 @@
 #include "base/integers.h"
 #include "kernels/vector/vector.h"
 
+#include <math.h>
+
 // Distances from a rough mean, whose own sum then corrects that mean.
 typedef struct {
   Vec rough, distances, squares;
@@ -24,6 +26,14 @@ INLINE Sums sum_columns(const float *input, int64_t stride, int64_t rows, int64_
   return sums;
 }
 
+// For a column whose sums overflow as floats.
+static Moments moments_in_double(const float *input, int64_t stride, int64_t rows) {
+  Moments moments = {0};
+  for (int64_t row = 0; row < rows; row++)
+    moments = moments_join(moments, (Moments){1, input[row * stride], 0});
+  return moments;
+}
+
 // Column i is joined into moments[i * step].
 static void join_columns(const float *input, int64_t stride, int64_t rows, int64_t columns,
                          Moments *moments, int step) {
@@ -32,8 +42,9 @@ static void join_columns(const float *input, int64_t stride, int64_t rows, int64
   for (int64_t i = 0; i < min_i64(columns, LANES); i++, moments += step) {
     const double correction = sums.distances[i] / (double)rows;
     const double squares = sums.squares[i] - correction * sums.distances[i];
+    const Moments column = {(double)rows, sums.rough[i] + correction, squares < 0 ? 0 : squares};
     *moments = moments_join(
-        *moments, (Moments){(double)rows, sums.rough[i] + correction, squares < 0 ? 0 : squares});
+        *moments, isfinite(squares) ? column : moments_in_double(input + i, stride, rows));
   }
 }
 

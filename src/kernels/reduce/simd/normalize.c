@@ -53,6 +53,24 @@ INLINE Vec scale_and_shift(Vec x, const float *scale, const float *bias, int64_t
   return bias ? x + vec_load_up_to(bias + i, left) : x;
 }
 
+// For a row whose sums overflow as floats.
+static void normalize_in_double(const RowNormalization *job, int64_t row, const float *x) {
+  const int64_t count = job->columns;
+  double mean = 0, squares = 0;
+  for (int64_t i = 0; i < count && !job->root_mean_square; i++)
+    mean += x[i];
+  mean /= (double)count;
+  for (int64_t i = 0; i < count; i++)
+    squares += (x[i] - mean) * (x[i] - mean);
+  const double inverse = 1 / sqrt(squares / (double)count + job->epsilon);
+  if (job->mean) job->mean[row] = (float)mean;
+  if (job->inverse_deviation) job->inverse_deviation[row] = (float)inverse;
+  for (int64_t i = 0; i < count; i++)
+    job->output[row * count + i] =
+        (float)((x[i] - mean) * inverse * (job->scale ? job->scale[i] : 1) +
+                (job->bias ? job->bias[i] : 0));
+}
+
 static void normalize_range(const RowNormalization *job, int64_t begin, int64_t end) {
   int64_t count = job->columns;
   double share = 1 / (double)count;
@@ -65,6 +83,10 @@ static void normalize_range(const RowNormalization *job, int64_t begin, int64_t 
     if (!job->root_mean_square) add_moments(x, count, 0, &total, NULL);
     float centre = job->root_mean_square ? 0 : (float)(total * share);
     add_moments(x, count, centre, &sum, &squares);
+    if (!isfinite(squares)) {
+      normalize_in_double(job, row, x);
+      continue;
+    }
     double shift = job->root_mean_square ? 0 : sum * share;
     double variance = squares * share - shift * shift;
     float inverse = 1 / sqrtf((variance < 0 ? 0 : (float)variance) + job->epsilon);
