@@ -1,17 +1,13 @@
 #include "partition/provider.h"
 
 #include <ctype.h>
-#include <dlfcn.h>
-#include <glob.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/integers.h"
-#include "platform/file.h"
+#include "platform/library.h"
 #include "platform/memory.h"
 
 #define SUFFIX "ExecutionProvider"
@@ -26,16 +22,6 @@ const char *provider_known_name(size_t index) {
 Status provider_error(const char *name, gimbal_failure *failure) {
   failure->message[sizeof failure->message - 1] = 0;
   return fail(failure->code ? (StatusCode)failure->code : FAILED, "%s: %s", name, failure->message);
-}
-
-// The folder of the library or program that this code is linked into.
-static const char *own_folder(Arena *arena) {
-  Dl_info info;
-  const bool is_library =
-      dladdr(provider_known_name(0), &info) && strstr(path_name(info.dli_fname), ".so");
-  char path[PATH_MAX];
-  return realpath(is_library ? info.dli_fname : "/proc/self/exe", path) ? path_folder(arena, path)
-                                                                        : "/";
 }
 
 typedef struct {
@@ -57,39 +43,28 @@ static Status plugin_file_name(Arena *arena, const char *name, const char **file
 
 // A plug-in is never unloaded, since vendors' libraries leave threads and exit handlers behind.
 static Status load_plugin(const char *path, Search *search) {
-  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!library) return fail(UNSUPPORTED, "%s: %s", search->name, dlerror());
-  const gimbal_provider *(*entry)(void) = dlsym(library, "gimbal_provider_entry");
+  const gimbal_provider *(*entry)(void) = NULL;
+  TRY(status_prefix(library_load(path, "gimbal_provider_entry", (void **)&entry), "%s: ",
+                    search->name));
   search->table = entry ? entry() : NULL;
   if (search->table && search->table->version >= 1) return OK;
   return fail(UNSUPPORTED, "%s: \"%s\" is not a provider for Gimbal", search->name, path);
-}
-
-// pip puts the command into an environment's bin, and the plug-ins into the package.
-static const char *package_folder(Arena *arena, const char *own) {
-  char folder[PATH_MAX] = "";
-  glob_t found;
-  if (!glob(arena_format(arena, "%s/../lib/python3*/*-packages/gimbal/providers", own), 0, NULL,
-            &found))
-    snprintf(folder, sizeof folder, "%s", found.gl_pathv[0]);
-  globfree(&found);
-  return arena_string(arena, folder);
 }
 
 static Status find_plugin(Arena *arena, void *context) {
   Search *search = context;
   const char *file = NULL;
   TRY(plugin_file_name(arena, search->name, &file));
+  const char *own = library_own_folder(arena);
+  // pip puts the command into an environment's bin, and the plug-ins into the package.
+  const char *package = library_first_match(
+      arena, arena_format(arena, "%s/../lib/python3*/*-packages/gimbal/providers", own));
   // In a build or a package, beside libonnxruntime.so in a build, and in installed trees.
-  const char *own = own_folder(arena), *extra = secure_getenv("GIMBAL_PROVIDER_PATH");
   const char *folders =
       arena_format(arena, "%s:%s/providers:%s/../providers:%s/../lib/gimbal:%s/../gimbal:%s",
-                   extra ? extra : "", own, own, own, own, package_folder(arena, own));
-  char *rest = arena_string(arena, folders);
-  for (const char *folder; (folder = strtok_r(rest, ":", &rest));) {
-    const char *path = arena_format(arena, "%s/%s", folder, file);
-    if (access(path, F_OK) == 0) return load_plugin(path, search);
-  }
+                   library_path_setting("GIMBAL_PROVIDER_PATH"), own, own, own, own, package);
+  const char *path = library_find(arena, folders, file);
+  if (path) return load_plugin(path, search);
   return fail(UNSUPPORTED, "%s: its plug-in %s is not in this build, nor in GIMBAL_PROVIDER_PATH",
               search->name, file);
 }
