@@ -2,47 +2,88 @@
 #include "allocator.h"
 #include "options.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define SUFFIX "ExecutionProvider"
 
-// Clients fill these in. The members that follow the ones here have no effect.
+// Clients fill these in. The members that are left out or not read only tune speed.
 typedef struct {
   int device_id, convolution_search;
   size_t memory_limit;
   int arena_growth, copies_in_default_stream, has_user_stream;
+  void *user_stream;
+  const OrtArenaCfg *arena;
 } GpuOptions;
 struct OrtCUDAProviderOptions {
   GpuOptions gpu;
 };
 struct OrtROCMProviderOptions {
   GpuOptions gpu;
-  void *later[4]; // Clients write into one that CreateROCMProviderOptions made
+  int later[4]; // Clients write into one that CreateROCMProviderOptions made
 };
 struct OrtTensorRTProviderOptions {
   int device_id, has_user_stream;
   void *user_stream;
   int partition_iterations, smallest_subgraph;
   size_t workspace_limit;
+  int allows_float16, allows_int8;
+  const char *calibration_table;
+  int has_native_table, uses_dla, dla_core, dumps_subgraphs, caches_engines;
+  const char *cache_folder;
+  int decrypts_engines;
 };
 struct OrtOpenVINOProviderOptions {
   const char *device_type;
   unsigned char compiles_fast;
   const char *device_id;
   size_t threads;
-  const char *cache_folder;
+  union {
+    struct {
+      const char *cache_folder;
+      void *context;
+    };
+    struct { // Before release 1.13
+      unsigned char uses_blobs;
+      const char *blob_folder;
+    };
+  };
 };
 
-// Clients expect the CPU last.
+static gimbal_error *try_provider(const char *name, Names keys, Names values, size_t count) {
+  gimbal_options *trial;
+  gimbal_error *error = gimbal_options_new(&trial);
+  if (error) return error;
+  error = gimbal_options_add_provider(trial, name, keys, values, count);
+  gimbal_options_free(trial);
+  return error;
+}
+
+// With its default options.
+static bool runs_on_cpu(const char *name) {
+  if (strcmp(name, "OpenCL" SUFFIX) != 0) return !strcmp(name, "OpenVINO" SUFFIX);
+  gimbal_error *error =
+      try_provider(name, (const char *[]){"device_type"}, (const char *[]){"CPU"}, 1);
+  const bool is_cpu = !error;
+  gimbal_error_free(error);
+  return is_cpu;
+}
+
+// Clients pass the list on as their preference, so only accelerators come before the CPU. They also
+// look in it for a provider before they name it, and expect the CPU last. So if other providers
+// follow the CPU, it is named again after them.
 OrtStatus *GetAvailableProviders(char ***names, int *count) {
   const char *found[32];
   size_t length = 0;
-  for (size_t i = 0; gimbal_provider_name(i) && length + 1 < COUNT_OF(found); i++)
-    if (strcmp(gimbal_provider_name(i), "CPU" SUFFIX) != 0)
-      found[length++] = gimbal_provider_name(i);
-  found[length++] = "CPU" SUFFIX;
+  for (int on_cpu = 0; on_cpu < 2; on_cpu++) {
+    const size_t before = length;
+    for (size_t i = 1; gimbal_provider_name(i) && length + 2 < COUNT_OF(found); i++)
+      if (runs_on_cpu(gimbal_provider_name(i)) == on_cpu) found[length++] = gimbal_provider_name(i);
+    if (!on_cpu || length > before) found[length++] = "CPU" SUFFIX;
+  }
   *count = (int)length;
   return hand_out_strings(default_allocator(), found, length, names);
 }
@@ -57,10 +98,7 @@ OrtStatus *ReleaseAvailableProviders(char **names, int count) {
 // An absent provider is refused now, so that the client can go on with the same options.
 static OrtStatus *append(OrtSessionOptions *options, const char *name, Names keys, Names values,
                          size_t count) {
-  gimbal_options *trial;
-  TRY(translate(gimbal_options_new(&trial)));
-  gimbal_error *error = gimbal_options_add_provider(trial, name, keys, values, count);
-  gimbal_options_free(trial);
+  gimbal_error *error = try_provider(name, keys, values, count);
   if (!error) return record_provider(options, name, keys, values, count);
   bool is_known = false;
   for (size_t i = 0; gimbal_provider_known(i); i++)
@@ -90,8 +128,13 @@ static OrtStatus *refuse_stream(bool has_user_stream) {
                                        "unset, and synchronize that stream before each run");
 }
 
+static OrtStatus *refuse_member(const char *name, bool is_set) {
+  return is_set ? failure(CODE_NOT_IMPLEMENTED, "%s is not supported; leave it unset", name) : NULL;
+}
+
 static OrtStatus *append_gpu(OrtSessionOptions *options, const char *name, const GpuOptions *gpu) {
   TRY(refuse_stream(gpu->has_user_stream));
+  TRY(refuse_member("default_memory_arena_cfg", gpu->arena));
   return append_limited(options, name, gpu->device_id, "gpu_mem_limit", gpu->memory_limit);
 }
 
@@ -120,17 +163,32 @@ OrtStatus *SessionOptionsAppendExecutionProvider_ROCM(OrtSessionOptions *options
 OrtStatus *SessionOptionsAppendExecutionProvider_TensorRT(OrtSessionOptions *options,
                                                           const OrtTensorRTProviderOptions *trt) {
   TRY(refuse_stream(trt->has_user_stream));
+  TRY(refuse_member("trt_dla_enable", trt->uses_dla));
+  TRY(refuse_member("trt_dump_subgraphs", trt->dumps_subgraphs));
+  TRY(refuse_member("trt_engine_decryption_enable", trt->decrypts_engines));
   return append_limited(options, "Tensorrt" SUFFIX, trt->device_id, "trt_max_workspace_size",
                         trt->workspace_limit);
 }
+// All releases share one table, so the struct itself must tell its layout. A flag and the padding
+// after it, which clients leave as they find it, do not make the address of a string.
+static bool has_old_layout(const OrtOpenVINOProviderOptions *vino) {
+  return vino->cache_folder && vino->uses_blobs <= 1 && access(vino->cache_folder, F_OK) &&
+         errno == EFAULT;
+}
+
 OrtStatus *SessionOptionsAppendExecutionProvider_OpenVINO(OrtSessionOptions *options,
                                                           const OrtOpenVINOProviderOptions *vino) {
+  const char *folder = vino->cache_folder;
+  if (has_old_layout(vino))
+    folder = vino->uses_blobs ? vino->blob_folder : NULL;
+  else
+    TRY(refuse_member("context", vino->context));
   char threads[24];
   snprintf(threads, sizeof threads, "%zu", vino->threads);
-  const char *const keys[] = {"device_type", "num_of_threads", "cache_dir"};
+  const char *const keys[] = {"device_type", "num_of_threads", "cache_dir", "device_id"};
   const char *const values[] = {vino->device_type ? vino->device_type : "", threads,
-                                vino->cache_folder ? vino->cache_folder : ""};
-  return append(options, "OpenVINO" SUFFIX, keys, values, COUNT_OF(keys));
+                                folder ? folder : "", vino->device_id};
+  return append(options, "OpenVINO" SUFFIX, keys, values, COUNT_OF(keys) - !vino->device_id);
 }
 OrtStatus *SessionOptionsAppendExecutionProvider_OpenVINO_V2(OrtSessionOptions *options, Names keys,
                                                              Names values, size_t count) {
@@ -144,6 +202,15 @@ GIMBAL_API OrtStatus *OrtSessionOptionsAppendExecutionProvider_CPU(OrtSessionOpt
 GIMBAL_API OrtStatus *OrtSessionOptionsAppendExecutionProvider_CUDA(OrtSessionOptions *options,
                                                                     int device) {
   return append_device(options, "CUDA" SUFFIX, device);
+}
+GIMBAL_API OrtStatus *OrtSessionOptionsAppendExecutionProvider_ROCM(OrtSessionOptions *options,
+                                                                    int device) {
+  return append_device(options, "ROCM" SUFFIX, device);
+}
+GIMBAL_API OrtStatus *OrtSessionOptionsAppendExecutionProvider_OpenVINO(OrtSessionOptions *options,
+                                                                        const char *device_type) {
+  return append(options, "OpenVINO" SUFFIX, (const char *[]){"device_type"}, &device_type,
+                device_type != NULL);
 }
 GIMBAL_API OrtStatus *OrtSessionOptionsAppendExecutionProvider_Tensorrt(OrtSessionOptions *options,
                                                                         int device) {
@@ -226,7 +293,13 @@ OrtStatus *UpdateROCMProviderOptions(OrtROCMProviderOptions *rocm, Names keys, N
     if (is_id) rocm->gpu.device_id = (int)number;
     if (is_limit) rocm->gpu.memory_limit = number;
     if (!strcmp(keys[i], "user_compute_stream")) rocm->gpu.has_user_stream = number != 0;
+    if (!strcmp(keys[i], "has_user_compute_stream") && number) rocm->gpu.has_user_stream = true;
+    TRY(refuse_member(keys[i], strstr(keys[i], "gpu_external_") && number));
   }
+  // The other keys are not kept, so the provider is asked now whether it knows them.
+  gimbal_error *error = try_provider("ROCM" SUFFIX, keys, values, count);
+  if (error && gimbal_error_code(error) == GIMBAL_INVALID_ARGUMENT) return translate(error);
+  gimbal_error_free(error);
   return NULL;
 }
 OrtStatus *GetROCMProviderOptionsAsString(const OrtROCMProviderOptions *rocm,

@@ -9,6 +9,9 @@
 // So a provider has no shape rules, and is never offered shape arithmetic, a node whose output
 // shape depends on data, control flow, strings or containers.
 //
+// If `compile` fails, the partition's nodes go back to the CPU. If `bind` or `run` fails, the CPU
+// does that run, unless the code is GIMBAL_INVALID_ARGUMENT or GIMBAL_OUT_OF_MEMORY.
+//
 // A function that can fail returns false and fills in the failure. Any of them may be called on any
 // thread, and at once, except that a bound partition serves one run at a time.
 #ifndef GIMBAL_PROVIDER_H
@@ -20,7 +23,7 @@
 extern "C" {
 #endif
 
-enum { GIMBAL_PROVIDER_VERSION = 1 };
+enum { GIMBAL_PROVIDER_VERSION = 2 };
 
 typedef struct {
   gimbal_code code;
@@ -138,6 +141,11 @@ typedef struct {
   void (*release)(void *instance, void *buffer, bool pinned);
   bool (*copy)(void *instance, void *target, const void *source, size_t bytes,
                gimbal_direction direction, gimbal_failure *failure);
+
+  // Since version 2. For a vendor's compiler that assumes finite numbers, integers of 32 bits,
+  // indices in range and tensors that are not empty. Gimbal adds the outputs that it needs to see
+  // that all this holds, and has the CPU do any run in which it does not.
+  bool needs_ordinary_values;
 } gimbal_provider;
 
 GIMBAL_API const gimbal_provider *gimbal_provider_entry(void);

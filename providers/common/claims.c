@@ -2,13 +2,7 @@
 
 #include <string.h>
 
-bool is_listed(const char *words, const char *word) {
-  for (size_t length; *words; words += length + (words[length] != 0)) {
-    length = strcspn(words, " ");
-    if (!strncmp(words, word, length) && !word[length]) return true;
-  }
-  return false;
-}
+#include "common/plugin.h"
 
 bool is_operator(const gimbal_node *node, const char *op_types) {
   return is_listed(op_types, node->op_type);

@@ -14,7 +14,6 @@ typedef struct {
   unsigned types;        // Of input 0
 } ClaimRule;
 
-bool is_listed(const char *words, const char *word);
 bool is_operator(const gimbal_node *node, const char *op_types);
 // NULL if it is left out or past the end.
 const gimbal_operand *node_input(const gimbal_node *node, size_t index);

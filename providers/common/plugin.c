@@ -18,11 +18,12 @@ bool report_no_memory(gimbal_failure *failure) {
   return report(failure, GIMBAL_OUT_OF_MEMORY, "the host is out of memory");
 }
 
-const char *find_option(const char *const *keys, const char *const *values, size_t count,
-                        const char *key) {
-  while (count--)
-    if (!strcmp(keys[count], key)) return values[count];
-  return NULL;
+bool is_listed(const char *words, const char *word) {
+  for (size_t length; *words; words += length + (words[length] != 0)) {
+    length = strcspn(words, " ");
+    if (!strncmp(words, word, length) && !word[length]) return true;
+  }
+  return false;
 }
 
 bool import_library(const char *what, const char *const *files, const Import *imports, size_t count,

@@ -1,4 +1,4 @@
-// What every plug-in needs: failures, options, and a vendor's library.
+// What every plug-in needs: failures, lists of words, and a vendor's library.
 #pragma once
 
 #include "gimbal_provider.h"
@@ -10,9 +10,8 @@ bool report(gimbal_failure *failure, gimbal_code code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 bool report_no_memory(gimbal_failure *failure);
 
-// The last value given for the key, or NULL.
-const char *find_option(const char *const *keys, const char *const *values, size_t count,
-                        const char *key);
+// `words` are separated by spaces.
+bool is_listed(const char *words, const char *word);
 
 // A function of a vendor's, and the pointer that is to hold it.
 typedef struct {

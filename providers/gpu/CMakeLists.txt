@@ -12,7 +12,7 @@ endforeach()
 file(CONFIGURE OUTPUT kernel_texts.c CONTENT "${kernel_texts}")
 
 file(GLOB gpu_sources CONFIGURE_DEPENDS *.c operators/*.c)
-add_library(gimbal_gpu OBJECT ${gpu_sources} ../common/plugin.c
+add_library(gimbal_gpu OBJECT ${gpu_sources} ../common/options.c ../common/plugin.c
                               ${CMAKE_CURRENT_BINARY_DIR}/kernel_texts.c)
 target_include_directories(gimbal_gpu PUBLIC ${PROJECT_SOURCE_DIR}/include ..)
 

@@ -7,17 +7,17 @@
 _Static_assert(sizeof(long) == 8 && sizeof(Arguments) + OPERAND_COUNT * sizeof(void *) <= 1024,
                "the host and every device agree on the arguments");
 
-typedef struct Kernel {
-  void *handle;
+typedef struct KnownKernel {
+  Kernel kernel;
   const char *support, *body;
-  struct Kernel *next;
+  struct KnownKernel *next;
   char definitions[];
-} Kernel;
+} KnownKernel;
 
 static bool open_device(int id, Device **opened, gimbal_failure *failure) {
   Device *device = calloc(1, sizeof *device);
   if (!device) return report_no_memory(failure);
-  if (!driver_open(id, &device->driver, &device->units, failure)) {
+  if (!driver_open(id, &device->driver, &device->traits, failure)) {
     free(device);
     return false;
   }
@@ -52,31 +52,33 @@ void device_leave(Device *device) {
   pthread_mutex_unlock(&device->mutex);
 }
 
-static bool compile(Device *device, KernelSource source, void **kernel, gimbal_failure *failure) {
+static bool compile(Device *device, KernelSource source, Kernel *kernel, gimbal_failure *failure) {
   char *text;
   if (asprintf(&text, "%s%s%s%s%s", arguments_source, dialect_source, source.definitions,
                source.support ? source.support : "", source.body) < 0)
     return report_no_memory(failure);
+  kernel->most_threads = THREADS;
   const bool compiled = driver_compile(device->driver, text, kernel, failure);
   free(text);
   return compiled;
 }
 
-bool device_kernel(Device *device, KernelSource source, void **kernel, gimbal_failure *failure) {
-  for (const Kernel *known = device->kernels; known; known = known->next) {
-    *kernel = known->handle;
+bool device_kernel(Device *device, KernelSource source, Kernel *kernel, gimbal_failure *failure) {
+  for (const KnownKernel *known = device->kernels; known; known = known->next) {
+    *kernel = known->kernel;
     if (known->body == source.body && known->support == source.support &&
         !strcmp(known->definitions, source.definitions))
       return true;
   }
   const size_t bytes = strlen(source.definitions) + 1;
-  Kernel *added = malloc(sizeof *added + bytes);
+  KnownKernel *added = malloc(sizeof *added + bytes);
   if (!added) return report_no_memory(failure);
   if (!compile(device, source, kernel, failure)) {
     free(added);
     return false;
   }
-  *added = (Kernel){*kernel, source.support, source.body, device->kernels};
+  *added = (KnownKernel){
+      .kernel = *kernel, .support = source.support, .body = source.body, .next = device->kernels};
   memcpy(added->definitions, source.definitions, bytes);
   device->kernels = added;
   return true;

@@ -7,9 +7,10 @@
 
 typedef struct Device {
   Driver *driver;
-  int id, units;
+  int id;
+  DeviceTraits traits;
   pthread_mutex_t mutex;
-  struct Kernel *kernels;
+  struct KnownKernel *kernels;
   struct Device *next;
 } Device;
 
@@ -32,4 +33,4 @@ typedef struct {
 } KernelSource;
 
 // Compiles it the first time. The device has been entered.
-bool device_kernel(Device *device, KernelSource source, void **kernel, gimbal_failure *failure);
+bool device_kernel(Device *device, KernelSource source, Kernel *kernel, gimbal_failure *failure);

@@ -9,9 +9,13 @@
 
 typedef struct Driver Driver;
 
-// The error names the library or the device that is missing. `units` is how many groups of threads
-// it takes to keep the device busy.
-bool driver_open(int device_id, Driver **driver, int *units, gimbal_failure *failure);
+typedef struct {
+  int units; // How many groups of threads it takes to keep the device busy
+  bool is_cpu;
+} DeviceTraits;
+
+// The error names the library or the device that is missing. The traits start as zeros.
+bool driver_open(int device_id, Driver **driver, DeviceTraits *traits, gimbal_failure *failure);
 bool driver_enter(Driver *driver, gimbal_failure *failure);
 void driver_leave(Driver *driver);
 
@@ -22,8 +26,13 @@ void driver_release(Driver *driver, void *buffer, bool pinned);
 bool driver_copy(Driver *driver, void *target, const void *source, size_t bytes,
                  gimbal_direction direction, gimbal_failure *failure);
 
+typedef struct {
+  void *handle;
+  int most_threads; // In a group. It starts as THREADS, for a driver to lower
+} Kernel;
+
 // The kernel is the source's function `run`.
-bool driver_compile(Driver *driver, const char *source, void **kernel, gimbal_failure *failure);
+bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_failure *failure);
 bool driver_launch(Driver *driver, void *kernel, int groups, int threads, Arguments *arguments,
                    void *buffers[OPERAND_COUNT], gimbal_failure *failure);
 bool driver_finish(Driver *driver, gimbal_failure *failure);

@@ -68,6 +68,19 @@ static Value *operand_value(const Planner *planner, Operand operand) {
                                                                  : NULL;
 }
 
+// Threads that share no memory can go in smaller groups, where the device needs that.
+static void choose_kernel(Planner *planner, Launch *launch, KernelSource source) {
+  Kernel kernel;
+  planner->has_failed = !device_kernel(planner->device, source, &kernel, planner->failure);
+  if (planner->has_failed) return;
+  launch->kernel = kernel.handle;
+  if (launch->threads <= kernel.most_threads) return;
+  if (source.body == tile_source || source.support == row_source)
+    refuse(planner, GIMBAL_UNSUPPORTED, "the device's work groups are too small for the kernel");
+  launch->threads = kernel.most_threads;
+  launch->groups = (launch->arguments.count + launch->threads - 1) / launch->threads;
+}
+
 void emit(Planner *planner, const Launch *launch, KernelSource source) {
   Plan *plan = planner->plan;
   if (plan->launch_count == planner->launch_capacity) {
@@ -78,8 +91,7 @@ void emit(Planner *planner, const Launch *launch, KernelSource source) {
   Launch *added = &plan->launches[plan->launch_count];
   *added = *launch;
   added->node = current_node(planner);
-  if (source.body)
-    planner->has_failed = !device_kernel(planner->device, source, &added->kernel, planner->failure);
+  if (source.body) choose_kernel(planner, added, source);
   for (int slot = 0; slot < OPERAND_COUNT; slot++) {
     Value *value = operand_value(planner, launch->operands[slot]);
     if (value && value->first_launch < 0) value->first_launch = plan->launch_count;

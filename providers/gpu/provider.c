@@ -5,12 +5,30 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/options.h"
 #include "gpu/operators/operators.h"
+
+static const OptionKeys KEYS = {
+    .acting = "device_id device_type gpu_mem_limit",
+    .hints = "arena_extend_strategy do_copy_in_default_stream use_ep_level_unified_stream use_tf32 "
+             "prefer_nhwc fuse_conv_bias sdpa_kernel enable_skip_layer_norm_strict_mode "
+             "enable_cudnn cudnn_conv_algo_search cudnn_conv_use_max_workspace "
+             "cudnn_conv1d_pad_to_nc1d miopen_conv_exhaustive_search miopen_conv_use_max_workspace "
+             "enable_cuda_graph enable_hip_graph tunable_op_enable tunable_op_tuning_enable "
+             "tunable_op_max_tuning_duration_ms external_data_loader_reading_threads",
+    .refused = "user_compute_stream has_user_compute_stream gpu_external_alloc gpu_external_free "
+               "gpu_external_empty_cache default_memory_arena_cfg"};
 
 typedef struct {
   Device *device;
+  uint64_t limit, used; // Bytes of weights and workspaces. Counted while the device is entered
+} Instance;
+
+typedef struct {
+  Instance *instance;
+  Device *device;
   void *workspace;
-  size_t workspace_bytes, operand_count, output_count;
+  size_t weight_bytes, workspace_bytes, operand_count, output_count;
   void *weights[]; // By the index of the operand
 } Compiled;
 
@@ -21,31 +39,37 @@ typedef struct {
   bool has_stale_constants;
 } Bound;
 
-static bool open_instance(const char *const *keys, const char *const *values, size_t count,
-                          void **instance, gimbal_failure *failure) {
-  const char *stream = find_option(keys, values, count, "user_compute_stream");
-  if (stream && strtoull(stream, NULL, 0))
-    return report(failure, GIMBAL_UNSUPPORTED,
-                  "user_compute_stream is not supported: work goes on the default stream");
-  const char *number = find_option(keys, values, count, "device_id");
-  char *end = NULL;
-  const long id = number ? strtol(number, &end, 10) : 0;
-  if (number && (end == number || *end || id < 0 || id > INT_MAX))
-    return report(failure, GIMBAL_INVALID_ARGUMENT, "device_id is \"%s\", not a number from 0",
-                  number);
-  Device *device;
-  if (!device_find((int)id, &device, failure)) return false;
-  *instance = device;
-  return true;
+static bool check_type(const Device *device, const char *wanted, gimbal_failure *failure) {
+  if (!wanted) return true;
+  if (!is_listed("CPU GPU", wanted))
+    return report(failure, GIMBAL_INVALID_ARGUMENT, "device_type is \"%s\", but must be CPU or GPU",
+                  wanted);
+  return device->traits.is_cpu == !strcmp(wanted, "CPU") ||
+         report(failure, GIMBAL_UNSUPPORTED, "device %d is not a %s", device->id, wanted);
 }
 
-static void close_instance(void *instance) {}
+static bool open_instance(const char *const *keys, const char *const *values, size_t count,
+                          void **result, gimbal_failure *failure) {
+  const Options options = {keys, values, count};
+  uint64_t id = 0, limit = 0;
+  Device *device;
+  if (!check_options(options, KEYS, failure) ||
+      !read_number(options, "device_id", INT_MAX, &id, failure) ||
+      !read_number(options, "gpu_mem_limit", UINT64_MAX, &limit, failure) ||
+      !device_find((int)id, &device, failure) ||
+      !check_type(device, option_or(options, "device_type", NULL), failure))
+    return false;
+  Instance *instance = *result = malloc(sizeof *instance);
+  if (!instance) return report_no_memory(failure);
+  *instance = (Instance){device, limit ? limit : UINT64_MAX};
+  return true;
+}
 
 static const char *claim(void *instance, const gimbal_node *node) { return find_refusal(node); }
 
 static bool allocate(void *instance, size_t bytes, bool pinned, void **buffer,
                      gimbal_failure *failure) {
-  Device *device = instance;
+  Device *device = ((Instance *)instance)->device;
   if (!device_enter(device, failure)) return false;
   const bool done = driver_allocate(device->driver, bytes, pinned, buffer, failure);
   device_leave(device);
@@ -53,7 +77,7 @@ static bool allocate(void *instance, size_t bytes, bool pinned, void **buffer,
 }
 
 static void release(void *instance, void *buffer, bool pinned) {
-  Device *device = instance;
+  Device *device = ((Instance *)instance)->device;
   gimbal_failure ignored;
   if (!buffer || !device_enter(device, &ignored)) return;
   driver_release(device->driver, buffer, pinned);
@@ -62,18 +86,44 @@ static void release(void *instance, void *buffer, bool pinned) {
 
 static bool copy(void *instance, void *target, const void *source, size_t bytes,
                  gimbal_direction direction, gimbal_failure *failure) {
-  Device *device = instance;
+  Device *device = ((Instance *)instance)->device;
   if (!device_enter(device, failure)) return false;
   const bool done = driver_copy(device->driver, target, source, bytes, direction, failure);
   device_leave(device);
   return done;
 }
 
+// Counts against gpu_mem_limit. The device has been entered.
+static bool allocate_counted(Instance *instance, size_t bytes, void **buffer,
+                             gimbal_failure *failure) {
+  if (bytes > instance->limit - instance->used)
+    return report(failure, GIMBAL_OUT_OF_MEMORY,
+                  "gpu_mem_limit is %" PRIu64 " bytes, of which %" PRIu64
+                  " are in use: no room for %zu more",
+                  instance->limit, instance->used, bytes);
+  if (!driver_allocate(instance->device->driver, bytes, false, buffer, failure)) return false;
+  instance->used += bytes;
+  return true;
+}
+
+static void drop_workspace(Compiled *compiled) {
+  if (compiled->workspace) driver_release(compiled->device->driver, compiled->workspace, false);
+  compiled->instance->used -= compiled->workspace_bytes;
+  compiled->workspace = NULL;
+  compiled->workspace_bytes = 0;
+}
+
 static void release_compiled(void *handle) {
   Compiled *compiled = handle;
-  for (size_t i = 0; i < compiled->operand_count; i++)
-    release(compiled->device, compiled->weights[i], false);
-  release(compiled->device, compiled->workspace, false);
+  gimbal_failure ignored;
+  if (device_enter(compiled->device, &ignored)) {
+    for (size_t i = 0; i < compiled->operand_count; i++)
+      if (compiled->weights[i])
+        driver_release(compiled->device->driver, compiled->weights[i], false);
+    compiled->instance->used -= compiled->weight_bytes;
+    drop_workspace(compiled);
+    device_leave(compiled->device);
+  }
   free(compiled);
 }
 
@@ -84,16 +134,22 @@ static bool upload_weight(Compiled *compiled, const gimbal_operand *operand,
   for (size_t axis = 0; axis < operand->rank; axis++)
     bytes *= operand->shape[axis];
   void **buffer = &compiled->weights[operand->index];
-  return !bytes ||
-         (allocate(compiled->device, bytes, false, buffer, failure) &&
-          copy(compiled->device, *buffer, operand->weights, bytes, GIMBAL_TO_DEVICE, failure));
+  if (!bytes) return true;
+  if (!device_enter(compiled->device, failure)) return false;
+  const bool has_room = allocate_counted(compiled->instance, bytes, buffer, failure);
+  device_leave(compiled->device);
+  if (!has_room) return false;
+  compiled->weight_bytes += bytes;
+  return copy(compiled->instance, *buffer, operand->weights, bytes, GIMBAL_TO_DEVICE, failure);
 }
 
 static bool compile(void *instance, const gimbal_partition *partition, int threads, void **handle,
                     gimbal_failure *failure) {
   Compiled *compiled = calloc(1, sizeof *compiled + partition->operand_count * sizeof(void *));
   if (!compiled) return report_no_memory(failure);
-  *compiled = (Compiled){instance, .operand_count = partition->operand_count,
+  *compiled = (Compiled){.instance = instance,
+                         .device = ((Instance *)instance)->device,
+                         .operand_count = partition->operand_count,
                          .output_count = partition->output_count};
   for (size_t index = 0; index < partition->node_count; index++)
     for (size_t i = 0; i < partition->nodes[index].input_count; i++) {
@@ -107,7 +163,7 @@ static bool compile(void *instance, const gimbal_partition *partition, int threa
 
 static void release_bound(void *handle) {
   Bound *bound = handle;
-  release(bound->compiled->device, bound->constants, false);
+  release(bound->compiled->instance, bound->constants, false);
   plan_free(&bound->plan);
   free(bound);
 }
@@ -124,7 +180,8 @@ static bool bind(void *compiled, const gimbal_schedule *schedule, void **handle,
     device_leave(device);
   }
   const size_t bytes = bound->plan.constant_bytes;
-  if (!done || (bytes && !allocate(device, bytes, false, &bound->constants, failure))) {
+  if (!done ||
+      (bytes && !allocate(bound->compiled->instance, bytes, false, &bound->constants, failure))) {
     release_bound(bound);
     return false;
   }
@@ -133,19 +190,13 @@ static bool bind(void *compiled, const gimbal_schedule *schedule, void **handle,
   return true;
 }
 
-static void drop_workspace(Compiled *compiled) {
-  if (compiled->workspace) driver_release(compiled->device->driver, compiled->workspace, false);
-  compiled->workspace = NULL;
-  compiled->workspace_bytes = 0;
-}
-
 static bool prepare_memory(Bound *bound, gimbal_failure *failure) {
   Compiled *compiled = bound->compiled;
   Driver *driver = compiled->device->driver;
   const Plan *plan = &bound->plan;
   if (plan->workspace_bytes > compiled->workspace_bytes) {
     drop_workspace(compiled);
-    if (!driver_allocate(driver, plan->workspace_bytes, false, &compiled->workspace, failure))
+    if (!allocate_counted(compiled->instance, plan->workspace_bytes, &compiled->workspace, failure))
       return false;
     compiled->workspace_bytes = plan->workspace_bytes;
   }
@@ -221,7 +272,7 @@ static bool run(void *handle, void *const *inputs, void *const *outputs, gimbal_
 const gimbal_provider *gimbal_provider_entry(void) {
   static const gimbal_provider provider = {GIMBAL_PROVIDER_VERSION,
                                            .open = open_instance,
-                                           .close = close_instance,
+                                           .close = free,
                                            .claim = claim,
                                            .compile = compile,
                                            .release_compiled = release_compiled,

@@ -1,5 +1,6 @@
-// The nodes that OpenVINO gets right. It computes integers with 32 bits, some of them as floats,
-// and 8-bit products saturate on many CPUs. So it gets float arithmetic, and only moves integers.
+// The nodes that OpenVINO gets right on ordinary values, as test_differential.py shows. It computes
+// integers with 32 bits, some of them as floats, and 8-bit products saturate on many CPUs. So it
+// gets float arithmetic, and only moves integers.
 #include <string.h>
 
 #include "common/claims.h"
@@ -11,7 +12,7 @@ static const ClaimRule rules[] = {
     {"Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Celu Clip Cos Cosh Div Elu Erf Exp Floor Gelu "
      "HardSigmoid HardSwish LeakyRelu Log Max Mean Min Mish Mul Neg Pow PRelu Reciprocal Relu "
      "Round "
-     "Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu "
+     "Selu Sigmoid Sign Sin Sinh Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu "
      "Equal Greater GreaterOrEqual Less LessOrEqual IsInf IsNaN",
      OF_FLOAT},
     {"AveragePool BatchNormalization Conv ConvTranspose Einsum Gemm GlobalAveragePool "
@@ -19,38 +20,16 @@ static const ClaimRule rules[] = {
      "GroupNormalization InstanceNormalization LayerNormalization LogSoftmax LRN MatMul MaxPool "
      "Resize Softmax GRU LSTM",
      OF_FLOAT},
-    {"ArgMax ArgMin CumSum ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
+    {"ArgMax ArgMin CumSum ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum "
      "ReduceSumSquare DepthToSpace Pad SpaceToDepth Trilu",
      OF_FLOAT},
     {"And Not Or Where Xor", OF_BOOL},
-    {"Cast Concat Expand Flatten Gather GatherND Identity Reshape Slice Split "
+    {"Cast Concat Expand Flatten Gather Identity Reshape Slice Split "
      "Squeeze "
      "Tile Transpose Unsqueeze",
      OF_ANY},
     {NULL},
 };
-
-bool fit_32_bits(const void *elements, size_t bytes) {
-  for (size_t offset = 0; offset < bytes; offset += sizeof(int64_t)) {
-    int64_t element;
-    memcpy(&element, (const char *)elements + offset, sizeof element);
-    if (element < INT32_MIN || element > INT32_MAX) return false;
-  }
-  return true;
-}
-
-static const char *refuse_operand(const gimbal_node *node, size_t index) {
-  const gimbal_operand *input = node->inputs[index];
-  if (!input) return NULL;
-  if (input->rank > MOST_AXES) return "a tensor has more than 6 axes";
-  // A slice's bounds are clamped, which does no harm.
-  if (!input->is_weight || input->type != GIMBAL_INT64 || (index && is_operator(node, "Slice")))
-    return NULL;
-  size_t bytes = sizeof(int64_t);
-  for (size_t axis = 0; axis < input->rank; axis++)
-    bytes *= input->shape[axis];
-  return fit_32_bits(input->weights, bytes) ? NULL : "a constant needs more than 32 bits";
-}
 
 static bool are_weights(const gimbal_node *node, size_t first, size_t end) {
   for (size_t i = first; i < end; i++)
@@ -82,19 +61,30 @@ static bool is_image_resize(const gimbal_node *node) {
          image->shape[1] == result->shape[1];
 }
 
+// OpenVINO refuses a last part that is smaller than the others.
+static bool splits_evenly(const gimbal_node *node) {
+  if (!node_attribute(node, "num_outputs")) return true;
+  const int64_t axis = integer_at(node, "axis", 0, 0), rank = (int64_t)node->inputs[0]->rank;
+  const int64_t size = node->inputs[0]->shape[axis < 0 ? axis + rank : axis];
+  return size > 0 && size % (int64_t)node->output_count == 0;
+}
+
 static bool is_usual_form(const gimbal_node *node) {
   const gimbal_operand *first = node->inputs[0], *result = node->outputs[0];
   if (is_operator(node, "GRU LSTM"))
     return are_weights(node, 1, 4) && !node_input(node, 4) && !node_input(node, 7) &&
            !node_attribute(node, "activations") && !node_attribute(node, "clip") &&
            !has_unusual(node, "layout", 0) && !has_unusual(node, "input_forget", 0);
-  if (is_operator(node, "Split")) return true;
+  if (is_operator(node, "Split")) return splits_evenly(node);
   if (node->output_count > 1) return false;
   if (is_operator(node, "Cast"))
     return first->type != GIMBAL_FLOAT || !(OF_INDICES >> result->type & 1);
   if (is_operator(node, "AveragePool MaxPool"))
     return !may_start_in_padding(node) &&
            !(has_unusual(node, "ceil_mode", 0) && has_unusual(node, "count_include_pad", 0));
+  if (is_operator(node, "ConvTranspose"))
+    return !node_attribute(node, "output_shape") && is_absent_or(node, "auto_pad", "NOTSET VALID");
+  if (is_operator(node, "Pad")) return is_absent_or(node, "mode", "constant");
   if (is_operator(node, "LRN")) return integer_at(node, "size", 0, 0) % 2;
   if (is_operator(node, "Resize")) return is_image_resize(node);
   if (is_operator(node, "Where")) return result->type == GIMBAL_FLOAT;
@@ -107,8 +97,9 @@ static bool is_usual_form(const gimbal_node *node) {
 
 const char *claim_node(void *instance, const gimbal_node *node) {
   const char *refusal = refusal_by_rules(node, rules, OF_ANY);
-  for (size_t i = 0; !refusal && i < node->input_count; i++)
-    refusal = refuse_operand(node, i);
   if (refusal) return refusal;
+  for (size_t i = 0; i < node->input_count; i++)
+    if (node->inputs[i] && node->inputs[i]->rank > MOST_AXES)
+      return "a tensor has more than 6 axes";
   return is_usual_form(node) ? NULL : "this form of the operator is refused or computed wrongly";
 }

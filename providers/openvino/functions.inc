@@ -4,6 +4,8 @@ FUNCTION(const char *, get_last_err_msg, void)
 FUNCTION(const char *, get_error_info, ov_status_e)
 FUNCTION(void, free, const char *)
 FUNCTION(ov_status_e, core_create, ov_core_t **)
+FUNCTION(void, core_free, ov_core_t *)
+FUNCTION(ov_status_e, core_set_property, const ov_core_t *, const char *, ...)
 FUNCTION(ov_status_e, core_get_property, const ov_core_t *, const char *, const char *, char **)
 FUNCTION(ov_status_e, core_read_model_from_memory_buffer, const ov_core_t *, const char *, size_t,
          const ov_tensor_t *, ov_model_t **)

@@ -106,17 +106,21 @@ static bool compile_for(const Compiled *compiled, InputShape *shapes, ov_compile
       "CACHE_DIR",
       instance->cache_folder,
   };
-  const char *p[COUNT_OF(wanted)] = {0};
-  size_t count = 0;
-  for (size_t i = 0; i < COUNT_OF(wanted); i += 2) {
-    if (!*wanted[i + 1]) continue;
-    p[count++] = wanted[i];
-    p[count++] = wanted[i + 1];
-  }
-  _Static_assert(COUNT_OF(p) == 14, "all are passed below");
-  return succeeded(ov.core_compile_model(ov.core, compiled->model, instance->device, count, model,
-                                         p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9],
-                                         p[10], p[11], p[12], p[13]),
+  _Static_assert(COUNT_OF(wanted) / 2 <= MOST_PROPERTIES - MOST_CONFIGURED, "there is room");
+  Properties properties = {0};
+  for (size_t i = 0; i < COUNT_OF(wanted); i += 2)
+    if (*wanted[i + 1]) set_property(&properties, wanted[i], wanted[i + 1]);
+  for (size_t i = 0; i < instance->configured.count; i += 2)
+    set_property(&properties, instance->configured.words[i], instance->configured.words[i + 1]);
+  // OpenVINO takes them only as separate arguments.
+  const char *const *words = properties.words;
+#define EIGHT(i)                                                                                   \
+  words[i], words[(i) + 1], words[(i) + 2], words[(i) + 3], words[(i) + 4], words[(i) + 5],        \
+      words[(i) + 6], words[(i) + 7]
+  _Static_assert(COUNT_OF(properties.words) == 48, "all are passed below");
+  return succeeded(ov.core_compile_model(ov.core, compiled->model, instance->device,
+                                         properties.count, model, EIGHT(0), EIGHT(8), EIGHT(16),
+                                         EIGHT(24), EIGHT(32), EIGHT(40)),
                    "compile a partition", failure);
 }
 
@@ -269,14 +273,9 @@ bool run_partition(void *object, void *const *inputs, void *const *outputs,
     if (!succeeded(lend(bound, partition->input_count + i, schedule->outputs[i], outputs[i]),
                    "pass an output", failure))
       return false;
-  for (size_t i = 0; i < partition->input_count; i++) {
-    const gimbal_tensor *tensor = schedule->inputs[i];
-    if (tensor->type == GIMBAL_INT64 && !fit_32_bits(inputs[i], tensor->bytes))
-      return report(failure, GIMBAL_RUN_FAILED,
-                    "\"%s\" holds an integer beyond 32 bits, which OpenVINO would cut off",
-                    partition->inputs[i]->name);
-    if (!succeeded(lend(bound, i, tensor, inputs[i]), "pass an input", failure)) return false;
-  }
+  for (size_t i = 0; i < partition->input_count; i++)
+    if (!succeeded(lend(bound, i, schedule->inputs[i], inputs[i]), "pass an input", failure))
+      return false;
   if (!succeeded(ov.infer_request_infer(bound->request), "run a partition", failure)) return false;
   for (size_t i = 0; i < partition->output_count; i++)
     if (!collect(bound, i, outputs[i], failure)) return false;

@@ -1,39 +1,26 @@
 // The OpenVINO provider: its options, which are ONNX Runtime's, and its table.
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-#include "common/claims.h"
+#include "common/options.h"
 #include "openvino/openvino.h"
 
-static const char OPTIONS[] = "device_type precision num_of_threads num_streams cache_dir "
-                              "disable_dynamic_shapes library_path";
-static const char OPTIONS_WITHOUT_EFFECT[] =
-    "device_id model_priority enable_opencl_throttling enable_qdq_optimizer enable_causallm "
-    "enable_npu_fast_compile load_config reshape_input layout";
+enum { MOST_THREADS = 9999 };
 
-typedef struct {
-  const char *const *keys, *const *values;
-  size_t count;
-} Options;
+static const OptionKeys KEYS = {
+    .acting = "device_type device_id precision num_of_threads num_streams cache_dir "
+              "disable_dynamic_shapes load_config library_path",
+    .hints = "model_priority enable_opencl_throttling enable_qdq_optimizer enable_npu_fast_compile "
+             "reshape_input layout",
+    .refused = "context enable_causallm"};
 
-static const char *option_or(Options options, const char *key, const char *otherwise) {
-  const char *value = find_option(options.keys, options.values, options.count, key);
-  return value && *value ? value : otherwise;
-}
-
-static bool check_options(Options options, gimbal_failure *failure) {
-  for (size_t i = 0; i < options.count; i++) {
-    const char *key = options.keys[i], *value = options.values[i];
-    if (!is_listed(OPTIONS, key) && !is_listed(OPTIONS_WITHOUT_EFFECT, key))
-      return report(failure, GIMBAL_INVALID_ARGUMENT, "there is no option \"%s\"; there are %s",
-                    key, OPTIONS);
-    if (is_listed("num_of_threads num_streams", key) &&
-        (value[strspn(value, "0123456789")] || strlen(value) > 4))
-      return report(failure, GIMBAL_INVALID_ARGUMENT,
-                    "%s is \"%s\", but must be a number below 10000", key, value);
-  }
-  return true;
+// device_id is the older key for a device's name, so it must not say anything else.
+static bool check_device_id(Options options, const char *device, gimbal_failure *failure) {
+  const char *id = option_or(options, "device_id", "0");
+  return !strcmp(id, "0") || !strcmp(id, device) ||
+         report(failure, GIMBAL_INVALID_ARGUMENT,
+                "device_id is \"%s\", but the device is %s; name it in device_type, as in GPU.1",
+                id, device);
 }
 
 static void close_instance(void *object) {
@@ -42,18 +29,22 @@ static void close_instance(void *object) {
   free(instance->threads);
   free(instance->streams);
   free(instance->cache_folder);
+  free(instance->config_words);
   free(instance);
 }
 
 static bool read_options(Options options, Instance *instance, gimbal_failure *failure) {
-  const char *flag = option_or(options, "disable_dynamic_shapes", "");
-  *instance = (Instance){strdup(option_or(options, "device_type", "CPU")),
-                         strdup(option_or(options, "num_of_threads", "")),
-                         strdup(option_or(options, "num_streams", "")),
-                         strdup(option_or(options, "cache_dir", "")),
-                         .is_always_static = !strcasecmp(flag, "true") || !strcmp(flag, "1")};
+  *instance = (Instance){.device = strdup(option_or(options, "device_type", "CPU")),
+                         .threads = strdup(option_or(options, "num_of_threads", "")),
+                         .streams = strdup(option_or(options, "num_streams", "")),
+                         .cache_folder = strdup(option_or(options, "cache_dir", ""))};
   if (!instance->device || !instance->threads || !instance->streams || !instance->cache_folder)
     return report_no_memory(failure);
+  uint64_t number;
+  if (!read_number(options, "num_of_threads", MOST_THREADS, &number, failure) ||
+      !read_number(options, "num_streams", MOST_THREADS, &number, failure) ||
+      !read_flag(options, "disable_dynamic_shapes", &instance->is_always_static, failure))
+    return false;
 
   // Older programs say "GPU_FP16".
   char *suffix = strstr(instance->device, "_FP");
@@ -65,7 +56,7 @@ static bool read_options(Options options, Instance *instance, gimbal_failure *fa
                   "precision is \"%s\", but must be FP32, FP16 or ACCURACY", precision);
   instance->precision = strcmp(precision, "FP16") ? "f32" : "f16";
   if (suffix) *suffix = 0;
-  return true;
+  return check_device_id(options, instance->device, failure);
 }
 
 // A list, as in "AUTO:GPU,CPU", is for OpenVINO to judge when it compiles.
@@ -80,12 +71,13 @@ static bool find_device(const char *device, gimbal_failure *failure) {
 static bool open_instance(const char *const *keys, const char *const *values, size_t count,
                           void **result, gimbal_failure *failure) {
   const Options options = {keys, values, count};
-  if (!check_options(options, failure)) return false;
+  if (!check_options(options, KEYS, failure)) return false;
+  const char *config = option_or(options, "load_config", NULL);
   Instance *instance = *result = malloc(sizeof *instance);
   if (!instance) return report_no_memory(failure);
   if (read_options(options, instance, failure) &&
       load_library(option_or(options, "library_path", NULL), failure) &&
-      find_device(instance->device, failure))
+      find_device(instance->device, failure) && (!config || load_config(instance, config, failure)))
     return true;
   close_instance(instance);
   return false;
@@ -101,6 +93,7 @@ const gimbal_provider *gimbal_provider_entry(void) {
                                            .release_compiled = release_compiled,
                                            .bind = bind_partition,
                                            .release_bound = release_bound,
-                                           .run = run_partition};
+                                           .run = run_partition,
+                                           .needs_ordinary_values = true};
   return &provider;
 }

@@ -20,7 +20,8 @@ if(NOT CUDAToolkit_FOUND)
   return()
 endif()
 
-gimbal_add_provider(tensorrt claim.c engine.cpp provider.cpp ../common/claims.c ../common/plugin.c)
+gimbal_add_provider(tensorrt claim.c engine.cpp options.c provider.cpp
+                    ../common/claims.c ../common/options.c ../common/plugin.c)
 set_target_properties(gimbal_provider_tensorrt PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden
                                                           INSTALL_RPATH_USE_LINK_PATH ON)
 target_include_directories(gimbal_provider_tensorrt SYSTEM PRIVATE ${TensorRT_INCLUDE_DIR})

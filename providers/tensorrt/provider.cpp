@@ -14,6 +14,7 @@
 extern "C" {
 #include "common/plugin.h"
 #include "tensorrt/claim.h"
+#include "tensorrt/options.h"
 }
 
 namespace {
@@ -89,12 +90,11 @@ void set_option(Instance &instance, const std::string &key, const std::string &v
     parse_shapes(key, value, &ShapeRange::usual, instance.profile);
   if (key == "trt_profile_max_shapes")
     parse_shapes(key, value, &ShapeRange::most, instance.profile);
-  if (key == "user_compute_stream" && value != "0")
-    throw Failure(GIMBAL_UNSUPPORTED, "user_compute_stream is not supported");
 }
 
 bool open_instance(const char *const *keys, const char *const *values, size_t count, void **result,
                    gimbal_failure *failure) {
+  if (!check_options({keys, values, count}, tensorrt_keys, failure)) return false;
   return guarded(failure, [&] {
     auto instance = std::make_unique<Instance>();
     for (size_t i = 0; i < count; i++)
@@ -288,6 +288,7 @@ const gimbal_provider *gimbal_provider_entry(void) {
                                            run,
                                            allocate,
                                            release,
-                                           copy};
+                                           copy,
+                                           /* needs_ordinary_values */ true};
   return &provider;
 }

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from . import _errors, _native
 
 SUFFIX = "ExecutionProvider"
-CPU, OPENVINO = "CPU" + SUFFIX, "OpenVINO" + SUFFIX
+CPU, OPENCL, OPENVINO = "CPU" + SUFFIX, "OpenCL" + SUFFIX, "OpenVINO" + SUFFIX
 
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 ProviderOptions = Sequence[Mapping[Any, Any]]
@@ -38,11 +38,23 @@ def _load_openvino_wheel() -> None:
                 ctypes.CDLL(str(library))
 
 
+def _runs_on_cpu(name: str) -> bool:
+    """With its default options."""
+    if name == OPENCL:
+        with contextlib.suppress(_errors.NotImplemented):
+            _native.Options(0, lambda severity, message: None).add_provider(
+                name, {"device_type": "CPU"}
+            )
+            return True
+    return name == OPENVINO
+
+
 def get_available_providers() -> list[str]:
-    """The CPU comes last, since many programs pass this list on as their order of preference."""
+    """Many programs pass this on as their preference, so only accelerators come before the CPU."""
     _load_openvino_wheel()
     cpu, *others = _native.usable_providers()
-    return [*others, cpu]
+    later = [name for name in others if _runs_on_cpu(name)]
+    return [*(name for name in others if name not in later), cpu, *later]
 
 
 def get_all_providers() -> list[str]:

@@ -5,7 +5,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "partition/state.h"
+#include "partition/screen.h"
+
+const char SHAPE_ARITHMETIC_REASON[] = "shape arithmetic";
 
 static bool holds_numbers(const Fact *fact) {
   return fact->kind == KIND_TENSOR && fact->type != TYPE_UNKNOWN && fact->type != TYPE_STRING;
@@ -143,12 +145,13 @@ static const char *find_obstacle(const Partitioner *partitioner, const Node *nod
       return "it has strings or containers";
     if (!fact->type || fact->rank < 0) return "an operand's rank or type is not known in advance";
   }
+  if (partitioner->is_exact[node->id]) return "a comparison or a rounding depends on its last bit";
   return shape_depends_on_data(partitioner, node) ? "its output's shape may depend on data" : NULL;
 }
 
 static int choose_owner(Partitioner *partitioner, Viewer *viewer, const Node *node,
                         const char **reason) {
-  *reason = "shape arithmetic";
+  *reason = SHAPE_ARITHMETIC_REASON;
   if (computes_from_shapes(partitioner, node)) return SHAPE_ARITHMETIC;
   *reason = find_obstacle(partitioner, node);
   if (*reason) return ON_CPU;
@@ -158,6 +161,8 @@ static int choose_owner(Partitioner *partitioner, Viewer *viewer, const Node *no
   for (int owner = 0; owner < partitioner->options->providers.count; owner++) {
     const Provider *provider = partitioner->options->providers.items[owner];
     const char *refusal = provider->table->claim(provider->instance, &view);
+    if (!refusal && provider_needs_ordinary_values(provider))
+      refusal = find_unusual_constant(partitioner, node);
     if (!refusal) return owner;
     text_add(&refusals, "%s%s: %s", owner ? "; " : "", provider->name, refusal);
   }
@@ -203,7 +208,7 @@ static int find_partition(Partitioner *partitioner, Map *partitions, int owner, 
   return *partition;
 }
 
-void assign_nodes(Partitioner *partitioner, NodePlacementList *placements) {
+void assign_nodes(Partitioner *partitioner) {
   Arena *scratch = partitioner->options->scratch;
   const Model *model = partitioner->model;
   const ProviderList providers = partitioner->options->providers;
@@ -212,6 +217,9 @@ void assign_nodes(Partitioner *partitioner, NodePlacementList *placements) {
   while (partitioner->nodes.count < model->node_limit)
     PUSH(scratch, partitioner->nodes, (Assignment){ON_CPU, NO_PARTITION});
 
+  partitioner->is_exact = find_exact_nodes(partitioner);
+  partitioner->is_mask = find_masks(partitioner);
+  partitioner->mask_count = model->value_limit;
   Viewer viewer = {partitioner, {scratch}};
   Map partitions = {scratch};
   FOR_EACH_NODE(node, model->graph) {
@@ -219,8 +227,9 @@ void assign_nodes(Partitioner *partitioner, NodePlacementList *placements) {
     const int owner = choose_owner(partitioner, &viewer, node, &reason);
     const int stage = find_stage(scratch, &stages, node, owner);
     *assignment_of(partitioner, node) = (Assignment){
-        owner, owner < 0 ? NO_PARTITION : find_partition(partitioner, &partitions, owner, stage)};
-    PUSH(model->arena, *placements,
+        owner, owner < 0 ? NO_PARTITION : find_partition(partitioner, &partitions, owner, stage),
+        partitioner->placements->count};
+    PUSH(model->arena, *partitioner->placements,
          (NodePlacement){node->origin, owner < 0 ? CPU_PROVIDER : providers.items[owner]->name,
                          reason});
   }

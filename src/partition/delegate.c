@@ -1,8 +1,8 @@
 // The operator that runs a partition: it keeps the partition bound to the shapes last seen, and
-// copies between the host's memory and the device's.
+// copies between the host's memory and the device's. What the provider cannot do, the CPU does.
 #include <pthread.h>
 
-#include "partition/state.h"
+#include "partition/screen.h"
 
 enum { KEPT_INSTANCES = 8 };
 
@@ -12,7 +12,8 @@ typedef struct Instance {
   Binding binding; // Its arena holds the instance
   void *bound;
   bool is_bound;
-  void **staging; // The device's copies of the inputs and then the outputs, made when needed
+  bool is_refused; // The provider has failed on these shapes
+  void **staging;  // The device's copies of the inputs and then the outputs, made when needed
   struct Instance *next;
 } Instance;
 
@@ -20,6 +21,7 @@ typedef struct {
   Partition partition;
   pthread_mutex_t mutex;
   Instance *idle; // By last use
+  atomic_bool has_warned;
 } Delegate;
 
 static int buffer_count(const Partition *partition) {
@@ -125,50 +127,122 @@ static Status infer_partition(InferContext *ctx, const void *state) {
 
 typedef struct {
   RunContext *ctx;
+  Delegate *delegate;
   Instance *instance;
+  bool is_done; // By the provider
 } InstanceRun;
 
-static Status run_instance(void *context) {
-  const RunContext *ctx = ((InstanceRun *)context)->ctx;
-  Instance *instance = ((InstanceRun *)context)->instance;
+static Status allow_fallback(const InstanceRun *run, const char *reason) {
+  const Partition *partition = run->instance->partition;
+  if (!partition->fallback)
+    return fail(RUN_FAILED, "session.disable_cpu_ep_fallback is set, but %s cannot do this run: %s",
+                partition->provider->name, reason);
+  const bool is_first = !atomic_exchange(&run->delegate->has_warned, true);
+  log_message(partition->log, is_first ? LOG_WARNING : LOG_VERBOSE,
+              "a run of a partition of %s falls back to the CPU: %s", partition->provider->name,
+              reason);
+  return OK;
+}
+
+// The caller's mistakes and a lack of memory are errors. Any other failure is the provider's own.
+static Status handle_failure(const InstanceRun *run, gimbal_failure *failure) {
+  if (failure->code == GIMBAL_INVALID_ARGUMENT || failure->code == GIMBAL_OUT_OF_MEMORY)
+    return provider_error(run->instance->partition->provider->name, failure);
+  failure->message[sizeof failure->message - 1] = 0;
+  TRY(allow_fallback(run, failure->message));
+  run->instance->is_refused = true;
+  return OK;
+}
+
+// The node's inputs and outputs, and then room for the watched values.
+static Tensor *gather_ports(const InstanceRun *run) {
+  const RunContext *ctx = run->ctx;
+  const Program *program = run->instance->partition->program;
+  Tensor *ports = NEW_ARRAY(ctx->scratch, Tensor, buffer_count(run->instance->partition));
+  for (int i = 0; i < ctx->input_count; i++)
+    ports[i] = *ctx->inputs[i];
+  for (int i = 0; i < program->output_count; i++) {
+    const Tensor *shape = &run->instance->binding.tensors[program->outputs[i]];
+    ports[ctx->input_count + i] =
+        i < ctx->output_count ? *ctx->outputs[i]
+                              : *tensor_new(ctx->scratch, shape->type, shape->rank, shape->dims);
+  }
+  return ports;
+}
+
+static Status run_on_provider(InstanceRun *run, const Tensor *ports) {
+  Instance *instance = run->instance;
   const Partition *partition = instance->partition;
-  const Provider *provider = partition->provider;
-  const Device *device = provider->device;
+  const gimbal_provider *table = partition->provider->table;
+  const Device *device = partition->provider->device;
+  const int input_count = run->ctx->input_count, count = buffer_count(partition);
   gimbal_failure failure = {0};
   if (!instance->is_bound &&
-      !provider->table->bind(partition->compiled, schedule_new(partition, &instance->binding),
-                             &instance->bound, &failure))
-    return provider_error(provider->name, &failure);
+      !table->bind(partition->compiled, schedule_new(partition, &instance->binding),
+                   &instance->bound, &failure))
+    return handle_failure(run, &failure);
   instance->is_bound = true;
 
-  void **buffers = NEW_ARRAY(ctx->scratch, void *, buffer_count(partition));
-  for (int i = 0; i < buffer_count(partition); i++) {
-    const bool is_input = i < ctx->input_count;
-    const Tensor *tensor = is_input ? ctx->inputs[i] : ctx->outputs[i - ctx->input_count];
-    buffers[i] = tensor->data;
-    if (tensor->device == device) continue;
-    if (!instance->staging[i])
-      TRY(device_allocate(device, tensor_bytes(tensor), false, &instance->staging[i]));
+  void **buffers = NEW_ARRAY(run->ctx->scratch, void *, count);
+  for (int i = 0; i < count; i++) {
+    const int64_t bytes = tensor_bytes(&ports[i]);
+    buffers[i] = ports[i].data;
+    if (ports[i].device == device) continue;
+    if (!instance->staging[i]) TRY(device_allocate(device, bytes, false, &instance->staging[i]));
     buffers[i] = instance->staging[i];
-    if (is_input) TRY(device_copy(device, buffers[i], NULL, tensor->data, tensor_bytes(tensor)));
+    if (i < input_count) TRY(device_copy(device, buffers[i], NULL, ports[i].data, bytes));
   }
-  void **outputs = buffers + ctx->input_count;
-  if (!provider->table->run(instance->bound, buffers, outputs, &failure))
-    return provider_error(provider->name, &failure);
-  for (int i = 0; i < ctx->output_count; i++)
-    if (ctx->outputs[i]->device != device)
-      TRY(device_copy(NULL, ctx->outputs[i]->data, device, outputs[i],
-                      tensor_bytes(ctx->outputs[i])));
+  if (!table->run(instance->bound, buffers, buffers + input_count, &failure))
+    return handle_failure(run, &failure);
+  for (int i = input_count; i < count; i++)
+    if (ports[i].device != device)
+      TRY(device_copy(NULL, ports[i].data, device, buffers[i], tensor_bytes(&ports[i])));
+  run->is_done = true;
   return OK;
+}
+
+// Fills in `copies`, from `begin` to before `end`, with the ports as the host can read them.
+static Status copy_to_host(Arena *scratch, const Tensor *ports, int begin, int end,
+                           Tensor *copies) {
+  for (int i = begin; i < end; i++) {
+    const Tensor *port = &ports[i];
+    copies[i] = port->device ? *tensor_new(scratch, port->type, port->rank, port->dims) : *port;
+    if (port->device)
+      TRY(device_copy(NULL, copies[i].data, port->device, port->data, tensor_bytes(port)));
+  }
+  return OK;
+}
+
+static Status run_screened(InstanceRun *run, const Screen *screen, const Tensor *ports) {
+  const RunContext *ctx = run->ctx;
+  const int count = buffer_count(run->instance->partition);
+  Tensor *on_host = NEW_ARRAY(ctx->scratch, Tensor, count);
+  TRY(copy_to_host(ctx->scratch, ports, 0, ctx->input_count, on_host));
+  const char *oddity = screen_inputs(screen, &run->instance->binding, on_host);
+  if (!oddity) TRY(run_on_provider(run, ports));
+  if (run->is_done) {
+    TRY(copy_to_host(ctx->scratch, ports, ctx->input_count, count, on_host));
+    oddity = screen_outputs(screen, &run->instance->binding, on_host);
+    run->is_done = !oddity;
+  }
+  return oddity ? allow_fallback(run, oddity) : OK;
+}
+
+static Status run_instance(void *context) {
+  InstanceRun *run = context;
+  const Screen *screen = run->instance->partition->screen;
+  if (run->instance->is_refused) return OK;
+  const Tensor *ports = gather_ports(run);
+  return screen ? run_screened(run, screen, ports) : run_on_provider(run, ports);
 }
 
 static Status run_partition(RunContext *ctx, const void *state) {
   Delegate *delegate = (Delegate *)state;
-  InstanceRun run = {ctx};
+  InstanceRun run = {ctx, delegate};
   TRY(take_instance(delegate, ctx->inputs, &run.instance));
   Status status = guarded(run_instance, &run);
   return_instance(delegate, run.instance);
-  return status;
+  return status || run.is_done ? status : fallback_run(delegate->partition.fallback, ctx);
 }
 
 static void destroy(void *resource) {

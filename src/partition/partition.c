@@ -1,10 +1,10 @@
 // Cuts the assigned partitions out of the main graph, and has their providers compile them.
+#include <float.h>
+
 #include "graph/copy.h"
 #include "graph/edit.h"
 #include "onnx/onnx.h"
-#include "partition/state.h"
-
-typedef LIST(Node *) NodeList;
+#include "partition/screen.h"
 
 static Node *copy_node(Graph *graph, Node *before, const Node *node, Value *const *inputs) {
   Node *copy = graph_add_node(graph, before,
@@ -58,6 +58,7 @@ typedef struct {
   Map inner; // From an outer value's id
   NodeList members;
   ValueList inputs, outputs;
+  int result_count; // Of the outputs. The others are only watched
   LIST(gimbal_node) claimed;
   LIST(int) claimed_ids;                 // Of their inner nodes
   LIST(const gimbal_operand *) operands; // By the id of the inner value
@@ -100,6 +101,12 @@ static bool is_read_outside(const Cut *cut, const Value *value) {
   return false;
 }
 
+static void add_output(Cut *cut, Value *outer) {
+  graph_add_output(cut->model->graph, outer->name, inner_value(cut, outer),
+                   declaration(cut, view_value(&cut->viewer, outer)));
+  PUSH(cut->inner.arena, cut->outputs, outer);
+}
+
 static void move_in(Cut *cut, Node *node) {
   Arena *scratch = cut->inner.arena;
   Value **inputs = NEW_ARRAY(scratch, Value *, node->input_count);
@@ -109,10 +116,7 @@ static void move_in(Cut *cut, Node *node) {
   for (int i = 0; i < node->output_count; i++) {
     Value *output = node->outputs[i];
     if (output) pair(cut, output, copy->outputs[i]);
-    if (!output || !is_read_outside(cut, output)) continue;
-    graph_add_output(cut->model->graph, output->name, copy->outputs[i],
-                     declaration(cut, view_value(&cut->viewer, output)));
-    PUSH(scratch, cut->outputs, output);
+    if (output && is_read_outside(cut, output)) add_output(cut, output);
   }
   PUSH(scratch, cut->members, node);
   if (assignment_of(cut->partitioner, node)->owner == SHAPE_ARITHMETIC) return;
@@ -128,6 +132,26 @@ static const gimbal_operand *const *view_list(Cut *cut, ValueList values) {
   return operands;
 }
 
+// Makes outputs of the values to be watched. Returns the limit of each input and output.
+static const float *add_checks(Cut *cut) {
+  const CheckList checks =
+      plan_checks(cut->partitioner, cut->inner.arena, cut->members, cut->inputs);
+  float *limits = NEW_ARRAY(cut->model->arena, float, checks.count + cut->outputs.count);
+  float *of_outputs = limits + cut->inputs.count;
+  for (int i = 0; i < cut->outputs.count; i++)
+    of_outputs[i] = FLT_MAX;
+  for (int i = 0; i < cut->inputs.count; i++)
+    limits[i] = checks.items[i].limit;
+  for (int i = cut->inputs.count; i < checks.count; i++) {
+    int output = 0;
+    while (output < cut->outputs.count && cut->outputs.items[output] != checks.items[i].value)
+      output++;
+    if (output == cut->outputs.count) add_output(cut, checks.items[i].value);
+    of_outputs[output] = checks.items[i].limit;
+  }
+  return limits;
+}
+
 static void release_compiled(void *resource) {
   const Partition *partition = resource;
   partition->provider->table->release_compiled(partition->compiled);
@@ -136,6 +160,7 @@ static void release_compiled(void *resource) {
 static Status compile(Cut *cut, Partition *partition) {
   Arena *arena = cut->model->arena, *scratch = cut->inner.arena;
   const Provider *provider = partition->provider;
+  const float *limits = provider_needs_ordinary_values(provider) ? add_checks(cut) : NULL;
   gimbal_partition *description = NEW(arena, gimbal_partition);
   *description = (gimbal_partition){
       cut->claimed.items,        view_list(cut, cut->inputs), view_list(cut, cut->outputs),
@@ -158,6 +183,7 @@ static Status compile(Cut *cut, Partition *partition) {
   TRY(program_compile(arena, cut->model, NULL,
                       &(ProgramOptions){.scratch = scratch, .is_claimed = is_claimed},
                       &partition->program));
+  if (limits) partition->screen = screen_new(arena, partition->program, limits);
 
   gimbal_failure failure = {0};
   if (!provider->table->compile(provider->instance, description, cut->partitioner->options->threads,
@@ -172,16 +198,30 @@ static void replace_members(Cut *cut, const Partition *partition) {
   Arena *arena = cut->model->arena;
   Node *node = graph_add_node(partitioner->model->graph, NULL,
                               (NodeSpec){"Partition", DOMAIN_INTERNAL, NULL, cut->inputs.items,
-                                         cut->inputs.count, cut->outputs.count});
+                                         cut->inputs.count, cut->result_count});
   PUSH(partitioner->options->scratch, partitioner->nodes, (Assignment){ON_CPU, NO_PARTITION});
   const NodeOrigin origin = {arena_format(arena, "%s_%d", partition->provider->name, cut->index),
                              "Partition", cut->outputs.items[0]->name, node->id};
   node->origin = arena_copy(arena, &origin, sizeof origin);
   node->delegate = delegate_new(arena, partition, node);
-  for (int i = 0; i < cut->outputs.count; i++)
+  for (int i = 0; i < cut->result_count; i++)
     node_swap_outputs(node, i, cut->outputs.items[i]->producer, cut->outputs.items[i]->slot);
   for (int i = cut->members.count - 1; i >= 0; i--)
     node_remove(cut->members.items[i]);
+}
+
+// Leaves the members where they are. Takes over the error.
+static void return_to_cpu(Cut *cut, Status error) {
+  const Partitioner *partitioner = cut->partitioner;
+  const char *reason = arena_string(cut->model->arena, status_message(error));
+  status_free(error);
+  for (int i = 0; i < cut->members.count; i++) {
+    Assignment *assignment = assignment_of(partitioner, cut->members.items[i]);
+    if (assignment->owner == SHAPE_ARITHMETIC) continue;
+    assignment->owner = ON_CPU;
+    NodePlacement *placement = &partitioner->placements->items[assignment->placement];
+    *placement = (NodePlacement){placement->origin, CPU_PROVIDER, reason};
+  }
 }
 
 static Status hand_over(Partitioner *partitioner, int index) {
@@ -194,25 +234,36 @@ static Status hand_over(Partitioner *partitioner, int index) {
   FOR_EACH_NODE(node, outer->graph)
     if (assignment_of(partitioner, node)->partition == index) move_in(&cut, node);
 
+  cut.result_count = cut.outputs.count;
+  Model *for_cpu = model_copy(outer->arena, cut.model);
+
   Partition *partition = NEW(outer->arena, Partition);
+  partition->log = partitioner->options->log;
   partition->provider = partitioner->options->providers.items[partitioner->owners.items[index]];
-  TRY(compile(&cut, partition));
-  log_message(partitioner->options->log, LOG_INFO,
-              "%s runs partition %d: %d nodes, %d inputs, %d outputs", partition->provider->name,
-              index, cut.claimed.count, cut.inputs.count, cut.outputs.count);
-  replace_members(&cut, partition);
+  Status refusal = compile(&cut, partition);
+  if (refusal) {
+    return_to_cpu(&cut, refusal);
+  } else {
+    if (!partitioner->options->forbids_cpu)
+      TRY(fallback_compile(for_cpu, scratch, &partition->fallback));
+    log_message(partition->log, LOG_INFO, "%s runs partition %d: %d nodes, %d inputs, %d outputs",
+                partition->provider->name, index, cut.claimed.count, cut.inputs.count,
+                cut.result_count);
+    replace_members(&cut, partition);
+  }
   arena_free(scratch);
   return OK;
 }
 
 static void report_fallbacks(const Partitioner *partitioner, NodePlacementList placements) {
   const Log *log = partitioner->options->log;
-  int index = 0, count = 0;
-  FOR_EACH_NODE(node, partitioner->model->graph) {
-    const char *reason = placements.items[index++].reason;
-    if (assignment_of(partitioner, node)->owner != ON_CPU) continue;
+  int count = 0;
+  for (int i = 0; i < placements.count; i++) {
+    const NodePlacement *placement = &placements.items[i];
+    if (!placement->reason || placement->reason == SHAPE_ARITHMETIC_REASON) continue;
     log_message(log, count++ ? LOG_INFO : LOG_WARNING, "%s falls back to the CPU: %s",
-                origin_describe(partitioner->options->scratch, node->origin), reason);
+                origin_describe(partitioner->options->scratch, placement->origin),
+                placement->reason);
   }
   if (count > 1)
     log_message(log, LOG_WARNING,
@@ -225,14 +276,14 @@ Status partition_model(Model *model, Inference *inference, const PartitionOption
   for (int i = 0; i < options->providers.count; i++)
     arena_defer(model->arena, provider_release, provider_retain(options->providers.items[i]));
   graph_remove_dead(model->graph);
-  Partitioner partitioner = {model, inference, options};
-  assign_nodes(&partitioner, placements);
-  report_fallbacks(&partitioner, *placements);
+  Partitioner partitioner = {model, inference, options, .placements = placements};
+  assign_nodes(&partitioner);
   for (int i = 0; i < partitioner.owners.count; i++)
     internalize_shapes(&partitioner, i);
   graph_remove_dead(model->graph);
   for (int i = 0; i < partitioner.owners.count; i++)
     TRY(hand_over(&partitioner, i));
+  report_fallbacks(&partitioner, *placements);
   TRY(graph_sort(model->graph));
   graph_remove_dead(model->graph);
   return OK;

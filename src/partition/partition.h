@@ -13,6 +13,9 @@ typedef struct {
   const char *reason; // Why it is on the CPU; else NULL
 } NodePlacement;
 
+// The one reason that does not mean that a node has fallen back.
+extern const char SHAPE_ARITHMETIC_REASON[];
+
 typedef LIST(NodePlacement) NodePlacementList;
 typedef LIST(Provider *) ProviderList;
 
@@ -21,6 +24,7 @@ typedef struct {
   int threads;
   const Log *log;
   Arena *scratch;
+  bool forbids_cpu; // A run that its provider cannot do is then an error
 } PartitionOptions;
 
 // `inference` has been run, with distinct axes. The partitions live in the model's arena.

@@ -44,8 +44,8 @@ static Status plugin_file_name(Arena *arena, const char *name, const char **file
 // A plug-in is never unloaded, since vendors' libraries leave threads and exit handlers behind.
 static Status load_plugin(const char *path, Search *search) {
   const gimbal_provider *(*entry)(void) = NULL;
-  TRY(status_prefix(library_load(path, "gimbal_provider_entry", (void **)&entry), "%s: ",
-                    search->name));
+  TRY(status_prefix(library_load(path, "gimbal_provider_entry", (void **)&entry),
+                    "%s: ", search->name));
   search->table = entry ? entry() : NULL;
   if (search->table && search->table->version >= 1) return OK;
   return fail(UNSUPPORTED, "%s: \"%s\" is not a provider for Gimbal", search->name, path);

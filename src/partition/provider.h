@@ -16,6 +16,10 @@ typedef struct {
   char name[];
 } Provider;
 
+static inline bool provider_needs_ordinary_values(const Provider *provider) {
+  return provider->table->version >= 2 && provider->table->needs_ordinary_values;
+}
+
 // The providers that are made with Gimbal, whether or not they can be used here; NULL past the end.
 const char *provider_known_name(size_t index);
 

@@ -11,6 +11,7 @@ enum { NO_PARTITION = -1 };
 typedef struct {
   int owner;
   int partition;
+  int placement; // In the list, for a node of the model as it came
 } Assignment;
 
 typedef struct {
@@ -19,7 +20,13 @@ typedef struct {
   const PartitionOptions *options;
   LIST(Assignment) nodes; // By id
   LIST(int) owners;       // By partition
+  NodePlacementList *placements;
+  const bool *is_exact; // By node id: see find_exact_nodes
+  const bool *is_mask;  // By value id, below mask_count: see find_masks
+  int mask_count;
 } Partitioner;
+
+typedef LIST(Node *) NodeList;
 
 static inline Assignment *assignment_of(const Partitioner *partitioner, const Node *node) {
   return &partitioner->nodes.items[node->id];
@@ -29,7 +36,9 @@ static inline bool is_shape_arithmetic(const Partitioner *partitioner, const Val
 }
 
 // Decides every node's owner and partition.
-void assign_nodes(Partitioner *partitioner, NodePlacementList *placements);
+void assign_nodes(Partitioner *partitioner);
+// By node id: whether a provider's rounding in it could change a later comparison, Floor or cast.
+const bool *find_exact_nodes(const Partitioner *partitioner);
 
 // Describes nodes and values to a provider. The same value always gives the same operand.
 typedef struct {
@@ -40,6 +49,8 @@ typedef struct {
 const gimbal_operand *view_value(Viewer *viewer, const Value *value);
 gimbal_node view_node(Viewer *viewer, const Node *node);
 
+typedef struct Screen Screen;
+
 // A partition that its provider has compiled.
 typedef struct {
   const Provider *provider;
@@ -47,11 +58,19 @@ typedef struct {
   const Program *program;         // Without the large weights, and never run: it is only bound
   const gimbal_node **views;      // By the id of a node of `program`
   const gimbal_operand **weights; // By the id of a value of `program`
+  // Its outputs, like the program's, are the node's and then the values that the screen watches.
   const gimbal_partition *description;
+  const Screen *screen;    // Or NULL
+  const Program *fallback; // NULL if the CPU is forbidden
+  const Log *log;
 } Partition;
 
 // What runs it, in the place of `node`.
 const Operation *delegate_new(Arena *arena, const Partition *partition, const Node *node);
+
+// Optimizes a copy of a partition's model for the CPU, and compiles it into that copy's arena.
+Status fallback_compile(Model *model, Arena *scratch, const Program **program);
+Status fallback_run(const Program *program, RunContext *ctx);
 
 // The binding as the provider sees it, in the binding's arena.
 const gimbal_schedule *schedule_new(const Partition *partition, const Binding *binding);

@@ -13,10 +13,10 @@ struct Driver {
 
 Multiply *const driver_multiply = NULL;
 
-bool driver_open(int device_id, Driver **driver, int *units, gimbal_failure *failure) {
+bool driver_open(int device_id, Driver **driver, DeviceTraits *traits, gimbal_failure *failure) {
   static Driver only;
   *driver = &only;
-  *units = 2;
+  traits->units = 2;
   return true;
 }
 
@@ -37,14 +37,14 @@ bool driver_copy(Driver *driver, void *target, const void *source, size_t bytes,
   return true;
 }
 
-bool driver_compile(Driver *driver, const char *source, void **kernel, gimbal_failure *failure) {
+bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_failure *failure) {
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s/%d.cl", getenv("RECORDED_KERNELS"), driver->kernel_count++);
   FILE *file = fopen(path, "w");
   if (!file) return report(failure, GIMBAL_FAILED, "cannot write %s", path);
   fputs(source, file);
   fclose(file);
-  *kernel = driver;
+  kernel->handle = driver;
   return true;
 }
 

@@ -56,6 +56,7 @@ static const char *claim(void *operators, const gimbal_node *node) {
 }
 
 typedef struct {
+  const char *operators;
   size_t count, output_count;
   void *weights[]; // By operand
 } Compiled;
@@ -64,6 +65,7 @@ static bool compile(void *instance, const gimbal_partition *partition, int threa
                     gimbal_failure *failure) {
   if (strstr(instance, "fail_to_compile")) return refuse(failure, GIMBAL_FAILED, "no compiler");
   Compiled *compiled = *result = make(sizeof *compiled + partition->operand_count * sizeof(void *));
+  compiled->operators = instance;
   compiled->count = partition->operand_count;
   compiled->output_count = partition->output_count;
   for (size_t n = 0; n < partition->node_count; n++)
@@ -95,6 +97,8 @@ typedef struct {
 
 static bool bind_fake(void *compiled, const gimbal_schedule *schedule, void **result,
                       gimbal_failure *failure) {
+  if (strstr(((Compiled *)compiled)->operators, "fail_to_bind"))
+    return refuse(failure, GIMBAL_FAILED, "cannot bind");
   Bound *bound = *result = make(sizeof *bound + schedule->workspace_bytes);
   *bound = (Bound){compiled, schedule};
   fake_binds++;
@@ -129,8 +133,10 @@ static void compute(Bound *bound, const gimbal_step *step) {
 
 static bool run(void *object, void *const *inputs, void *const *outputs, gimbal_failure *failure) {
   Bound *bound = object;
+  if (strstr(bound->compiled->operators, "fail_to_run"))
+    return refuse(failure, GIMBAL_FAILED, "cannot run");
   if (atomic_exchange(&bound->is_running, true))
-    return refuse(failure, GIMBAL_FAILED, "two runs at once");
+    return refuse(failure, GIMBAL_INVALID_ARGUMENT, "two runs at once");
   bound->inputs = inputs;
   bound->outputs = outputs;
   const gimbal_schedule *schedule = bound->schedule;

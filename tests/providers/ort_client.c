@@ -54,6 +54,43 @@ static void check_structs(const char *folder, OrtSessionOptions *options) {
   REFUSED(ORT_NOT_IMPLEMENTED,
           SessionOptionsAppendExecutionProvider_CUDA(
               options, &(OrtCUDAProviderOptions){.has_user_compute_stream = 1}));
+  REFUSED(ORT_NOT_IMPLEMENTED,
+          SessionOptionsAppendExecutionProvider_CUDA(
+              options, &(OrtCUDAProviderOptions){.default_memory_arena_cfg = (void *)options}));
+  REFUSED(ORT_NOT_IMPLEMENTED, SessionOptionsAppendExecutionProvider_TensorRT(
+                                   options, &(OrtTensorRTProviderOptions){.trt_dla_enable = 1}));
+  REFUSED(ORT_NOT_IMPLEMENTED,
+          SessionOptionsAppendExecutionProvider_TensorRT(
+              options, &(OrtTensorRTProviderOptions){.trt_engine_decryption_enable = 1}));
+  REFUSED(ORT_NOT_IMPLEMENTED, SessionOptionsAppendExecutionProvider_OpenVINO(
+                                   options, &(OrtOpenVINOProviderOptions){.context = options}));
+  expect_code(ORT_OK, __LINE__, OrtSessionOptionsAppendExecutionProvider_ROCM(options, 1));
+  EXPECT(has_received(folder, "rocm", "device_id=1;"));
+}
+
+// Before release 1.13, a flag and a folder lay where cache_dir and context are.
+static void check_old_struct(const char *folder, OrtSessionOptions *options) {
+  for (int turn = 0; turn < 3; turn++) {
+    OrtOpenVINOProviderOptions old = {.device_type = "CPU_FP32", .context = "blobs"};
+    memset((void *)&old.cache_dir, turn ? 0xa5 : 0, sizeof old.cache_dir); // The flag's padding
+    *(unsigned char *)&old.cache_dir = turn < 2;
+    CALL(SessionOptionsAppendExecutionProvider_OpenVINO(options, &old));
+    EXPECT(has_received(folder, "openvino",
+                        turn < 2 ? "device_type=CPU_FP32;num_of_threads=0;cache_dir=blobs;"
+                                 : "device_type=CPU_FP32;num_of_threads=0;cache_dir=;"));
+  }
+}
+
+static void check_list(void) {
+  char **names;
+  int count, cpu = 0;
+  CALL(GetAvailableProviders(&names, &count));
+  while (strcmp(names[cpu], "CPUExecutionProvider") != 0)
+    cpu++;
+  EXPECT(!strcmp(names[0], "TensorrtExecutionProvider"));
+  EXPECT(!strcmp(names[cpu + 1], "OpenVINOExecutionProvider"));
+  EXPECT(!strcmp(names[count - 1], "CPUExecutionProvider"));
+  CALL(ReleaseAvailableProviders(names, count));
 }
 
 static void check_keys(const char *folder, OrtSessionOptions *options) {
@@ -152,6 +189,8 @@ int main(int count, char **arguments) {
   CALL(CreateSessionOptions(&options));
   if (count == 3) {
     check_structs(arguments[2], options);
+    check_old_struct(arguments[2], options);
+    check_list();
     check_keys(arguments[2], options);
     return 0;
   }

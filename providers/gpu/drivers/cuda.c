@@ -85,10 +85,10 @@ static bool start(Driver *driver, int id, int *units, gimbal_failure *failure) {
   return check(driver, error, "opening the device", failure);
 }
 
-bool driver_open(int device_id, Driver **driver, int *units, gimbal_failure *failure) {
+bool driver_open(int device_id, Driver **driver, DeviceTraits *traits, gimbal_failure *failure) {
   *driver = calloc(1, sizeof **driver);
   if (!*driver) return report_no_memory(failure);
-  if (start(*driver, device_id, units, failure)) return true;
+  if (start(*driver, device_id, &traits->units, failure)) return true;
   free(*driver);
   return false;
 }
@@ -155,13 +155,13 @@ static bool load(Driver *driver, nvrtcProgram program, unsigned error, void **ke
   return function;
 }
 
-bool driver_compile(Driver *driver, const char *source, void **kernel, gimbal_failure *failure) {
+bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_failure *failure) {
   const CudaApi *api = &driver->api;
   nvrtcProgram program;
   unsigned error = api->nvrtcCreateProgram(&program, source, "kernel.cu", 0, NULL, NULL);
   if (error) return report(failure, GIMBAL_FAILED, "%s", api->nvrtcGetErrorString(error));
   error = api->nvrtcCompileProgram(program, 1, (const char *[]){driver->architecture});
-  const bool loaded = load(driver, program, error, kernel, failure);
+  const bool loaded = load(driver, program, error, &kernel->handle, failure);
   api->nvrtcDestroyProgram(&program);
   return loaded;
 }

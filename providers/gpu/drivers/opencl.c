@@ -26,33 +26,24 @@ static bool check(int error, const char *doing, gimbal_failure *failure) {
 }
 
 static bool import(OpenclApi *api, gimbal_failure *failure) {
-  const Import imports[] = {IMPORT(api, clGetPlatformIDs),
-                            IMPORT(api, clGetDeviceIDs),
-                            IMPORT(api, clGetDeviceInfo),
-                            IMPORT(api, clCreateContext),
-                            IMPORT(api, clReleaseContext),
-                            IMPORT(api, clCreateCommandQueue),
-                            IMPORT(api, clCreateBuffer),
-                            IMPORT(api, clReleaseMemObject),
-                            IMPORT(api, clEnqueueMapBuffer),
-                            IMPORT(api, clEnqueueUnmapMemObject),
-                            IMPORT(api, clEnqueueReadBuffer),
-                            IMPORT(api, clEnqueueWriteBuffer),
-                            IMPORT(api, clEnqueueCopyBuffer),
-                            IMPORT(api, clCreateProgramWithSource),
-                            IMPORT(api, clBuildProgram),
-                            IMPORT(api, clGetProgramBuildInfo),
-                            IMPORT(api, clReleaseProgram),
-                            IMPORT(api, clCreateKernel),
-                            IMPORT(api, clSetKernelArg),
-                            IMPORT(api, clEnqueueNDRangeKernel),
-                            IMPORT(api, clFinish)};
+  const Import imports[] = {
+      IMPORT(api, clGetPlatformIDs),         IMPORT(api, clGetDeviceIDs),
+      IMPORT(api, clGetDeviceInfo),          IMPORT(api, clCreateContext),
+      IMPORT(api, clReleaseContext),         IMPORT(api, clCreateCommandQueue),
+      IMPORT(api, clCreateBuffer),           IMPORT(api, clReleaseMemObject),
+      IMPORT(api, clEnqueueMapBuffer),       IMPORT(api, clEnqueueUnmapMemObject),
+      IMPORT(api, clEnqueueReadBuffer),      IMPORT(api, clEnqueueWriteBuffer),
+      IMPORT(api, clEnqueueCopyBuffer),      IMPORT(api, clCreateProgramWithSource),
+      IMPORT(api, clBuildProgram),           IMPORT(api, clGetProgramBuildInfo),
+      IMPORT(api, clReleaseProgram),         IMPORT(api, clCreateKernel),
+      IMPORT(api, clGetKernelWorkGroupInfo), IMPORT(api, clSetKernelArg),
+      IMPORT(api, clEnqueueNDRangeKernel),   IMPORT(api, clFinish)};
   return import_library("the OpenCL loader", (const char *[]){"libOpenCL.so.1", NULL}, imports,
                         COUNT_OF(imports), failure);
 }
 
 // Devices are numbered across platforms, GPUs first. Having none of a kind is an error in OpenCL.
-static bool find_device(Driver *driver, int id, gimbal_failure *failure) {
+static bool find_device(Driver *driver, int id, DeviceTraits *traits, gimbal_failure *failure) {
   static const uint64_t kinds[] = {VENDOR_CL_DEVICE_TYPE_GPU, VENDOR_CL_DEVICE_TYPE_ACCELERATOR,
                                    VENDOR_CL_DEVICE_TYPE_CPU};
   cl_platform_id platforms[MOST_PLATFORMS];
@@ -64,17 +55,20 @@ static bool find_device(Driver *driver, int id, gimbal_failure *failure) {
     for (unsigned i = 0; i < platform_count && i < MOST_PLATFORMS; i++) {
       if (driver->api.clGetDeviceIDs(platforms[i], kinds[kind], MOST_DEVICES, devices, &count))
         continue;
-      for (unsigned k = 0; k < count && k < MOST_DEVICES; k++)
-        if (seen++ == id) driver->device = devices[k];
+      for (unsigned k = 0; k < count && k < MOST_DEVICES; k++) {
+        if (seen++ != id) continue;
+        driver->device = devices[k];
+        traits->is_cpu = kinds[kind] == VENDOR_CL_DEVICE_TYPE_CPU;
+      }
     }
   return driver->device || report_no_device(failure, "OpenCL", id, seen);
 }
 
-static bool start(Driver *driver, int *units, gimbal_failure *failure) {
+static bool start(Driver *driver, DeviceTraits *traits, gimbal_failure *failure) {
   const OpenclApi *api = &driver->api;
   uint64_t arithmetic = 0;
   int error = api->clGetDeviceInfo(driver->device, VENDOR_CL_DEVICE_MAX_COMPUTE_UNITS,
-                                   sizeof *units, units, NULL);
+                                   sizeof traits->units, &traits->units, NULL);
   if (!error)
     error = api->clGetDeviceInfo(driver->device, VENDOR_CL_DEVICE_SINGLE_FP_CONFIG,
                                  sizeof arithmetic, &arithmetic, NULL);
@@ -85,11 +79,11 @@ static bool start(Driver *driver, int *units, gimbal_failure *failure) {
   return check(error, "opening the device", failure);
 }
 
-bool driver_open(int device_id, Driver **driver, int *units, gimbal_failure *failure) {
+bool driver_open(int device_id, Driver **driver, DeviceTraits *traits, gimbal_failure *failure) {
   *driver = calloc(1, sizeof **driver);
   if (!*driver) return report_no_memory(failure);
-  if (import(&(*driver)->api, failure) && find_device(*driver, device_id, failure) &&
-      start(*driver, units, failure))
+  if (import(&(*driver)->api, failure) && find_device(*driver, device_id, traits, failure) &&
+      start(*driver, traits, failure))
     return true;
   free(*driver);
   return false;
@@ -160,7 +154,7 @@ static void report_build(Driver *driver, cl_program program, int error, gimbal_f
   free(log);
 }
 
-bool driver_compile(Driver *driver, const char *source, void **kernel, gimbal_failure *failure) {
+bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_failure *failure) {
   const OpenclApi *api = &driver->api;
   int error;
   cl_program program = api->clCreateProgramWithSource(driver->context, 1, &source, NULL, &error);
@@ -168,7 +162,13 @@ bool driver_compile(Driver *driver, const char *source, void **kernel, gimbal_fa
   const char *options =
       driver->rounds_correctly ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
   error = api->clBuildProgram(program, 1, &driver->device, options, NULL, NULL);
-  if (!error) *kernel = api->clCreateKernel(program, "run", &error);
+  if (!error) kernel->handle = api->clCreateKernel(program, "run", &error);
+  size_t threads = THREADS;
+  if (!error)
+    error = api->clGetKernelWorkGroupInfo(kernel->handle, driver->device,
+                                          VENDOR_CL_KERNEL_WORK_GROUP_SIZE, sizeof threads,
+                                          &threads, NULL);
+  if (threads < THREADS) kernel->most_threads = (int)threads;
   if (error) report_build(driver, program, error, failure);
   api->clReleaseProgram(program);
   return !error;

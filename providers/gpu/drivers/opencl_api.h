@@ -31,6 +31,7 @@ enum {
   VENDOR_CL_MAP_READ = 1,
   VENDOR_CL_MAP_WRITE = 2,
   VENDOR_CL_PROGRAM_BUILD_LOG = 0x1183,
+  VENDOR_CL_KERNEL_WORK_GROUP_SIZE = 0x11B0,
 };
 
 typedef struct {
@@ -61,6 +62,7 @@ typedef struct {
   int (*clGetProgramBuildInfo)(cl_program, cl_device_id, unsigned, size_t, void *, size_t *);
   int (*clReleaseProgram)(cl_program);
   cl_kernel (*clCreateKernel)(cl_program, const char *, int *);
+  int (*clGetKernelWorkGroupInfo)(cl_kernel, cl_device_id, unsigned, size_t, void *, size_t *);
   int (*clSetKernelArg)(cl_kernel, unsigned, size_t, const void *);
   int (*clEnqueueNDRangeKernel)(cl_command_queue, cl_kernel, unsigned, const size_t *,
                                 const size_t *, const size_t *, unsigned, const cl_event *,

@@ -64,11 +64,11 @@ static bool start(Driver *driver, int *units, gimbal_failure *failure) {
   return check(driver, error, "looking for a ROCm device", failure);
 }
 
-bool driver_open(int device_id, Driver **driver, int *units, gimbal_failure *failure) {
+bool driver_open(int device_id, Driver **driver, DeviceTraits *traits, gimbal_failure *failure) {
   *driver = calloc(1, sizeof **driver);
   if (!*driver) return report_no_memory(failure);
   (*driver)->device = device_id;
-  if (import(&(*driver)->api, failure) && start(*driver, units, failure)) return true;
+  if (import(&(*driver)->api, failure) && start(*driver, &traits->units, failure)) return true;
   free(*driver);
   return false;
 }
@@ -122,13 +122,13 @@ static bool load(Driver *driver, hiprtcProgram program, unsigned error, void **k
 }
 
 // Without options, hipRTC compiles for the thread's device.
-bool driver_compile(Driver *driver, const char *source, void **kernel, gimbal_failure *failure) {
+bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_failure *failure) {
   const RocmApi *api = &driver->api;
   hiprtcProgram program;
   const unsigned error = api->hiprtcCreateProgram(&program, source, "kernel.hip", 0, NULL, NULL);
   if (error) return report(failure, GIMBAL_FAILED, "%s", api->hiprtcGetErrorString(error));
   const bool loaded =
-      load(driver, program, api->hiprtcCompileProgram(program, 0, NULL), kernel, failure);
+      load(driver, program, api->hiprtcCompileProgram(program, 0, NULL), &kernel->handle, failure);
   api->hiprtcDestroyProgram(&program);
   return loaded;
 }

@@ -9,6 +9,7 @@
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 #define THREAD ((int)get_local_id(0))
 #define GROUP ((int)get_group_id(0))
+#define POSITION ((int)get_global_id(0))
 #else
 #define ENTRY extern "C" __global__ __launch_bounds__(THREADS)
 #define FUNCTION static __device__ __forceinline__
@@ -18,11 +19,10 @@
 #define BARRIER __syncthreads()
 #define THREAD ((int)threadIdx.x)
 #define GROUP ((int)blockIdx.x)
+#define POSITION (GROUP * THREADS + THREAD)
 #undef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
 #endif
-
-#define POSITION (GROUP * THREADS + THREAD)
 
 typedef struct {
   GLOBAL char *at[OPERAND_COUNT];

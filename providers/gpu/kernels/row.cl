@@ -1,14 +1,14 @@
 // For kernels in which a group of ROW_THREADS works on one row.
 
-enum { SUM, PRODUCT, LARGEST, SMALLEST };
+enum { SUM, LARGEST, SMALLEST };
 enum { FAN = 8, PARTIALS = ROW_THREADS + FAN };
 
 FUNCTION float neutral(int how) {
-  return how == SUM ? 0 : how == PRODUCT ? 1 : how == LARGEST ? -INFINITY : INFINITY;
+  return how == SUM ? 0 : how == LARGEST ? -INFINITY : INFINITY;
 }
 
 FUNCTION float combine(int how, float a, float b) {
-  return how == SUM ? a + b : how == PRODUCT ? a * b : how == LARGEST ? larger(a, b) : smaller(a, b);
+  return how == SUM ? a + b : how == LARGEST ? larger(a, b) : smaller(a, b);
 }
 
 FUNCTION float combine_fan(int how, LOCAL const float *values, int stride) {

@@ -180,6 +180,11 @@ static bool is_before_opset_11(const gimbal_node *node) { return node->opset < 1
 static bool is_exact(const gimbal_node *node) {
   return string_attribute_is(node, "approximate", "none", true);
 }
+// What becomes of a float that an integer cannot hold differs among devices.
+static bool has_defined_cast(const gimbal_node *node) {
+  return node->inputs[0]->type != GIMBAL_FLOAT ||
+         (node->outputs[0]->type == GIMBAL_FLOAT || node->outputs[0]->type == GIMBAL_BOOL);
+}
 static bool only_infers(const gimbal_node *node) {
   return node->output_count == 1 && node->inputs[0]->rank >= 2 &&
          !integer_attribute(node, "training_mode", 0);
@@ -225,8 +230,10 @@ const Operator elementwise_operators[] = {
     {"HardSwish", FLOATS, plan_link, "$0 * unit_clamp($0 / 6 + 0.5f)"},
     {"Softplus", FLOATS, plan_link, "softplus($0)"},
     {"Mish", FLOATS, plan_link, "$0 * tanh(softplus($0))"},
-    {"Gelu", FLOATS, plan_link, "0.5f * $0 * erfc(-0.70710678f * $0)", .fits = is_exact},
-    {"Gelu", FLOATS, plan_link, "$0 / (1 + exp(-1.59576912f * $0 * (1 + 0.044715f * $0 * $0)))"},
+    {"Gelu", FLOATS, plan_link, "$0 < -20 ? 0 : 0.5f * $0 * erfc(-0.70710678f * $0)",
+     .fits = is_exact},
+    {"Gelu", FLOATS, plan_link,
+     "$0 < -20 ? 0 : $0 / (1 + exp(-1.59576912f * $0 * (1 + 0.044715f * $0 * $0)))"},
     {"Clip", FLOATS, plan_link, "smaller(larger($0, @0), @1)", .fits = is_before_opset_11,
      .reals = {{"min", -FLT_MAX}, {"max", FLT_MAX}}},
     {"Clip", FLOATS, plan_link, "smaller(larger($0, $1), $2)", .fits = has_both_bounds},
@@ -235,7 +242,7 @@ const Operator elementwise_operators[] = {
     {"Clip", NUMBERS, plan_link, "$0 < $1 || $1 != $1 ? $1 : $0", .fits = has_lower_bound},
     {"Clip", NUMBERS, plan_link, "$0 > $2 || $2 != $2 ? $2 : $0", .fits = has_upper_bound},
     {"Clip", NUMBERS, plan_link, "$0"},
-    {"BatchNormalization", FLOATS, plan_link, "($0 - $3) / sqrt($4 + @0) * $1 + $2", .since = 9,
+    {"BatchNormalization", FLOATS, plan_link, "($0 - $3) * ($1 / sqrt($4 + @0)) + $2", .since = 9,
      .reals = {{"epsilon", 1e-5f}}, .fits = only_infers},
 
     {"Equal", NUMBERS | BOOLS, plan_link, "$0 == $1", .since = 7},
@@ -249,7 +256,7 @@ const Operator elementwise_operators[] = {
     {"Or", BOOLS, plan_link, "$0 | $1", .since = 7},
     {"Xor", BOOLS, plan_link, "$0 ^ $1", .since = 7},
     {"Where", COMPUTED, plan_link, "$0 ? $1 : $2"},
-    {"Cast", COMPUTED, plan_link, "$0"},
-    {"CastLike", COMPUTED, plan_link, "$0"},
+    {"Cast", COMPUTED, plan_link, "$0", .fits = has_defined_cast},
+    {"CastLike", COMPUTED, plan_link, "$0", .fits = has_defined_cast},
     {0},
 };

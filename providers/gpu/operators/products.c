@@ -9,7 +9,7 @@ static int count_tiles(const Product *product, int side) {
 // Smaller tiles, where the large ones are too few to keep the device busy.
 static void emit_tiles(Planner *planner, Launch *launch, const char *right_side) {
   const Product *product = &launch->arguments.of.product;
-  const bool is_small = count_tiles(product, 64) < planner->device->units;
+  const bool is_small = count_tiles(product, 64) < planner->device->traits.units;
   launch->groups = count_tiles(product, is_small ? 32 : 64);
   launch->threads = THREADS;
   emit_with_chain(

@@ -86,7 +86,6 @@ const Operator row_operators[] = {
     {"ReduceMean", FLOATS, plan_reduction, MEAN, .lists = 1 << 1},
     {"ReduceMax", FLOATS, plan_reduction, MAXIMUM, .lists = 1 << 1},
     {"ReduceMin", FLOATS, plan_reduction, REDUCE("x", "SMALLEST", "x"), .lists = 1 << 1},
-    {"ReduceProd", FLOATS, plan_reduction, REDUCE("x", "PRODUCT", "x"), .lists = 1 << 1},
     {"ReduceL1", FLOATS, plan_reduction, REDUCE("fabs(x)", "SUM", "x"), .lists = 1 << 1},
     {"ReduceL2", FLOATS, plan_reduction, REDUCE("x * x", "SUM", "sqrt(x)"), .lists = 1 << 1},
     {"ReduceSumSquare", FLOATS, plan_reduction, REDUCE("x * x", "SUM", "x"), .lists = 1 << 1},

@@ -96,7 +96,7 @@ def test_only_onnx_runtimes_symbols_are_exported_and_without_a_version():
     listing = subprocess.check_output(["nm", "-D", "--defined-only", LIBRARY], text=True)
     symbols = {line.split()[-1] for line in listing.splitlines()}
     versions = {name for name in symbols if name.startswith("VERS_")}
-    providers = ("CPU", "CUDA", "Tensorrt")
+    providers = ("CPU", "CUDA", "OpenVINO", "ROCM", "Tensorrt")
     appending = {f"OrtSessionOptionsAppendExecutionProvider_{name}" for name in providers}
     assert symbols - versions == {"OrtGetApiBase", *appending}
     assert {"VERS_1.15.1", "VERS_1.24.2", "VERS_1.30.0"} <= versions

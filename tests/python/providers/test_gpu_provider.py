@@ -2,13 +2,15 @@
 
 import os
 import subprocess
+import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import gimbal
 import numpy as np
 import pytest
 from gpu_cases import CASES, reals
-from provider_support import conformance_cases, fallbacks, open_on, run_claimed_case
+from provider_support import CPU, conformance_cases, fallbacks, open_on, run_claimed_case
 from support import BUILD, ROOT, assert_same, make_model, node, run_ort, run_reference
 
 pytestmark = pytest.mark.slow
@@ -126,12 +128,60 @@ def test_exhausted_memory_is_named_and_survived(provider):
     assert session.run(None, feeds)[0].item() == 513
 
 
-def test_tensor_past_the_limit_is_refused(provider):
-    nodes = [node("Expand", "x shape", "large"), node("ReduceSum", "large")]
-    feeds = {"x": reals(1)}
-    session = open_on(provider, make_model(nodes, feeds, constants={"shape": [2**16, 2**16]}))
-    with pytest.raises(Exception, match=r"fewer than 2\^30 elements in node .* \(Expand\)"):
-        session.run(None, feeds)
+def test_tensor_past_the_limit_goes_to_the_cpu(provider, capfd):
+    """The limit counts an empty axis as one element, so this needs no memory."""
+    feeds = {"x": reals(0, 2**16, 2**16)}
+    model = make_model(
+        [node("Concat", "x x", axis=0), node("Neg", "z", "w")], feeds | {"z": reals(1)}, "y w"
+    )
+    session = open_on(provider, model, log_severity_level=2)
+    assert session.run(None, feeds | {"z": reals(1)})[0].shape == (0, 2**16, 2**16)
+    assert "fewer than 2^30 elements" in capfd.readouterr().err
+
+
+def test_the_memory_limit_holds_for_weights_and_workspace(provider):
+    nodes = [node("MatMul", "x w", "a"), node("Softmax", "a")]
+    model = make_model(nodes, {"x": reals(1, 8)}, "y", {"w": reals(8, 64)}, shapes={"x": ["n", 8]})
+    session = open_on([(provider, {"gpu_mem_limit": 2000})], model)
+    assert "gpu_mem_limit is 2000 bytes" in fallbacks(session)[0].reason
+    session = open_on([(provider, {"gpu_mem_limit": 4096})], model)
+    assert not fallbacks(session)
+    with pytest.raises(Exception, match="gpu_mem_limit is 4096 bytes, of which 2048 are in use"):
+        session.run(None, {"x": reals(9, 8)})
+    for count in (4, 8):
+        feeds = {"x": reals(count, 8)}
+        assert_same(session.run(None, feeds), run_ort(model, feeds))
+
+
+SMALL_GROUPS = """
+from gpu_cases import CASES
+from provider_support import open_on
+from support import assert_same, run
+for name in ("long_chain", "matmul0"):
+    model, feeds = CASES[name]
+    session = open_on("OpenCLExecutionProvider", model, log_severity_level=2)
+    assert_same(session.run(None, feeds), run(model, feeds), atol=1e-4)
+"""
+
+
+def test_a_device_with_small_work_groups():
+    if not open_on(
+        [("OpenCLExecutionProvider", {"device_type": "CPU"})], split_model()
+    ).get_placements():
+        pytest.skip("needs PoCL's device, whose limit can be set")
+    settings = {"POCL_MAX_WORK_GROUP_SIZE": "32", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", SMALL_GROUPS]
+    done = subprocess.run(command, env=os.environ | settings, text=True, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("falls back") == done.stderr.count("work groups are too small") == 1
+
+
+def test_a_provider_is_listed_before_the_cpu_only_if_its_device_is_another(provider):
+    listed = gimbal.get_available_providers()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        used = open_on([(provider, {"device_type": "GPU"})], split_model()).get_providers()
+    assert (listed.index(provider) < listed.index(CPU)) == (provider in used)
 
 
 def test_unusable_options_are_named(provider):
@@ -139,6 +189,10 @@ def test_unusable_options_are_named(provider):
         open_on([(provider, {"device_id": 99})], split_model())
     with pytest.warns(match="user_compute_stream is not supported"):
         open_on([(provider, {"user_compute_stream": 4096})], split_model())
+    with pytest.raises(Exception, match='no option "gpu_memory_limit"'):
+        open_on([(provider, {"gpu_memory_limit": 1})], split_model())
+    hints = {"cudnn_conv_algo_search": "DEFAULT", "use_tf32": 0, "gpu_external_alloc": 0}
+    assert provider in open_on([(provider, hints)], split_model()).get_providers()
     with pytest.raises(Exception, match='device_id is "first"'):
         open_on([(provider, {"device_id": "first"})], split_model())
 

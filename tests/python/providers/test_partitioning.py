@@ -9,7 +9,7 @@ import gimbal
 import numpy as np
 import pytest
 from gimbal import OrtValue
-from gimbal.capi.onnxruntime_pybind11_state import Fail, RuntimeException
+from gimbal.capi.onnxruntime_pybind11_state import RuntimeException
 from provider_support import CPU, fallbacks, open_on
 from support import assert_same, make_model, node, run, run_reference
 
@@ -174,9 +174,30 @@ def test_an_unusable_provider_says_what_it_lacks(provider, lack):
         assert open_on([provider, OTHER], WHOLE).get_providers() == [OTHER, CPU]
 
 
-def test_a_failed_compilation_is_an_error():
-    with pytest.raises(Fail, match=f"{FAKE}: no compiler"):
-        open_on([only("Neg fail_to_compile")], WHOLE)
+def test_a_partition_that_does_not_compile_goes_back_to_the_cpu(capfd):
+    session = open_on([only("Neg fail_to_compile"), OTHER], WHOLE, log_severity_level=2)
+    assert places(session) == [("Mul", OTHER), ("Neg", CPU)]
+    assert f"falls back to the CPU: {FAKE}: no compiler" in capfd.readouterr().err
+    assert_right(session, WHOLE)
+
+
+@pytest.mark.parametrize("step", ["bind", "run"])
+@pytest.mark.parametrize("device", ["cpu", "fake"])
+def test_the_cpu_does_a_run_on_which_the_provider_fails(step, device, capfd):
+    session = open_on([only(f"Mul Neg fail_to_{step}")], WHOLE, log_severity_level=2)
+    binding = session.io_binding()
+    for count in (2, 3, 2):
+        binding.bind_ortvalue_input("x", OrtValue.ortvalue_from_numpy(rows(count), device))
+        binding.bind_output("y", device)
+        session.run_with_iobinding(binding)
+        assert_same(binding.copy_outputs_to_cpu(), [-rows(count) * rows(1)])
+    assert capfd.readouterr().err.count(f"falls back to the CPU: cannot {step}") == 1
+
+
+def test_arithmetic_whose_last_bit_decides_a_step_stays_on_the_cpu():
+    nodes = [node("Mul", "x w", "a"), node("Add", "a w", "b"), node("Neg", "b", "c")]
+    session = open_on(FAKE, model_of([*nodes, node("Floor", "c")], w=rows(1)), "ORT_DISABLE_ALL")
+    assert places(session) == [("Mul", FAKE), ("Add", CPU), ("Neg", FAKE), ("Floor", CPU)]
 
 
 def test_exhausted_memory_is_named_and_nothing_leaks(fake):

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "common/options.h"
+
+extern const OptionKeys tensorrt_keys;

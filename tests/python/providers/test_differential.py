@@ -1,0 +1,247 @@
+"""Naming a provider changes neither a model's answer nor whether it runs.
+
+Each operator that a provider claims is compared with the CPU path, on seeded models and on ordinary
+and odd data. GIMBAL_DIFFERENTIAL_CASES sets how many models an operator gets.
+"""
+
+import os
+import re
+
+import gimbal
+import numpy as np
+import pytest
+from drawing import draws, pick
+from operator_cases import BOOL, GENERATORS, INDEX, OPEN, REAL, Case, weights
+from provider_support import CPU, open_on
+from random_graphs import random_feeds, random_model
+from support import ROOT, make_model, node
+
+OPENVINO, OPENCL = "OpenVINOExecutionProvider", "OpenCLExecutionProvider"
+CASE_COUNT = int(os.environ.get("GIMBAL_DIFFERENTIAL_CASES", "2"))
+ODD_REALS = {
+    "nan": [np.nan],
+    "infinite": [np.inf, -np.inf],
+    "huge": [1e25, -1e20],
+    "largest": [np.finfo(REAL).max, np.finfo(REAL).min],
+    "subnormal": [1e-40, -1e-42, -0.0],
+}
+KINDS = ("fractions", "positive", "normal", "wide", "whole", *ODD_REALS)
+# The open axis's size, and the data. OpenVINO compiles for each of the first three sizes, and then
+# once for all others.
+FIXED_RUNS = [(7, kind) for kind in KINDS]
+OPEN_RUNS = FIXED_RUNS + [(size, kind) for size in (2, 6, 5, 1, 0) for kind in KINDS[:3:2]]
+OPEN_RUNS += [(12, kind) for kind in KINDS]
+
+
+def claimed_by_openvino():
+    rules = (ROOT / "providers/openvino/claim.c").read_text().split("rules[] =")[1].split("};")[0]
+    return sorted(" ".join(re.findall(r'"(.*)"', rules)).split())
+
+
+def claimed_by_gpus():
+    tables = "".join(path.read_text() for path in (ROOT / "providers/gpu/operators").glob("*.c"))
+    return sorted(set(re.findall(r'^    \{"(\w+)"', tables, re.MULTILINE)))
+
+
+GPUS = [f"{name}ExecutionProvider" for name in ("CUDA", "ROCM")]
+CLAIMS = {OPENVINO: claimed_by_openvino(), OPENCL: claimed_by_gpus()}
+CLAIMS |= {name: claimed_by_gpus() for name in GPUS if name in gimbal.get_available_providers()}
+
+
+def on(provider, *arguments):
+    """A GPU compiles its kernels slowly, and AddressSanitizer forbids how OpenVINO loads."""
+    mark = pytest.mark.unsanitized if provider == OPENVINO else pytest.mark.slow
+    name = "-".join([provider.removesuffix("ExecutionProvider"), *arguments])
+    return pytest.param(provider, *arguments, marks=mark, id=name)
+
+
+def draw_reals(rng, shape, kind):
+    if kind in ("fractions", "positive"):
+        return rng.uniform(0.05, 0.95, shape) if kind == "fractions" else rng.uniform(1, 9, shape)
+    if kind == "whole":
+        return rng.integers(-4, 5, shape) * pick(rng, [0.5, 1, 41])
+    x = np.array(rng.standard_normal(shape) * (40 if kind == "wide" else 1))
+    if kind in ODD_REALS and x.size:
+        # Whether a sum of several of the largest overflows depends on its order.
+        share = 0 if kind == "largest" else pick(rng, [0.02, 0.3, 1])
+        x = np.where(rng.random(shape) < share, rng.choice(ODD_REALS[kind], shape), x)
+        x.flat[rng.integers(x.size)] = pick(rng, ODD_REALS[kind])
+    return x
+
+
+def draw_integers(rng, dtype, shape, kind):
+    limits = np.iinfo(dtype if kind == "huge" or dtype is np.uint8 else np.int32)
+    least, most = (limits.min, limits.max) if kind in ("huge", "wide") else (0, 9)
+    return rng.integers(least, most, shape, dtype, endpoint=True)
+
+
+def draw_indices(rng, limit, dtype, shape, kind):
+    indices = np.array(rng.integers(-limit, limit, shape, dtype))
+    if kind in ("nan", "huge") and indices.size:
+        wide = 1 << 32 if dtype is INDEX else 99
+        indices.flat[-1] = pick(rng, [limit, -limit - 1]) if kind == "nan" else wide
+    return indices
+
+
+def draw_feeds(rng, case, size, kind):
+    feeds = {}
+    for name, (dtype, declared) in case.inputs.items():
+        shape = [size if each == OPEN else each for each in declared]
+        if name == "indices":
+            values = draw_indices(rng, case.index_limit, dtype, shape, kind)
+        elif dtype is REAL:
+            values = draw_reals(rng, shape, kind)
+        else:
+            values = (
+                rng.random(shape) < 0.5 if dtype is BOOL else draw_integers(rng, dtype, shape, kind)
+            )
+        feeds[name] = np.asarray(values, dtype)
+    return feeds
+
+
+def outcome(call, *arguments, **settings):
+    """The result, or the error."""
+    try:
+        return call(*arguments, **settings)
+    except Exception as error:
+        return error
+
+
+def assert_alike(got, want, where, sums):
+    """The rounding of a sum is measured against the largest finite result, not the sum itself."""
+    if isinstance(got, Exception) or isinstance(want, Exception):
+        assert type(got) is type(want), f"{where}: {got!r:.200}, but the CPU gives {want!r:.200}"
+        return
+    for ours, theirs in zip(got, want, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), where
+        wrong = ours != theirs
+        if theirs.dtype == REAL:
+            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1) if sums else 0.1
+            wrong = ~np.isclose(ours, theirs, 2e-4, 3e-5 * float(scale), equal_nan=True)
+        assert not wrong.any(), f"{where}: {ours[wrong][:4]}, but the CPU gives {theirs[wrong][:4]}"
+
+
+def compare(provider, case, rng, capfd, is_open, level="ORT_DISABLE_ALL", sums=True):
+    """Returns how many runs the provider did by itself."""
+    shapes = {name: shape for name, (_, shape) in case.inputs.items()} if is_open else None
+    example = draw_feeds(rng, case, FIXED_RUNS[0][0], "normal")
+    model = make_model(case.nodes, example, case.outputs, case.constants, case.opset, shapes)
+    described = f"{case.nodes} on {case.inputs}, open: {is_open}".replace("\n", " ")
+    cpu = outcome(open_on, CPU, model, level)
+    session = outcome(open_on, provider, model, level, log_severity_level=0)
+    if isinstance(cpu, Exception):
+        assert_alike(session, cpu, described, sums)
+        return 0
+    assert session.get_providers()[0] == provider
+    own_runs = 0
+    for size, kind in OPEN_RUNS if is_open else FIXED_RUNS:
+        if kind == "largest" and case.nodes[0].op_type == "Gemm":
+            continue  # Whether it overflows depends on when alpha is applied
+        feeds = draw_feeds(rng, case, size, kind)
+        capfd.readouterr()
+        got = outcome(session.run, None, feeds)
+        own_runs += isinstance(got, list) and "falls back" not in capfd.readouterr().err
+        assert_alike(got, outcome(cpu.run, None, feeds), f"{kind} at {size}: {described}", sums)
+    return own_runs if any(place.provider == provider for place in session.get_placements()) else 0
+
+
+SUMS = re.compile(r".*(Conv|Pool|Norm|Reduce|Sum|Mean|Mat|Gemm|sum|GRU|LSTM|Resize|LogSoft)")
+
+
+@pytest.mark.parametrize(
+    ("provider", "op"), [on(provider, op) for provider, ops in CLAIMS.items() for op in ops]
+)
+def test_claimed_operator(provider, op, capfd):
+    """Models are drawn until the provider itself has run enough. The second has fixed shapes."""
+    taken = 0
+    for rng in draws(op, 50 * CASE_COUNT):
+        case = GENERATORS[op](rng, op)
+        taken += bool(compare(provider, case, rng, capfd, taken % 4 != 1, sums=SUMS.match(op)))
+        if taken == CASE_COUNT:
+            return
+    pytest.fail(f"{provider} ran only {taken} models")
+
+
+# ---- Faults that need more than one node
+
+
+def chain(*steps, shape=(OPEN, 40), **constants):
+    """Each step is an operator and its operands, in which $ is the result of the step before."""
+    names = ["x", *(f"v{i}" for i in range(1, len(steps))), "y"]
+    nodes = []
+    for i, step in enumerate(steps):
+        text, attributes = (step, {}) if isinstance(step, str) else step
+        op, _, inputs = text.partition(" ")
+        nodes.append(node(op, (inputs or "$").replace("$", names[i]), names[i + 1], **attributes))
+    constants = {k: REAL(v) if isinstance(v, float) else v for k, v in constants.items()}
+    return Case(nodes, {"x": (REAL, list(shape))}, constants)
+
+
+def attention(fill):
+    steps = [("Transpose", {"perm": [0, 1, 3, 2]}), "MatMul x $", "Add $ mask", "Softmax"]
+    case = chain(*steps, "MatMul $ v", shape=(OPEN, 2, 3, 8), fill=fill, zero=0.0)
+    case.nodes.insert(0, node("Where", "keep zero fill", "mask"))
+    case.inputs |= {"keep": (BOOL, [OPEN, 1, 1, 3])}
+    case.constants["v"] = np.ones((3, 4), REAL).cumsum(0)
+    return case
+
+
+def computed_indices():
+    nodes = [node("Concat", "indices indices", "both", axis=0), node("Gather", "table both")]
+    table = weights(np.random.default_rng(0), 4, 3)
+    return Case(nodes, {"indices": (INDEX, [OPEN])}, {"table": table}, index_limit=4)
+
+
+SIZE = [("Shape", {"end": 1}), ("Cast", {"to": 1})]
+CHAINS = {
+    "floor_of_quotient": chain("Div $ d", "Floor", d=41.0),
+    "cast_of_moved_quotient": chain("Div $ d", "Transpose", "Relu", ("Cast", {"to": 9}), d=41.0),
+    "equal_quotient": chain("Div $ d", "Equal $ c", d=41.0, c=1.0),
+    "ceil_of_two_products": chain("Mul $ a", "Mul $ b", "Ceil", a=0.1, b=10.0),
+    "sign_of_product_and_sum": chain("Mul $ a", "Add $ b", "Sign", a=0.1, b=-4.1),
+    "floor_of_mean": chain("Round", "ReduceMean $ axes", "Floor", shape=(OPEN, 41), axes=[1]),
+    "floor_of_root": chain("Mul $ $", "Sqrt", "Floor"),
+    "quotient_before_product": chain(
+        "Div $ d", "MatMul $ w", "Floor", d=41.0, w=np.eye(40, dtype=REAL)
+    ),
+    "nan_within": chain("Sqrt", "Relu", "Max $ c", c=0.5),
+    "infinity_within": chain("Relu", "Div c $", "ReduceMax $ axes", "Min $ c", c=2.0, axes=[1]),
+    "overflow_within": chain(*["Mul $ $"] * 6, "Sub $ $", "Relu"),
+    "overflow_by_weights": chain(*["Mul $ c", "Neg"] * 5, "Sub $ $", "Relu", c=1e9),
+    "logarithm_of_softmax": chain("Softmax", "Add $ c", "Log", c=1e-9),
+    "logarithm_of_sigmoid": chain("Sigmoid", "Log"),
+    "sign_of_subnormal": chain("Transpose", "Relu", "Mul $ c", "Sign", c=0.5),
+    "subnormal_threshold": chain("Less $ c", c=1e-41),
+    "written_out_normalization": chain(
+        "Pow $ two", "ReduceMean $ axes", "Add $ c", "Sqrt", "Div x $", two=2.0, c=1e-5, axes=[1]
+    ),
+    "floor_of_size": chain(*SIZE, "Mul $ d", "Div $ d", "Floor", "Add x $", d=41.0),
+    "negative_quotient_of_size": chain(
+        SIZE[0], "Sub zero $", "Div $ two", SIZE[1], "Add x $", zero=[0], two=[2]
+    ),
+    "wide_size": chain(SIZE[0], "Mul $ big", "Mul $ big", SIZE[1], "Mul x $", big=[1 << 20]),
+    "finite_mask": attention(float(np.finfo(REAL).min)),
+    "infinite_mask": attention(-np.inf),
+    "computed_indices": computed_indices(),
+}
+
+
+@pytest.mark.parametrize(
+    ("provider", "name"), [on(provider, name) for provider in CLAIMS for name in CHAINS]
+)
+def test_chain(provider, name, capfd):
+    compare(provider, CHAINS[name], np.random.default_rng(1), capfd, True, "ORT_ENABLE_ALL")
+
+
+@pytest.mark.parametrize("provider", [on(provider) for provider in CLAIMS])
+def test_random_graphs(provider):
+    """These reach a provider's own fusions, and its arithmetic on shapes."""
+    for seed in range((12 if provider == OPENVINO else 3) * CASE_COUNT):
+        model = random_model(seed)
+        cpu, session = (outcome(open_on, name, model) for name in (CPU, provider))
+        if isinstance(cpu, Exception):
+            assert_alike(session, cpu, f"graph {seed}", sums=True)
+            continue
+        for feeds in random_feeds(model, seed):
+            got, want = (outcome(each.run, None, feeds) for each in (session, cpu))
+            assert_alike(got, want, f"graph {seed}", sums=True)
