@@ -157,6 +157,12 @@ void arena_reset(Arena *arena) {
 size_t arena_used(const Arena *arena) { return arena->used; }
 size_t arena_held(const Arena *arena) { return arena->held; }
 
+bool arena_contains(const Arena *arena, const void *address) {
+  for (const Chunk *chunk = arena->chunks; chunk; chunk = chunk->next)
+    if ((uintptr_t)address - (uintptr_t)chunk <= chunk->top) return true;
+  return false;
+}
+
 static Chunk *add_chunk(Arena *arena, size_t bytes) {
   const int64_t usual = clamp_i64(arena->held, FIRST_CHUNK, LARGEST_SHARED_CHUNK);
   // Room to spare must not use up a limit.

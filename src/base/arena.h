@@ -3,8 +3,9 @@
 // An arena allocation never returns NULL. When memory runs out it unwinds to the innermost
 // `guarded` call of its thread, which returns OUT_OF_MEMORY. Therefore, while it allocates from an
 // arena, code holds no lock, and everything that it owns belongs to an arena: temporary memory
-// comes from a child arena, and other resources are registered with arena_defer. Tasks of the
-// thread pool do not allocate. An arena serves one thread at a time.
+// comes from a child arena, and other resources are registered with arena_defer. An arena serves
+// one thread at a time. So a task of the thread pool either allocates nothing, as in kernels, or
+// has a guard and an arena of its own.
 #pragma once
 
 #include "base/status.h"
@@ -39,6 +40,8 @@ void arena_defer(Arena *arena, void (*cleanup)(void *resource), void *resource);
 // Bytes handed out since the last reset, and bytes held. Children do not count.
 size_t arena_used(const Arena *arena);
 size_t arena_held(const Arena *arena);
+// True if the address is in, or at the end of, something that has been handed out.
+bool arena_contains(const Arena *arena, const void *address);
 
 // For tests: as memory_fail_after, for allocations from arenas. Any of them may need a new chunk.
 long arena_fail_after(long count);

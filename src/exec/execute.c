@@ -1,5 +1,6 @@
 #include "exec/execute.h"
 
+#include "exec/trips.h"
 #include "platform/system.h"
 
 enum { POLL_NANOSECONDS = 50000000 };
@@ -9,6 +10,7 @@ typedef struct {
   Frame *frame;
   const BoundStep *bound;
   RunThread *thread;
+  TripMemory *trips; // If the step has bodies
 } StepCall;
 
 static Status check_stop(RunThread *thread) {
@@ -57,12 +59,30 @@ static Status call_body(RunContext *ctx, int index, const Tensor *const *inputs,
     frame->arguments[i] = inputs[i];
   for (int i = 0; i < body->program->capture_count; i++)
     frame->arguments[body->program->input_count + i] = call->bound->inputs[body->first_capture + i];
+  trip_memory_review(call->trips, frame->arguments, body->program->input_count);
 
+  frame->unused_runs = 0;
   frame->turn ^= 1;
   ArenaSink results = {frame->results[frame->turn], outputs};
   recycle_arena(results.arena);
   const OutputSink sink = arena_sink(&results);
-  return frame_execute(frame, frame->arguments, &sink, call->thread, NULL);
+  RunThread thread = *call->thread;
+  thread.lasting = call->trips->current;
+  Status status = frame_execute(frame, frame->arguments, &sink, &thread, NULL);
+  call->thread->next_poll = thread.next_poll;
+  return status;
+}
+
+static Status run_with_bodies(RunContext *ctx, StepCall *call) {
+  const Step *step = call->bound->step;
+  Arena *const *spares = call->frame->bodies[step->first_body]->spares;
+  TripMemory trips = trip_memory_begin(ctx->lasting, spares);
+  call->trips = &trips;
+  Status status = step->operation.op->run(ctx, step->operation.state);
+  call->trips = NULL;
+  TRY(status);
+  trip_memory_end(&trips, ctx->outputs, ctx->output_count);
+  return OK;
 }
 
 static void *allocate_block(RunContext *ctx, int output, int64_t bytes) {
@@ -94,7 +114,7 @@ static Status compute(StepCall *call, Arena *scratch) {
                     call->thread->lasting,
                     &runner,
                     call};
-  if (bound->step->body_count) return operation->op->run(&ctx, operation->state);
+  if (bound->step->body_count) return run_with_bodies(&ctx, call);
 
   Shaping shaping = bound->shaping;
   if (shaping.deferred)
@@ -172,13 +192,14 @@ static Status place_results(Frame *frame, const OutputSink *sink) {
   Binding *binding = frame->bindings[0];
   int64_t bytes = 0;
   for (int i = 0; i < program->output_count; i++) {
-    frame->destinations[i] = (Location){0};
     if (binding->result_roots[i] == NO_SLOT) continue;
     const Tensor *shape = &binding->tensors[program->outputs[i]];
     bytes = saturating_add(bytes, tensor_bytes(shape));
     if (!budget_has_room(frame->budget, bytes))
       return status_suffix(fail_out_of_memory(bytes), ", for the run's results");
+    frame->can_restart = false;
     TRY(sink->place(sink->context, i, shape, &frame->destinations[i]));
+    frame->can_restart = true;
     Location location = frame->destinations[i];
     if (!location.data ||
         (location.device && !can_stay_on(program, program->outputs[i], location.device, 1)))
@@ -211,6 +232,9 @@ static Status finish_results(const Frame *frame, const OutputSink *sink) {
 
 Status frame_execute(Frame *frame, const Tensor *const *inputs, const OutputSink *sink,
                      RunThread *threads, Pool *branches) {
+  frame->can_restart = true;
+  for (int i = 0; i < frame->program->output_count; i++)
+    frame->destinations[i] = (Location){0};
   TRY(frame_bind(frame, inputs));
   TRY(place_inputs(frame, inputs));
   TRY(place_results(frame, sink));
@@ -222,6 +246,7 @@ Status frame_execute(Frame *frame, const Tensor *const *inputs, const OutputSink
     for (int i = 0; i < binding->steps.count; i++)
       TRY(step_execute(frame, &binding->steps.items[i], threads, frame->scratch[0]));
   }
+  frame->can_restart = false;
   TRY(finish_results(frame, sink));
   frame_trim(frame);
   return OK;

@@ -7,6 +7,11 @@ enum { PATIENCE_IN_RUNS = 32 };
 
 static bool is_oversized(int64_t held, int64_t needed) { return held > 4 * needed + (1 << 20); }
 
+// Then memory to spare is not kept even for a while, since another caller's run may need it.
+static bool is_scarce(const Frame *frame, int64_t held, int64_t needed) {
+  return held - needed > needed / 4 + (1 << 20) && held - needed > budget_room(frame->budget);
+}
+
 static void free_planned(void *resource) {
   Frame *frame = resource;
   block_free(frame->budget, frame->planned, frame->planned_bytes);
@@ -32,8 +37,10 @@ Frame *frame_new(Arena *arena, const Program *program, BindingOptions options, i
     frame->scratch[i] = arena_child(arena);
   frame->arguments =
       NEW_ARRAY(arena, const Tensor *, program->input_count + program->capture_count);
-  for (int i = 0; i < COUNT_OF(frame->results); i++)
-    frame->results[i] = arena_child(arena);
+  for (int turn = 0; turn < 2; turn++) {
+    frame->results[turn] = arena_child(arena);
+    frame->spares[turn] = arena_child(arena);
+  }
 
   options.parallel = false;
   frame->bodies = NEW_ARRAY(arena, Frame *, program->bodies.count);
@@ -60,12 +67,14 @@ static Status select_binding(Frame *frame, const Tensor *const *inputs) {
   binding_find_stages(binding, frame->program, frame->options, frame->scratch[0]);
   binding_place(binding, frame->program, frame->options, frame->scratch[0]);
   binding->is_valid = true;
+  arena_reset(frame->scratch[0]);
   return OK;
 }
 
 // Growth comes with room to spare, since a decoder needs a little more at every token.
 static Status reserve_planned(Frame *frame, const Binding *binding) {
   const int64_t needed = binding->planned_bytes;
+  if (is_scarce(frame, frame->planned_bytes, needed)) free_planned(frame);
   if (needed <= frame->planned_bytes) return OK;
   const int64_t bytes = frame->planned ? saturating_add(needed, needed / 8) : needed;
   free_planned(frame);
@@ -132,20 +141,45 @@ static void release_working_memory(Frame *frame) {
   frame->oversized_runs = 0;
 }
 
+static int64_t held_by_body(const Frame *body) {
+  int64_t held = held_bytes(body);
+  for (int turn = 0; turn < 2; turn++)
+    held += (int64_t)(arena_held(body->results[turn]) + arena_held(body->spares[turn]));
+  for (int i = 0; i < body->piece_frames.count; i++)
+    held += held_bytes(body->piece_frames.items[i]);
+  for (int i = 0; i < body->program->bodies.count; i++)
+    held += held_by_body(body->bodies[i]);
+  return held;
+}
+
+// A body that runs trims itself. This is for the branch that is no longer taken.
+static void trim_unused_bodies(Frame *frame) {
+  for (int i = 0; i < frame->program->bodies.count; i++) {
+    Frame *body = frame->bodies[i];
+    if (body->unused_runs > PATIENCE_IN_RUNS || body->unused_runs++ < PATIENCE_IN_RUNS) continue;
+    if (is_oversized(held_by_body(body), 0)) frame_release(body);
+  }
+}
+
 void frame_trim(Frame *frame) {
+  trim_unused_bodies(frame);
   const int64_t needed = frame->bindings[0]->planned_bytes + frame->blocks->peak +
                          frame->scratch_peak * frame->thread_count;
   int64_t held = held_bytes(frame);
   for (int i = 0; !frame->bindings[0]->has_stages && i < frame->piece_frames.count; i++)
     held += held_bytes(frame->piece_frames.items[i]);
   frame->oversized_runs = is_oversized(held, needed) ? frame->oversized_runs + 1 : 0;
-  if (frame->oversized_runs == PATIENCE_IN_RUNS) release_working_memory(frame);
+  if (frame->oversized_runs == PATIENCE_IN_RUNS ||
+      (frame->oversized_runs && is_scarce(frame, held, needed)))
+    release_working_memory(frame);
 }
 
 void frame_release(Frame *frame) {
   release_working_memory(frame);
-  for (int i = 0; i < COUNT_OF(frame->results); i++)
-    arena_release(frame->results[i]);
+  for (int turn = 0; turn < 2; turn++) {
+    arena_release(frame->results[turn]);
+    arena_release(frame->spares[turn]);
+  }
   for (int i = 0; i < frame->program->bodies.count; i++)
     frame_release(frame->bodies[i]);
 }

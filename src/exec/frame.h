@@ -35,11 +35,15 @@ typedef struct Frame {
   int thread_count;
   int64_t scratch_peak;
   int oversized_runs;
+  // False while the sink is at work, and once it has been handed a result. See executor.c.
+  bool can_restart;
 
   // As a body. Results take turns between two arenas, as one call's are the next one's inputs.
   const Tensor **arguments;
   Arena *results[2];
   int turn;
+  Arena *spares[2]; // See TripMemory
+  int unused_runs;  // Of the frame that calls it, since it last did
 } Frame;
 
 // With the frames of all its bodies, which run sequentially. Lives in the arena.

@@ -61,18 +61,23 @@ static inline bool sample_is_right(gimbal_value *const outputs[2], int64_t rows)
 }
 
 // Runs the sample on that many rows, and fails if the answer is wrong.
-static inline Status run_sample(const gimbal_session *session, int64_t rows) {
+static inline Status run_sample_with(const gimbal_session *session,
+                                     const gimbal_run_options *options, int64_t rows) {
   gimbal_value *x, *outputs[2] = {NULL, NULL};
   TRY(gimbal_value_new(GIMBAL_FLOAT, (int64_t[]){rows, SAMPLE_WIDTH}, 2, &x));
   for (int64_t i = 0; i < rows * SAMPLE_WIDTH; i++)
     ((float *)gimbal_value_data(x))[i] = sample_input(i);
   Status status =
-      gimbal_session_run(session, NULL, NULL, (const gimbal_value *[]){x}, 1, NULL, outputs, 2);
+      gimbal_session_run(session, options, NULL, (const gimbal_value *[]){x}, 1, NULL, outputs, 2);
   if (!status && !sample_is_right(outputs, rows)) status = fail(FAILED, "wrong answer");
   gimbal_value_free(x);
   gimbal_value_free(outputs[0]);
   gimbal_value_free(outputs[1]);
   return status;
+}
+
+static inline Status run_sample(const gimbal_session *session, int64_t rows) {
+  return run_sample_with(session, NULL, rows);
 }
 
 static inline Status open_sample(int threads, bool parallel, gimbal_session **session) {

@@ -123,6 +123,11 @@ Status stack_push(RunContext *ctx, Stack *stack, const Tensor *item) {
     stack->elements = *grown;
   }
   copy_elements(ctx->pool, item, 0, &stack->elements, used, item->count);
+  if (item->type != TYPE_STRING || !item->count) return OK;
+  // The bytes of a body's strings last no longer than its results.
+  Tensor pushed = *item;
+  pushed.data = (String *)stack->elements.data + used;
+  tensor_keep_strings(ctx->lasting, &pushed);
   return OK;
 }
 

@@ -111,8 +111,8 @@ static Status infer_insert(InferContext *ctx, const void *state) {
   return OK;
 }
 
-// A loop that appends would copy its array at every step, and keep every copy to the end of the
-// run. So a grown array has empty slots to spare, and the first to append claims the next one. A
+// A loop that appends would copy its array at every step, in quadratic time. So a grown array has
+// empty slots to spare, and the first to append claims the next one. A
 // container has no use for `dims`, which therefore hold the array's capacity and its address.
 static bool append_in_place(const Tensor *sequence, const Tensor *item) {
   if (sequence->dims[1] != (intptr_t)sequence->data || sequence->count >= sequence->dims[0])

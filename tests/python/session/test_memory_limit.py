@@ -67,3 +67,17 @@ def test_a_limit_that_is_no_size(monkeypatch):
         limited(expanding(False, True), "-1")
     monkeypatch.setenv("GIMBAL_MEMORY_LIMIT", "8 apples")
     assert '"8 apples", but must be' in error_of("run", "digits.onnx", "seven.npy")
+
+
+@pytest.mark.parametrize("by_shape", [False, True])
+def test_what_an_earlier_run_kept_does_not_fail_a_run(by_shape):
+    """One run needs most of the limit as working memory, and the next for its second result."""
+    nodes = [node("Shape" if by_shape else "Abs", "size", "n"), node("Expand", "x n", "wide")]
+    nodes += [node("ReduceSum", "wide"), node("Neg", "long", "minus")]
+    inputs = {"x": ONE, "long": ONE} | size_of(1, by_shape)
+    session = limited(make_model(nodes, inputs, "y minus", shapes={"size": [None], "long": [None]}))
+    most = LIMIT // 4 * 3 // 4
+    for size, length in [(most, 1), (most // 2, most // 2), (1, most), (most, 1)]:
+        feeds = {"x": ONE, "long": np.ones(length, np.float32)} | size_of(size, by_shape)
+        y, minus = session.run(None, feeds)
+        assert (y, minus.sum()) == (size, -length)
