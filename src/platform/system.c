@@ -1,14 +1,15 @@
 #include "platform/system.h"
 
-#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sysinfo.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/integers.h"
+#include "platform/cgroup.h"
 
 int64_t system_nanoseconds(void) {
   struct timespec now;
@@ -16,57 +17,45 @@ int64_t system_nanoseconds(void) {
   return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-// The `index`-th number in a file of a cgroup, or 0.
-static int64_t cgroup_number(const char *group, const char *name, int index) {
-  char path[PATH_MAX], line[64];
-  if (snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", group, name) >= PATH_MAX) return 0;
+int64_t system_process_id(void) { return getpid(); }
+
+void system_local_time(char *text, size_t size) {
+  strftime(text, size, "%Y-%m-%d_%H-%M-%S", localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+}
+
+// The kernel refuses a mask that is too small for all the CPUs that it might have.
+enum { MOST_CPUS = 1 << 15 };
+typedef struct {
+  cpu_set_t parts[MOST_CPUS / CPU_SETSIZE];
+} CpuMask;
+
+// Takes out the CPUs that share a core with this one. They are listed like "2-3,66-67".
+static void remove_siblings(CpuMask *mask, int cpu) {
+  char path[80], list[256];
+  snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
   FILE *file = fopen(path, "re");
-  if (!file) return 0;
-  char *cursor = fgets(line, sizeof line, file);
+  if (!file) return;
+  char *cursor = fgets(list, sizeof list, file);
   fclose(file);
-  int64_t number = 0;
-  for (int i = 0; cursor && i <= index; i++)
-    number = strtoll(cursor, &cursor, 10);
-  return number;
-}
-
-static int64_t cpus_in_quota(int64_t quota, int64_t period) {
-  return quota > 0 && period > 0 ? ceil_div(quota, period) : INT_MAX;
-}
-
-// The least that `limit_of` says of our cgroup of version 2 and of those above it.
-static int64_t tightest_limit(int64_t (*limit_of)(const char *group)) {
-  int64_t tightest = INT64_MAX;
-  FILE *file = fopen("/proc/self/cgroup", "re");
-  if (!file) return tightest;
-  for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
-    if (strncmp(line, "0::", 3) != 0) continue;
-    char *group = line + 3;
-    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
-      *end = 0;
-      tightest = min_i64(tightest, limit_of(group));
-    }
+  for (; cursor; cursor = *cursor == ',' ? cursor + 1 : NULL) {
+    const unsigned long first = strtoul(cursor, &cursor, 10);
+    const unsigned long last = *cursor == '-' ? strtoul(cursor + 1, &cursor, 10) : first;
+    for (unsigned long sibling = first; sibling <= last && sibling < MOST_CPUS; sibling++)
+      CPU_CLR_S(sibling, sizeof *mask, mask->parts);
   }
-  fclose(file);
-  return tightest;
-}
-
-static int64_t group_cpus(const char *group) {
-  return cpus_in_quota(cgroup_number(group, "cpu.max", 0), cgroup_number(group, "cpu.max", 1));
 }
 
 int system_usable_cpus(void) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
-  const int64_t version_1 = cpus_in_quota(cgroup_number("/cpu", "cpu.cfs_quota_us", 0),
-                                          cgroup_number("/cpu", "cpu.cfs_period_us", 0));
-  return (int)min_i64(CPU_COUNT(&allowed), min_i64(version_1, tightest_limit(group_cpus)));
-}
-
-static int64_t or_unlimited(int64_t bytes) { return bytes > 0 ? bytes : INT64_MAX; }
-
-static int64_t group_memory(const char *group) {
-  return or_unlimited(cgroup_number(group, "memory.max", 0));
+  CpuMask allowed;
+  if (sched_getaffinity(0, sizeof allowed, allowed.parts) != 0) return 1;
+  const int64_t quota = cgroup_cpus();
+  int cores = 0;
+  for (int cpu = 0; cpu < MOST_CPUS && cores < quota; cpu++) {
+    if (!CPU_ISSET_S(cpu, sizeof allowed, allowed.parts)) continue;
+    cores++;
+    remove_siblings(&allowed, cpu);
+  }
+  return cores;
 }
 
 static int64_t usable_memory(void) {
@@ -74,8 +63,7 @@ static int64_t usable_memory(void) {
   sysinfo(&machine);
   const int64_t installed =
       ((int64_t)machine.totalram + (int64_t)machine.totalswap) * machine.mem_unit;
-  const int64_t version_1 = or_unlimited(cgroup_number("/memory", "memory.limit_in_bytes", 0));
-  return min_i64(or_unlimited(installed), min_i64(version_1, tightest_limit(group_memory)));
+  return min_i64(installed > 0 ? installed : INT64_MAX, cgroup_memory_bytes());
 }
 
 Status system_bytes_setting(const char *variable, int64_t *bytes) {

@@ -7,8 +7,12 @@
 
 // On a monotonic clock.
 int64_t system_nanoseconds(void);
+// The date and time of day, like "2030-12-31_23-59-59".
+void system_local_time(char *text, size_t size);
+int64_t system_process_id(void);
 
-// The CPUs that this process can keep busy, given its affinity mask and its cgroup's quota.
+// The physical cores that this process can keep busy: those with a CPU in its affinity mask, but no
+// more than its cgroups' quota.
 int system_usable_cpus(void);
 
 // Reads a positive size, such as 500M, from an environment variable if that is set.
