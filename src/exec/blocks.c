@@ -19,16 +19,12 @@ void blocks_release(Blocks *blocks) {
   blocks->held = blocks->in_use = blocks->peak = 0;
 }
 
-static void destroy(void *resource) {
-  Blocks *blocks = resource;
-  blocks_release(blocks);
-  pthread_mutex_destroy(&blocks->mutex);
-}
+static void destroy(void *blocks) { blocks_release(blocks); }
 
 Blocks *blocks_new(Arena *arena) {
   Blocks *blocks = NEW(arena, Blocks);
   blocks->budget = arena_budget(arena);
-  pthread_mutex_init(&blocks->mutex, NULL);
+  blocks->lock = (Lock)LOCK_READY;
   arena_defer(arena, destroy, blocks);
   return blocks;
 }
@@ -65,7 +61,7 @@ static void grow(Blocks *blocks, Block *block, int64_t bytes) {
 
 Block *blocks_take(Blocks *blocks, int64_t bytes) {
   bytes = max_i64(bytes, CACHE_LINE);
-  pthread_mutex_lock(&blocks->mutex);
+  lock_acquire(&blocks->lock);
   Block *block = take_closest(blocks, bytes);
   if (block && block->size < bytes) grow(blocks, block, bytes);
   const bool has_memory = block && block->memory;
@@ -74,7 +70,7 @@ Block *blocks_take(Blocks *blocks, int64_t bytes) {
     blocks->in_use += bytes;
     blocks->peak = max_i64(blocks->peak, blocks->in_use);
   }
-  pthread_mutex_unlock(&blocks->mutex);
+  lock_release(&blocks->lock);
   if (!has_memory) unwind_out_of_memory(bytes);
   return block;
 }
@@ -82,11 +78,11 @@ Block *blocks_take(Blocks *blocks, int64_t bytes) {
 void *block_memory(const Block *block) { return block->memory; }
 
 void blocks_give(Blocks *blocks, Block *block) {
-  pthread_mutex_lock(&blocks->mutex);
+  lock_acquire(&blocks->lock);
   blocks->in_use -= block->wanted;
   block->next_idle = blocks->idle;
   blocks->idle = block;
-  pthread_mutex_unlock(&blocks->mutex);
+  lock_release(&blocks->lock);
 }
 
 void blocks_reset(Blocks *blocks) {

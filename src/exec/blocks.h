@@ -2,14 +2,13 @@
 // asks the system for nothing. Threads may take and give at once.
 #pragma once
 
-#include <pthread.h>
-
 #include "base/arena.h"
+#include "platform/thread.h"
 
 typedef struct Block Block;
 
 typedef struct {
-  pthread_mutex_t mutex;
+  Lock lock;
   Budget *budget;
   Block *all, *idle;
   int64_t held, in_use, peak; // Bytes; the last two as they were asked for

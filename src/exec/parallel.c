@@ -1,11 +1,12 @@
 // Runs each step as soon as those that it depends on are done.
 #include "exec/execute.h"
+#include "platform/thread.h"
 
 typedef struct {
   Frame *frame;
   RunThread *threads;
-  pthread_mutex_t mutex;
-  pthread_cond_t changed;
+  Lock lock;
+  Condition changed;
   int *waiting_for;
   // A stack, so that a thread goes on with the branch whose data is in its cache.
   int *ready, ready_count;
@@ -36,44 +37,42 @@ static void finish(Schedule *schedule, const BoundStep *bound, Status status) {
     if (--schedule->waiting_for[bound->successors.items[i]] == 0)
       schedule->ready[schedule->ready_count++] = bound->successors.items[i];
   if (schedule->error || !schedule->unfinished || schedule->ready_count > 1)
-    pthread_cond_broadcast(&schedule->changed);
+    condition_wake_all(&schedule->changed);
 }
 
 // A thread waits only for steps that others are running, so this ends on any number of workers.
 static void work(void *context, int64_t index, int worker) {
   Schedule *schedule = context;
   const BoundStep *steps = schedule->frame->bindings[0]->steps.items;
-  pthread_mutex_lock(&schedule->mutex);
+  lock_acquire(&schedule->lock);
   while (schedule->unfinished && !schedule->error) {
     if (!schedule->ready_count) {
-      pthread_cond_wait(&schedule->changed, &schedule->mutex);
+      condition_wait(&schedule->changed, &schedule->lock);
       continue;
     }
     Turn turn = {schedule, &steps[schedule->ready[--schedule->ready_count]], worker};
-    pthread_mutex_unlock(&schedule->mutex);
+    lock_release(&schedule->lock);
     Status status = guarded(take_turn, &turn);
-    pthread_mutex_lock(&schedule->mutex);
+    lock_acquire(&schedule->lock);
     finish(schedule, turn.bound, status);
   }
-  pthread_mutex_unlock(&schedule->mutex);
+  lock_release(&schedule->lock);
 }
 
 Status steps_execute_in_parallel(Frame *frame, RunThread *threads, Pool *branches) {
   const Binding *binding = frame->bindings[0];
   const int count = binding->steps.count;
-  Schedule schedule = {frame,
-                       threads,
-                       PTHREAD_MUTEX_INITIALIZER,
-                       PTHREAD_COND_INITIALIZER,
-                       NEW_ARRAY(threads->lasting, int, count),
-                       NEW_ARRAY(threads->lasting, int, count),
+  Schedule schedule = {.frame = frame,
+                       .threads = threads,
+                       .lock = LOCK_READY,
+                       .changed = CONDITION_READY,
+                       .waiting_for = NEW_ARRAY(threads->lasting, int, count),
+                       .ready = NEW_ARRAY(threads->lasting, int, count),
                        .unfinished = count};
   for (int i = count - 1; i >= 0; i--) {
     schedule.waiting_for[i] = binding->steps.items[i].predecessor_count;
     if (!schedule.waiting_for[i]) schedule.ready[schedule.ready_count++] = i;
   }
   pool_run(branches, pool_size(branches), work, &schedule);
-  pthread_cond_destroy(&schedule.changed);
-  pthread_mutex_destroy(&schedule.mutex);
   return schedule.error;
 }

@@ -1,18 +1,17 @@
 #include "exec/profile.h"
 
 #include <inttypes.h>
-#include <pthread.h>
-#include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/json.h"
 #include "ops/core/operator.h"
+#include "platform/system.h"
+#include "platform/thread.h"
 
 enum { MOST_EVENTS = 1000000 };
 
 struct Profile {
-  pthread_mutex_t mutex;
+  Lock lock;
   atomic_bool is_recording;
   Arena *arena, *scratch;
   const char *stem, *path;
@@ -31,18 +30,16 @@ static void end_unasked(void *resource) {
   Profile *profile = resource;
   const char *path;
   status_free(profile_end(profile, &path));
-  pthread_mutex_destroy(&profile->mutex);
   arena_free(profile->arena);
 }
 
 Profile *profile_new(Arena *arena, const char *prefix, int64_t start) {
   char moment[32];
-  strftime(moment, sizeof moment, "%Y-%m-%d_%H-%M-%S",
-           localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+  system_local_time(moment, sizeof moment);
   Profile *profile = NEW(arena, Profile);
   profile->stem = arena_format(arena, "%s_%s", prefix, moment);
   profile->origin = start;
-  pthread_mutex_init(&profile->mutex, NULL);
+  profile->lock = (Lock)LOCK_READY;
   arena_defer(arena, end_unasked, profile);
   // A root arena, because children are gone by the time that cleanups run.
   Status status = arena_create(&profile->arena);
@@ -104,8 +101,8 @@ static Status record(void *context) {
   Json json = {&text};
   json_begin_object(&json, NULL);
   json_string(&json, "cat", event->step ? "Node" : "Session");
-  json_integer(&json, "pid", getpid());
-  json_integer(&json, "tid", syscall(SYS_gettid));
+  json_integer(&json, "pid", system_process_id());
+  json_integer(&json, "tid", thread_id());
   json_integer(&json, "dur", (event->end - event->start) / 1000);
   json_integer(&json, "ts", (event->start - profile->origin) / 1000);
   json_string(&json, "ph", "X");
@@ -123,9 +120,9 @@ static Status record(void *context) {
 static void add_event(Event event) {
   Profile *profile = event.profile;
   if (!profile_is_recording(profile)) return;
-  pthread_mutex_lock(&profile->mutex);
+  lock_acquire(&profile->lock);
   if (profile->events.count < MOST_EVENTS) status_free(guarded(record, &event));
-  pthread_mutex_unlock(&profile->mutex);
+  lock_release(&profile->lock);
 }
 
 void profile_add_span(Profile *profile, const char *name, int64_t start, int64_t end) {
@@ -155,10 +152,10 @@ static Status write_trace(void *context) {
 Status profile_end(Profile *profile, const char **path) {
   *path = "";
   if (!profile || !atomic_exchange(&profile->is_recording, false)) return OK;
-  pthread_mutex_lock(&profile->mutex);
+  lock_acquire(&profile->lock);
   Status status = guarded(write_trace, profile);
   arena_release(profile->scratch);
   if (!status) *path = profile->path;
-  pthread_mutex_unlock(&profile->mutex);
+  lock_release(&profile->lock);
   return status;
 }
