@@ -3,7 +3,6 @@
 
 #include "kernels/image/byte_images.h"
 #include "ops/image/window.h"
-#include "tensor/convert.h"
 
 #include <math.h>
 
@@ -69,8 +68,8 @@ typedef struct {
   const Pooler *pooler;
   const Window *window;
   ImageLayout from, to;
-  const double *input;
-  double *output;
+  const Tensor *input;
+  Tensor *output;   // Or NULL
   int64_t *indices; // Or NULL
 } PlainJob;
 
@@ -79,11 +78,30 @@ typedef struct {
   int64_t pixel; // Of a maximum; -1 while there is none
 } Pooled;
 
+static inline double element_at(const Tensor *tensor, int64_t index) {
+  switch (tensor->type) {
+  case TYPE_F32: return ((const float *)tensor->data)[index];
+  case TYPE_U8: return ((const uint8_t *)tensor->data)[index];
+  case TYPE_I8: return ((const int8_t *)tensor->data)[index];
+  default: return ((const double *)tensor->data)[index];
+  }
+}
+
+// Minus infinity, the maximum of nothing, becomes an integer's lowest value.
+static inline void set_element(Tensor *tensor, int64_t index, double value) {
+  switch (tensor->type) {
+  case TYPE_F32: ((float *)tensor->data)[index] = (float)value; break;
+  case TYPE_U8: ((uint8_t *)tensor->data)[index] = (uint8_t)fmax(value, 0); break;
+  case TYPE_I8: ((int8_t *)tensor->data)[index] = (int8_t)fmax(value, INT8_MIN); break;
+  default: ((double *)tensor->data)[index] = value;
+  }
+}
+
 // Takes in the taps along `axis` and all later axes. `pixel` is made of the earlier ones.
-static void pool_taps(const PlainJob *job, const double *plane, const int64_t *position, int axis,
+static void pool_taps(const PlainJob *job, int64_t plane, const int64_t *position, int axis,
                       int64_t pixel, Pooled *pooled) {
   if (axis == job->window->rank) {
-    const double x = plane[pixel * job->from.pixel_stride];
+    const double x = element_at(job->input, plane + pixel * job->from.pixel_stride);
     if (job->pooler->kind != POOL_MAXIMUM)
       pooled->value += job->pooler->power ? pow(fabs(x), job->pooler->power) : x;
     else if (pooled->pixel < 0 || x > pooled->value || (isnan(x) && !isnan(pooled->value)))
@@ -117,11 +135,12 @@ static void pool_planes(void *context, int64_t begin, int64_t end, int worker) {
         count *= (double)pooled_count(&window->axes[i], position[i], pooler->kind);
       }
       Pooled pooled = {pooler->kind == POOL_MAXIMUM ? -INFINITY : 0, -1};
-      pool_taps(job, job->input + plane_start(&job->from, plane), position, 0, 0, &pooled);
+      pool_taps(job, plane_start(&job->from, plane), position, 0, 0, &pooled);
       const int64_t place = plane_start(&job->to, plane) + pixel * job->to.pixel_stride;
-      job->output[place] = pooler->kind == POOL_MAXIMUM ? pooled.value
+      const double value = pooler->kind == POOL_MAXIMUM ? pooled.value
                            : pooler->power              ? pow(pooled.value, 1 / pooler->power)
                                                         : pooled.value / count;
+      if (job->output) set_element(job->output, place, value);
       if (!job->indices) continue;
       if (pooled.pixel > 0 && pooler->column_major_indices)
         pooled.pixel = column_major(window, pooled.pixel);
@@ -135,20 +154,15 @@ static void pool_plainly(RunContext *ctx, const Pooler *pooler, const Window *wi
   Tensor *output = ctx->outputs[0], *indices = run_output(ctx, 1);
   if (!output && !indices) return;
   const Tensor *shaped = output ? output : indices;
-  PlainJob job = {pooler,
-                  window,
-                  image_layout(ctx->inputs[0], channels_last),
-                  image_layout(shaped, channels_last),
-                  tensor_as(ctx->scratch, ctx->inputs[0], TYPE_F64)->data,
-                  NEW_BUFFER(ctx->scratch, double, shaped->count),
-                  indices ? indices->data : NULL};
+  PlainJob job = {.pooler = pooler,
+                  .window = window,
+                  .from = image_layout(ctx->inputs[0], channels_last),
+                  .to = image_layout(shaped, channels_last),
+                  .input = ctx->inputs[0],
+                  .output = output,
+                  .indices = indices ? indices->data : NULL};
   pool_run_ranges(ctx->pool, job.to.batch * job.to.channels, ceil_div(1024, job.from.pixels + 1),
                   pool_planes, &job);
-  if (!output) return;
-  if (type_in(output->type, TYPES_INTEGER))
-    for (int64_t i = 0; i < output->count; i++)
-      job.output[i] = fmax(job.output[i], output->type == TYPE_I8 ? INT8_MIN : 0);
-  convert_elements(TYPE_F64, job.output, 0, output->type, output->data, 0, output->count);
 }
 
 static Status run_windowed(RunContext *ctx, const void *state) {

@@ -1,14 +1,14 @@
 // ArgMax, ArgMin, Hardmax and TopK.
 #include "base/vectorize.h"
 #include "ops/core/operator.h"
-#include "ops/elementwise/elementwise.h"
 #include "ops/reduce/fold.h"
 #include "tensor/convert.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { TASK_ELEMENTS = 16384, STRIP = 256 };
+enum { TASK_ELEMENTS = 16384, STRIP = 256, MOST_WIDENED = 1 << 19 };
+#define MIDDLE_KEY (UINT64_C(1) << 63)
 
 typedef struct {
   int64_t axis;
@@ -22,16 +22,43 @@ static int ranked_axis(const Ranking *op, int rank) {
   return (int)(op->axis < 0 ? op->axis + rank : op->axis);
 }
 
-// An integer that orders as the element of an arithmetic type does, with NaN above all else.
+// Of a floating-point number's bits, given those of its sign and of infinity.
+static inline uint64_t real_key(uint64_t bits, uint64_t sign, uint64_t infinity) {
+  const uint64_t magnitude = bits & ~sign, negative = -(uint64_t)(bits != magnitude);
+  return magnitude > infinity ? UINT64_MAX : MIDDLE_KEY + ((magnitude ^ negative) - negative);
+}
+
+// An integer that orders as the element does, with NaN above all else.
 static inline uint64_t order_key(ElementType type, const void *data, int64_t index) {
-  const uint64_t sign = (uint64_t)1 << 63;
-  if (type == TYPE_I64 || type == TYPE_U64)
-    return ((const uint64_t *)data)[index] ^ (type == TYPE_I64 ? sign : 0);
-  double real = type == TYPE_F32 ? ((const float *)data)[index] : ((const double *)data)[index];
-  uint64_t bits;
-  memcpy(&bits, &real, sizeof bits);
-  uint64_t negative = -(bits >> 63);
-  return isnan(real) ? UINT64_MAX : sign + (((bits & ~sign) ^ negative) - negative);
+  switch (type) {
+  case TYPE_I8: return MIDDLE_KEY + ((const int8_t *)data)[index];
+  case TYPE_I16: return MIDDLE_KEY + ((const int16_t *)data)[index];
+  case TYPE_I32: return MIDDLE_KEY + ((const int32_t *)data)[index];
+  case TYPE_I64: return MIDDLE_KEY + ((const int64_t *)data)[index];
+  case TYPE_U8: return ((const uint8_t *)data)[index];
+  case TYPE_U16: return ((const uint16_t *)data)[index];
+  case TYPE_U32: return ((const uint32_t *)data)[index];
+  case TYPE_U64: return ((const uint64_t *)data)[index];
+  case TYPE_F16: return real_key(((const uint16_t *)data)[index], 0x8000, 0x7c00);
+  case TYPE_BF16: return real_key(((const uint16_t *)data)[index], 0x8000, 0x7f80);
+  case TYPE_F32: {
+    uint32_t bits;
+    memcpy(&bits, (const float *)data + index, sizeof bits);
+    return real_key(bits, 0x80000000, 0x7f800000);
+  }
+  default: {
+    uint64_t bits;
+    memcpy(&bits, (const double *)data + index, sizeof bits);
+    return real_key(bits, MIDDLE_KEY, UINT64_C(0x7ff) << 52);
+  }
+  }
+}
+
+// Halves are widened for the vector kernels, unless the copy would be large.
+static const Tensor *ranked_elements(RunContext *ctx) {
+  const Tensor *input = ctx->inputs[0];
+  const bool widens = type_in(input->type, TYPES_HALF) && input->count <= MOST_WIDENED;
+  return widens ? tensor_as(ctx->scratch, input, TYPE_F32) : input;
 }
 
 typedef struct {
@@ -109,9 +136,7 @@ static void search_range(void *context, int64_t begin, int64_t end, int worker) 
 }
 
 static void find_extremes(RunContext *ctx, const Ranking *op, AxisSplit shape, int64_t *positions) {
-  const Tensor *input = ctx->inputs[0];
-  Search search = {op, tensor_as(ctx->scratch, input, arithmetic_type(input->type)), shape,
-                   positions};
+  Search search = {.op = op, .input = ranked_elements(ctx), .shape = shape, .positions = positions};
   int64_t grain = max_i64(ceil_div(TASK_ELEMENTS, shape.count), min_i64(shape.inner, 64));
   pool_run_ranges(ctx->pool, shape.outer * shape.inner, grain, search_range, &search);
 }
@@ -246,7 +271,7 @@ static Candidate *sort_candidates(Candidate *from, Candidate *to, int64_t count)
 }
 
 typedef struct {
-  const Tensor *keys; // The input in its arithmetic type
+  const Tensor *keys; // The input, perhaps widened
   const RunContext *ctx;
   AxisSplit shape;
   int64_t k, room;
@@ -308,7 +333,7 @@ static Status run_top(RunContext *ctx, const void *state) {
   int axis = ranked_axis(op, input->rank);
   AxisSplit shape = split_at_axes(input, axis, axis + 1);
   int64_t k = ctx->outputs[ctx->outputs[0] ? 0 : 1]->dims[axis], room = 2 * k + 2;
-  Selection job = {tensor_as(ctx->scratch, input, arithmetic_type(input->type)),
+  Selection job = {ranked_elements(ctx),
                    ctx,
                    shape,
                    k,

@@ -1,10 +1,14 @@
 // The Reduce operators, and the normalizations that are made of them.
 #include "ops/elementwise/binary.h"
 #include "ops/elementwise/broadcast.h"
+#include "ops/reduce/blocks.h"
 #include "ops/reduce/fold.h"
 #include "tensor/convert.h"
 
 #include <math.h>
+
+// Large enough to share among threads, and small enough to stay in their caches once converted.
+enum { BLOCK_ELEMENTS = 1 << 17 };
 
 typedef struct {
   FoldKind fold;
@@ -34,7 +38,13 @@ static Status reduced_axes(const Reduce *op, int rank, const Tensor *given, unsi
   for (int i = 0; given && i < given->count; i++)
     listed[i] = tensor_integer_at(given, i);
   *mask = op->empty_means_none ? 0 : (1U << rank) - 1;
-  return axes.count ? resolve_axes(axes.items, axes.count, rank, mask) : OK;
+  if (axes.count) *mask = 0;
+  for (int64_t i = 0; i < axes.count; i++) {
+    int axis; // ONNX Runtime lets one be listed twice
+    TRY(resolve_axis(axes.items[i], rank, &axis));
+    *mask |= 1U << axis;
+  }
+  return OK;
 }
 
 // Follows a shape's sum, product or extreme.
@@ -157,35 +167,105 @@ static void replace_elements(Tensor *tensor, bool zeros, double replacement) {
   }
 }
 
+// The blocks of an input that give one run of results, which are computed in `type`.
+typedef struct {
+  const RunContext *ctx; // Its scratch lasts as long as the results
+  Arena *block_scratch;  // Reset for each block. NULL if there is only one
+  const Blocks *blocks;
+  int64_t index;
+  ElementType type;
+} Group;
+
+// With a `shift`, folds the exponentials of the elements less that.
+static Status fold_block(const RunContext *ctx, const Group *group, int64_t index, FoldKind kind,
+                         const Tensor *shift, void *into, Tensor *result) {
+  const Tensor block = block_at(group->blocks, group->index, index);
+  const Tensor *terms = tensor_as(ctx->scratch, &block, group->type);
+  if (shift) {
+    Tensor *powers = tensor_new(ctx->scratch, group->type, block.rank, block.dims);
+    TRY(combine_tensors(ctx->pool, BINARY_SUBTRACT, terms, shift, powers));
+    apply(ctx, UNARY_EXP, powers);
+    terms = powers;
+  }
+  *result = fold_axes(ctx, kind, terms, group->blocks->axes, into);
+  return OK;
+}
+
+static Status fold_group(const Group *group, FoldKind kind, const Tensor *shift, void *into,
+                         Tensor *total) {
+  static const BinaryKind joins[] = {
+      [FOLD_SUM] = BINARY_ADD,         [FOLD_MAGNITUDES] = BINARY_ADD,
+      [FOLD_SQUARES] = BINARY_ADD,     [FOLD_PRODUCT] = BINARY_MULTIPLY,
+      [FOLD_MAXIMUM] = BINARY_MAXIMUM, [FOLD_MINIMUM] = BINARY_MINIMUM};
+  TRY(fold_block(group->ctx, group, 0, kind, shift, into, total));
+  for (int64_t index = 1; index < group->blocks->blocks_per_group; index++) {
+    const RunContext brief = {.pool = group->ctx->pool, .scratch = group->block_scratch};
+    Tensor part;
+    arena_reset(brief.scratch);
+    TRY(fold_block(&brief, group, index, kind, shift, NULL, &part));
+    TRY(combine_tensors(brief.pool, joins[kind], total, &part, total));
+  }
+  return OK;
+}
+
 // The largest element is taken out first, so that nothing overflows.
-static Status log_of_exponentials(const RunContext *ctx, const Tensor *input, unsigned axes,
-                                  void *into, Tensor *result) {
-  Tensor shift = fold_axes(ctx, FOLD_MAXIMUM, input, axes, NULL);
+static Status log_of_exponentials(const Group *group, void *into, Tensor *result) {
+  Tensor shift;
+  TRY(fold_group(group, FOLD_MAXIMUM, NULL, NULL, &shift));
   replace_elements(&shift, false, 0);
-  Tensor *powers = tensor_new(ctx->scratch, input->type, input->rank, input->dims);
-  TRY(combine_tensors(ctx->pool, BINARY_SUBTRACT, input, &shift, powers));
-  apply(ctx, UNARY_EXP, powers);
-  *result = fold_axes(ctx, FOLD_SUM, powers, axes, into);
-  apply(ctx, UNARY_LOG, result);
-  return combine_tensors(ctx->pool, BINARY_ADD, result, &shift, result);
+  TRY(fold_group(group, FOLD_SUM, &shift, into, result));
+  apply(group->ctx, UNARY_LOG, result);
+  return combine_tensors(group->ctx->pool, BINARY_ADD, result, &shift, result);
+}
+
+static Status reduce_group(const Group *group, Recipe recipe, void *into, Tensor *result) {
+  if (recipe.finish == LOG_OF_EXPONENTIALS) return log_of_exponentials(group, into, result);
+  TRY(fold_group(group, recipe.fold, NULL, into, result));
+  if (recipe.finish == THEN_DIVIDE) {
+    const Tensor *input = group->blocks->input;
+    int64_t folded = 1;
+    for (int axis = 0; axis < input->rank; axis++)
+      if (group->blocks->axes >> axis & 1) folded *= input->dims[axis];
+    return combine_with(group->ctx, BINARY_DIVIDE, result, (double)folded);
+  }
+  if (recipe.finish)
+    apply(group->ctx, recipe.finish == THEN_ROOT ? UNARY_SQUARE_ROOT : UNARY_LOG, result);
+  return OK;
 }
 
 // With the contract of fold_axes.
 static Status follow_recipe(const RunContext *ctx, Recipe recipe, const Tensor *input,
                             unsigned axes, void *into, Tensor *result) {
-  if (recipe.finish == LOG_OF_EXPONENTIALS)
-    return log_of_exponentials(ctx, input, axes, into, result);
-  *result = fold_axes(ctx, recipe.fold, input, axes, into);
-  int64_t folded = input->count / result->count;
-  if (recipe.finish == THEN_DIVIDE) return combine_with(ctx, BINARY_DIVIDE, result, (double)folded);
-  if (recipe.finish) apply(ctx, recipe.finish == THEN_ROOT ? UNARY_SQUARE_ROOT : UNARY_LOG, result);
+  const Blocks whole = cut_into_blocks(input, axes, input->count);
+  return reduce_group(&(Group){.ctx = ctx, .blocks = &whole, .type = input->type}, recipe, into,
+                      result);
+}
+
+static Status reduce_blocks(const RunContext *ctx, Recipe recipe, const Blocks *blocks,
+                            ElementType type, Tensor *output) {
+  const bool is_cut = blocks->cut >= 0;
+  const RunContext own = {.pool = ctx->pool,
+                          .scratch = is_cut ? arena_child(ctx->scratch) : ctx->scratch};
+  Group group = {.ctx = &own,
+                 .block_scratch = is_cut ? arena_child(ctx->scratch) : NULL,
+                 .blocks = blocks,
+                 .type = type};
+  for (int64_t done = 0; group.index < blocks->groups; group.index++) {
+    if (is_cut) arena_reset(own.scratch);
+    Tensor result;
+    void *into = type == output->type ? (char *)output->data + done * type_size(type) : NULL;
+    TRY(reduce_group(&group, recipe, into, &result));
+    if (!into)
+      convert_elements(type, result.data, 0, output->type, output->data, done, result.count);
+    done += result.count;
+  }
   return OK;
 }
 
 static Status run_reduce(RunContext *ctx, const void *state) {
   const Reduce *op = state;
   const Tensor *input = ctx->inputs[0];
-  Tensor result, *output = ctx->outputs[0];
+  Tensor *output = ctx->outputs[0];
   if (input->count == 0) {
     fill_with_neutral(&op->recipe, output);
     return OK;
@@ -194,11 +274,9 @@ static Status run_reduce(RunContext *ctx, const void *state) {
   TRY(reduced_axes(op, input->rank, run_input(ctx, 1), &axes));
   ElementType type = arithmetic_type(input->type);
   if (type != TYPE_F32 && op->recipe.finish >= THEN_ROOT) type = TYPE_F64;
-  TRY(follow_recipe(ctx, op->recipe, tensor_as(ctx->scratch, input, type), axes,
-                    type == output->type ? output->data : NULL, &result));
-  if (type != output->type)
-    convert_elements(type, result.data, 0, output->type, output->data, 0, output->count);
-  return OK;
+  const bool copies = type != input->type || op->recipe.finish == LOG_OF_EXPONENTIALS;
+  const Blocks blocks = cut_into_blocks(input, axes, copies ? BLOCK_ELEMENTS : input->count);
+  return reduce_blocks(ctx, op->recipe, &blocks, type, output);
 }
 
 static Status parse_lp_normalization(ParseContext *ctx, void *state) {

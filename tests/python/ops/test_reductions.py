@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from drawing import FLOATS, NUMBERS, check, draw_shape, draw_tensor, draws, evaluate, pick, widened
-from support import assert_agrees, make_model, node
+from support import assert_agrees, assert_same, gimbal, make_model, node
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 WIDE_NUMBERS = [*FLOATS, np.int32, np.int64, np.uint32, np.uint64]
@@ -65,6 +65,43 @@ def test_long_sums_stay_accurate(shape):
     axis = int(np.argmax(shape))
     x = np.full(shape, 0.1, np.float32)
     check("ReduceMean", [x, np.int64([axis])], x.take([0], axis), slack=0.02)
+
+
+def run_in_little_memory(op_type, x, constants, **attributes):
+    """With room for the result and a few blocks, but not for a wider copy of the input."""
+    step = node(op_type, " ".join(["x", *constants]), **attributes)
+    model = make_model([step], {"x": x}, constants=constants)
+    options = gimbal.SessionOptions()
+    options.graph_optimization_level = gimbal.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 2
+    options.add_session_config_entry("gimbal.memory_limit", str(x.nbytes + (6 << 20)))
+    return gimbal.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})[0]
+
+
+def many_small_numbers(kind, shape=(3, 7, 70_001, 3)):
+    return np.random.default_rng(0).integers(1, 4, shape, np.uint8).astype(kind)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0,), (2,), (3,), (0, 3), (1, 2)], ids=str)
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("Sum", np.int32), ("Max", np.uint8), ("L2", np.float16), ("LogSumExp", np.float32)],
+)
+def test_large_inputs_are_reduced_in_blocks(name, kind, axes):
+    x = many_small_numbers(kind)
+    x[1, 3, 50_000, 2] = 9
+    want = REDUCTIONS[name][0](x.astype(np.float64), axis=axes, keepdims=True).astype(kind)
+    assert_same(run_in_little_memory(f"Reduce{name}", x, {"axes": axes}), want, rtol=2e-3)
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.uint16, np.int32, np.float16])
+def test_large_inputs_are_searched_and_summed_in_place(kind):
+    x = many_small_numbers(kind, (2, 1500, 1500))
+    for axis in (1, 2):
+        assert_same(run_in_little_memory("ArgMax", x, {}, axis=axis), x.argmax(axis, keepdims=True))
+        sums = np.flip(np.flip(x, axis).cumsum(axis, np.int64), axis) - x.astype(np.int64)
+        got = run_in_little_memory("CumSum", x, {"axis": axis}, reverse=1, exclusive=1)
+        assert_same(got, sums.astype(kind))
 
 
 def test_large_values_do_not_spoil_results():
