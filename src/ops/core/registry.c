@@ -1,9 +1,9 @@
 // Finds operators among the families' tables.
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "ops/core/operator.h"
+#include "platform/thread.h"
 
 #define FAMILY(table) extern const Operator table[];
 #include "families.inc"
@@ -18,7 +18,7 @@ static const Operator *const families[] = {
 enum { MOST_OPERATORS = 512 };
 static const Operator *sorted[MOST_OPERATORS];
 static int operator_count;
-static pthread_once_t sorting = PTHREAD_ONCE_INIT;
+static Once sorting = ONCE_READY;
 
 static int compare_names(const Operator *op, const char *domain, const char *name) {
   const int order = strcmp(op->name, name);
@@ -39,7 +39,7 @@ static void sort_operators(void) {
 }
 
 const Operator *operator_at(int index) {
-  pthread_once(&sorting, sort_operators);
+  once_run(&sorting, sort_operators);
   return index >= 0 && index < operator_count ? sorted[index] : NULL;
 }
 
@@ -69,7 +69,7 @@ Status require_known_opset(const char *domain, int opset) {
 const Operator *operator_find(const char *domain, const char *name, int opset) {
   const int newest = newest_opset(domain);
   if (newest && opset > newest) return NULL;
-  pthread_once(&sorting, sort_operators);
+  once_run(&sorting, sort_operators);
   int low = 0;
   for (int high = operator_count; low < high;) {
     const int middle = (low + high) / 2;

@@ -331,12 +331,19 @@ static Resampling tabulate_axes(RunContext *ctx, const Resize *resize) {
   return job;
 }
 
+// PyTorch and ONNX Runtime copy an image whose scales are too near 1 to change its shape. They
+// differ on cubic interpolation, which therefore follows the specification.
+static bool changes_nothing(const Resize *resize, const Tensor *input, const Tensor *output) {
+  return resize->mode != CUBIC && resize->transform != CROP_AND_RESIZE &&
+         tensor_same_shape(input, output);
+}
+
 static Status run(RunContext *ctx, const void *state) {
   const Resize *resize = state;
   const Tensor *input = ctx->inputs[0];
   Tensor *output = ctx->outputs[0];
   Resampling job = tabulate_axes(ctx, resize);
-  if (job.rank == 0) {
+  if (job.rank == 0 || changes_nothing(resize, input, output)) {
     memcpy(output->data, input->data, tensor_bytes(input));
     return OK;
   }

@@ -33,28 +33,18 @@ static Status infer_unpool(InferContext *ctx, const void *state) {
   return OK;
 }
 
-// As the conformance cases have it, indices count through the shape that the window alone gives.
-// That is then the corner of the output. Where the output is the smaller, they count through that.
+// Indices count through the output, as MaxPool's do through the input whose shape that is given.
 static Status run_unpool(RunContext *ctx, const void *state) {
-  const Window *window = ctx->plan;
   const Tensor *input = ctx->inputs[0];
   Tensor *output = ctx->outputs[0];
   const int64_t *indices = ctx->inputs[1]->data;
-  int64_t dims[MAX_RANK] = {output->dims[0], output->dims[1]}, strides[MAX_RANK];
-  for (int axis = 2; axis < output->rank; axis++)
-    dims[axis] = min_i64(window->axes[axis - 2].output, output->dims[axis]);
-  dims_strides(output->dims, output->rank, strides);
-  const int64_t limit = dims_product(dims, 0, output->rank);
   const size_t size = type_size(input->type);
   memset(output->data, 0, tensor_bytes(output));
   for (int64_t i = 0; i < input->count; i++) {
-    if (indices[i] < 0 || indices[i] >= limit)
+    if (indices[i] < 0 || indices[i] >= output->count)
       return fail(INVALID_ARGUMENT, "index %lld is out of range; expected 0 to %lld",
-                  (long long)indices[i], (long long)limit - 1);
-    int64_t place = 0;
-    for (int64_t axis = output->rank - 1, rest = indices[i]; axis >= 0; rest /= dims[axis--])
-      place += rest % dims[axis] * strides[axis];
-    memcpy((char *)output->data + place * size, (const char *)input->data + i * size, size);
+                  (long long)indices[i], (long long)output->count - 1);
+    memcpy((char *)output->data + indices[i] * size, (const char *)input->data + i * size, size);
   }
   return OK;
 }

@@ -30,7 +30,8 @@ void parse_window(ParseContext *ctx, WindowKind kind, WindowAttributes *attribut
   if (kind != WINDOW_OF_COLUMNS) attributes->kernel = parse_sizes(ctx, "kernel_shape", 1);
   if (kind != WINDOW_OF_UNPOOLING) attributes->dilations = parse_sizes(ctx, "dilations", 1);
   if (convolves || kind == WINDOW_OF_POOLING) parse_auto_pad(ctx, convolves, attributes);
-  attributes->ceil_mode = kind == WINDOW_OF_POOLING && parse_flag(ctx, "ceil_mode", false);
+  attributes->pools = kind == WINDOW_OF_POOLING;
+  attributes->ceil_mode = attributes->pools && parse_flag(ctx, "ceil_mode", false);
   attributes->groups = convolves ? parse_bounded(ctx, "group", 1, 1, LARGEST_ATTRIBUTE) : 1;
   if (kind != WINDOW_OF_TRANSPOSED_CONVOLUTION) return;
   attributes->output_padding = parse_sizes(ctx, "output_padding", 0);
@@ -77,6 +78,17 @@ static void split_padding(WindowAxis *axis, int64_t total, AutoPad auto_pad) {
   axis->end_pad = total - axis->pad;
 }
 
+// `room` is what the padded input has beyond one window. As in ONNX Runtime, a pool over an input
+// that falls short of a window by less than a stride still has one, where the formula gives none.
+static Dim count_windows(const WindowAttributes *attributes, const WindowAxis *axis, Dim input,
+                         Dim span, Dim room) {
+  const Dim one = dim_of(1), stride = dim_of(axis->stride);
+  const Dim fitting = dim_add(dim_floor_div(room, stride), one);
+  const bool always_fits = dim_at_most(span, dim_of(axis->pad + axis->end_pad + 1));
+  if (!attributes->pools || axis->stride == 1 || always_fits) return fitting;
+  return dim_max(fitting, dim_min(dim_min(input, one), dim_add(room, stride)));
+}
+
 static Dim forward_size(const WindowAttributes *attributes, WindowAxis *axis, Dim input, Dim span) {
   Dim stride = dim_of(axis->stride);
   if (pads_to_same(attributes)) {
@@ -86,7 +98,7 @@ static Dim forward_size(const WindowAttributes *attributes, WindowAxis *axis, Di
     return output;
   }
   Dim room = dim_sub(dim_add(input, dim_of(axis->pad + axis->end_pad)), span);
-  if (!attributes->ceil_mode) return dim_add(dim_floor_div(room, stride), dim_of(1));
+  if (!attributes->ceil_mode) return count_windows(attributes, axis, input, span, room);
   Dim output = dim_add(dim_floor_div(dim_add(room, dim_of(axis->stride - 1)), stride), dim_of(1));
   if (dim_at_most(dim_of(axis->end_pad + axis->stride), span)) return output;
   // No window starts past the input's end.

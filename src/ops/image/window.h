@@ -10,7 +10,7 @@ typedef struct {
   Integers kernel, strides, dilations, pads; // Absent lists have their default for every axis
   Integers output_padding, output_shape;     // Of a transposed window
   AutoPad auto_pad;
-  bool ceil_mode, transposed;
+  bool pools, ceil_mode, transposed;
   int64_t groups;
   // Whether an image is [batch, spatial..., channels] instead of ONNX's [batch, channels,
   // spatial...]. The caller of parse_window sets these. Weights always have ONNX's order.
