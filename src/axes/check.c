@@ -24,7 +24,8 @@ static void doubt(Check *check, const char *remark) {
 static Status is_healthy(const Check *check, const Model *model, bool *healthy) {
   const Subject *original = check->subject;
   Arena *scratch = arena_child(original->arena);
-  AxesOptions options = {.sizes = original->options->sizes, .interrupt = original->options->interrupt};
+  AxesOptions options = {.sizes = original->options->sizes,
+                         .interrupt = original->options->interrupt};
   for (int i = 0; i < original->input_count; i++)
     PUSH(scratch, options.batch_axes,
          (NamedNumber){original->inputs[i].value->name, original->inputs[i].axis});
@@ -155,7 +156,8 @@ static void weigh_trials(Check *check) {
     overrule_silence(check);
   }
   if (check->verdict == VERDICT_FROZEN && all_right(check, check->as_is))
-    check->remark = "Gimbal runs it at every count, but runtimes that trust its declarations may not";
+    check->remark =
+        "Gimbal runs it at every count, but runtimes that trust its declarations may not";
 }
 
 static void go_without_probes(Check *check) {

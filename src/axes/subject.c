@@ -211,7 +211,7 @@ void subject_update(Subject *subject) {
       if (axis != input->axis)
         subject->has_other_axes |= declared->size < 0;
       else if (declared->symbol &&
- (is_called_batch(input) || !is_batch_symbol(subject, declared->symbol)))
+               (is_called_batch(input) || !is_batch_symbol(subject, declared->symbol)))
         map_set(&subject->batch_symbols, declared->symbol, input);
     }
   }

@@ -278,36 +278,16 @@ static void apply_edit(Repair *repair, const Edit *edit) {
   if (edit->kind == EDIT_REORDER) reorder_input(repair, edit->reorder);
 }
 
-// At the baked count, shape inference may have given one symbol to an axis that will grow with the
-// rows and to one that will not. Runtimes share buffers by such symbols. So the former gets the
-// batch's symbol, and the latter loses it.
-static const Declared *without_stale_symbols(Repair *repair, const Value *value,
-                                             const Declared *declared) {
-  const Trace *trace = repair->trace;
-  Flow flow = trace->flows[value->id];
-  if (!declared || declared->kind != KIND_TENSOR) return declared;
-  Declared *right = declared_copy(repair->arena, declared);
-  for (int axis = 0; axis < right->rank; axis++) {
-    DeclaredAxis *own = (DeclaredAxis *)&right->axes[axis];
-    bool has_rows = flow.kind == FLOW_ROWS && axis == flow.axis;
-    bool names_batch = is_batch_symbol(trace->subject, own->symbol);
-    if (own->symbol && has_rows && !(names_batch && flow_is_plain(flow)))
-      own->symbol = rows_axis(repair->arena, trace, flow).symbol;
-    else if (names_batch && !has_rows)
-      own->symbol = NULL;
-  }
-  right->source = (Bytes){0};
-  return declared_equal(right, declared) ? declared : right;
-}
-
 // A claim about a value that the trace lost cannot be kept. Inlining may have replaced the value.
 static void redeclare_value(Repair *repair, Value *value) {
   const Trace *trace = repair->trace;
   if (!value || !value->declared || value->initializer) return;
   const Declared *right = corrected_declaration(repair->arena, trace, value, value->declared);
   bool is_lost = !trace->facts[value->id] || trace->flows[value->id].kind == FLOW_LOST;
-  if (right || (is_lost && !value->is_input)) value_declare(value, right);
-  else if (!value->is_input) value_declare(value, without_stale_symbols(repair, value, value->declared));
+  if (right || (is_lost && !value->is_input))
+    value_declare(value, right);
+  else if (!value->is_input)
+    value_declare(value, without_stale_symbols(repair->arena, trace, value, value->declared));
 }
 
 // Of an output that the trace lost: the first axis that has the baked size is opened.
@@ -334,7 +314,7 @@ static void redeclare_graph(Repair *repair, Graph *graph) {
                                 ? loosened(repair, stated)
                                 : corrected_declaration(repair->arena, trace, traced, stated);
     if (!right && trace->flows[traced->id].kind != FLOW_LOST)
-      right = without_stale_symbols(repair, traced, stated);
+      right = without_stale_symbols(repair->arena, trace, traced, stated);
     if (right && right != stated) graph_declare_output(graph, i, right);
   }
   FOR_EACH_NODE(node, graph) {

@@ -140,7 +140,9 @@ const char *consent_advice(const Subject *subject) {
 
 const char *state_advice(const Subject *subject, const Value *input) {
   Text text = {subject->arena};
-  text_add(&text, "an output is declared like input \"%s\", which may be a state that all rows would share; say where its batch is, or that it has none:",
+  text_add(&text,
+           "an output is declared like input \"%s\", which may be a state that all rows would "
+           "share; say where its batch is, or that it has none:",
            printable(subject->arena, input->name));
   add_shell_word(&text, arena_format(subject->arena, "--batch-axis=%s=AXIS", input->name));
   return text_string(&text);
@@ -149,5 +151,6 @@ const char *state_advice(const Subject *subject, const Value *input) {
 const char *harm_remark(const Check *check) {
   Arena *arena = check->subject->arena;
   const Obstacle *harm = &check->diagnosis.others.harm;
-  return arena_format(arena, "the axis is not a batch for %s: %s", node_label(arena, harm->node), harm->why);
+  return arena_format(arena, "whatever its name, the axis is not a batch for %s: %s",
+                      node_label(arena, harm->node), harm->why);
 }

@@ -77,7 +77,8 @@ static Status best_trace(Subject *subject, bool as_written, bool is_sampled, Tra
                 (long long)first, INT32_MAX);
   Arena *kept = arena_child(subject->arena);
   TRY(trace_batch(subject, kept, first, is_sampled, best));
-  if (subject->fixed_rows || as_written || (!trace_trouble(*best) && !(*best)->awkward_outputs)) return OK;
+  if (subject->fixed_rows || as_written || (!trace_trouble(*best) && !(*best)->awkward_outputs))
+    return OK;
   Candidates candidates = hinted_counts(*best);
   for (int i = 0; i < candidates.count; i++) {
     Arena *arena = arena_child(subject->arena);
@@ -97,10 +98,12 @@ Status choose_trace(Subject *subject, bool as_written, Trace **chosen) {
   *chosen = symbolic;
   bool is_flawless = !trace_trouble(symbolic) && !symbolic->edits.count;
   if (is_flawless || symbolic->branches_on_rows ||
-      !(subject->has_other_axes || symbolic->is_doubtful || trace_trouble(symbolic) > TROUBLE_MIXES))
+      !(subject->has_other_axes || symbolic->is_doubtful ||
+        trace_trouble(symbolic) > TROUBLE_MIXES))
     return OK;
   TRY(best_trace(subject, as_written, true, &sampled));
   bool agrees = sampled->baked == symbolic->baked && sampled->edits.count == symbolic->edits.count;
-  if (trace_trouble(sampled) < trace_trouble(symbolic) || (!trace_trouble(sampled) && !agrees)) *chosen = sampled;
+  if (trace_trouble(sampled) < trace_trouble(symbolic) || (!trace_trouble(sampled) && !agrees))
+    *chosen = sampled;
   return OK;
 }

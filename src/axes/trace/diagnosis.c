@@ -6,7 +6,7 @@
 #include "axes/trace/baked_rows.h"
 #include "axes/trace/stacked_inputs.h"
 
-DeclaredAxis rows_axis(Arena *arena, const Trace *trace, Flow flow) {
+static DeclaredAxis rows_axis(Arena *arena, const Trace *trace, Flow flow) {
   const Subject *subject = trace->subject;
   if (flow_is_plain(flow)) return (DeclaredAxis){-1, arena_string(arena, subject->symbol)};
   Dim per_row = flow_per_row(flow);
@@ -54,6 +54,24 @@ const Declared *corrected_declaration(Arena *arena, const Trace *trace, const Va
   return right;
 }
 
+const Declared *without_stale_symbols(Arena *arena, const Trace *trace, const Value *value,
+                                      const Declared *declared) {
+  Flow flow = trace->flows[value->id];
+  if (!declared || declared->kind != KIND_TENSOR) return declared;
+  Declared *right = declared_copy(arena, declared);
+  for (int axis = 0; axis < right->rank; axis++) {
+    DeclaredAxis *own = (DeclaredAxis *)&right->axes[axis];
+    bool has_rows = flow.kind == FLOW_ROWS && axis == flow.axis;
+    bool names_batch = is_batch_symbol(trace->subject, own->symbol);
+    if (own->symbol && has_rows && !(names_batch && flow_is_plain(flow)))
+      own->symbol = rows_axis(arena, trace, flow).symbol;
+    else if (names_batch && !has_rows)
+      own->symbol = NULL;
+  }
+  right->source = (Bytes){0};
+  return declared_equal(right, declared) ? declared : right;
+}
+
 static void judge_declaration(Diagnosis *diagnosis, const char *role, const char *name,
                               const Value *value, const Declared *stated) {
   const Trace *trace = diagnosis->trace;
@@ -81,6 +99,45 @@ static void judge_declarations(Diagnosis *diagnosis, const Graph *graph) {
     for (int body = 0; body < node_body_count(node); body++)
       judge_declarations(diagnosis, node_body(node, body));
   }
+}
+
+// Notes the symbols that value_info has for axes that always have size 1.
+static void note_fixed_symbols(const Trace *trace, Value *value, Map *symbols) {
+  const Declared *declared = value ? value->declared : NULL;
+  if (!declared || declared->rank != trace->facts[value->id]->rank) return;
+  Flow flow = trace->flows[value->id];
+  for (int axis = 0; axis < declared->rank; axis++)
+    if (declared->axes[axis].symbol && dim_is(trace->facts[value->id]->dims[axis], 1) &&
+        !(flow.kind == FLOW_ROWS && flow.axis == axis))
+      map_set(symbols, declared->axes[axis].symbol, value);
+}
+
+static void judge_symbol(Diagnosis *diagnosis, const Value *value, const Map *fixed_symbols) {
+  const Trace *trace = diagnosis->trace;
+  Arena *arena = trace->subject->arena;
+  const Declared *stated = value ? value->declared : NULL;
+  if (!stated || trace->flows[value->id].kind != FLOW_ROWS) return;
+  int axis = trace->flows[value->id].axis;
+  if (corrected_declaration(arena, trace, value, stated) || axis < 0 || axis >= stated->rank)
+    return;
+  const char *symbol = stated->axes[axis].symbol;
+  if (!symbol || !map_get(fixed_symbols, symbol) || is_batch_symbol(trace->subject, symbol)) return;
+  PUSH(arena, diagnosis->declarations,
+       (Misdeclaration){.role = "value_info",
+                        .name = value->name,
+                        .stated = stated,
+                        .right = without_stale_symbols(arena, trace, value, stated)});
+}
+
+// A symbol that is both the batch and 1 shuts out other counts as a number would.
+static void judge_symbols(Diagnosis *diagnosis, const Graph *graph) {
+  Map fixed_symbols = {diagnosis->trace->subject->arena};
+  FOR_EACH_NODE(node, graph)
+    for (int i = 0; i < node->output_count; i++)
+      note_fixed_symbols(diagnosis->trace, node->outputs[i], &fixed_symbols);
+  FOR_EACH_NODE(node, graph)
+    for (int i = 0; i < node->output_count; i++)
+      judge_symbol(diagnosis, node->outputs[i], &fixed_symbols);
 }
 
 // The one count that the wrong declarations were made for, or 0.
@@ -153,10 +210,11 @@ Status diagnose(Subject *subject, Diagnosis *diagnosis) {
     TRY(study_other_counts(subject, diagnosis->trace, &diagnosis->others));
   if (diagnosis->others.repair_changes_answers) TRY(doubt_repair(subject, diagnosis));
   judge_declarations(diagnosis, subject->working->graph);
+  if (!trace_trouble(diagnosis->trace) && !diagnosis->trace->is_sampled)
+    judge_symbols(diagnosis, subject->working->graph);
   diagnosis->baked_rows = baked_rows(diagnosis);
   diagnosis->verdict = verdict_of(diagnosis);
-  if (diagnosis->verdict == VERDICT_SILENT)
-    diagnosis->needs_probes = !diagnosis->others.is_certain;
+  if (diagnosis->verdict == VERDICT_SILENT) diagnosis->needs_probes = !diagnosis->others.is_certain;
   if (diagnosis->verdict == VERDICT_UNBATCHABLE)
     diagnosis->needs_probes = !subject->fixed_rows && only_shuffles(diagnosis->trace);
   return OK;

@@ -33,8 +33,11 @@ typedef struct {
 // Everything lives in the subject's arena.
 Status diagnose(Subject *subject, Diagnosis *diagnosis);
 
-// How to declare the axis that has the rows.
-DeclaredAxis rows_axis(Arena *arena, const Trace *trace, Flow flow);
 // What a declaration of this value of the working copy should be, or NULL if it will do.
 const Declared *corrected_declaration(Arena *arena, const Trace *trace, const Value *value,
+                                      const Declared *declared);
+// At the baked count, shape inference may have given one symbol to an axis that grows with the rows
+// and to one that does not. Runtimes share buffers by such symbols. So the former gets the batch's
+// symbol, and the latter loses it. Returns `declared` if it will do.
+const Declared *without_stale_symbols(Arena *arena, const Trace *trace, const Value *value,
                                       const Declared *declared);

@@ -126,10 +126,26 @@ static bool has_wrong_shape(const Comparison *comparison, const Value *value, in
   const Fact *baked = inference_fact(comparison->baked, value);
   const Fact *fact = inference_fact(comparison->other, value);
   if (fact->rank < 0 || baked->rank <= flow.axis || baked->rank < 0) return false;
-  if (flow.axis == EXTRA_AXIS) return fact->rank != baked->rank + 1;
-  if (fact->rank != baked->rank) return true;
-  return dim_differs(dim_mul(fact->dims[flow.axis], dim_of(comparison->trace->baked)),
-                     dim_mul(baked->dims[flow.axis], dim_of(rows)));
+  int extra = flow.axis == EXTRA_AXIS;
+  if (fact->rank != baked->rank + extra) return true;
+  for (int axis = -extra; axis < baked->rank; axis++) {
+    Dim size = fact->dims[axis + extra], wanted = axis < 0 ? dim_of(1) : baked->dims[axis];
+    if (size.is_symbolic || wanted.is_symbolic) continue;
+    if (axis == flow.axis)
+      wanted = dim_mul(dim_of(wanted.value / comparison->trace->baked), dim_of(rows));
+    if (!dim_equal(size, wanted)) return true;
+  }
+  return false;
+}
+
+// Whether the edited node goes wrong even where its shape comes out right: it moves the batch
+// without the rows, or it numbers its axes as if the batch had been squeezed away.
+static bool mixes_unseen(const Trace *trace, const Edit *edit) {
+  const Value *data = node_input(edit->node, 0);
+  bool counts_axes = data && trace->flows[data->id].axis == EXTRA_AXIS &&
+                     !node_is(edit->node, "Squeeze") && !edit->op_type &&
+                     !node_is(edit->node, "Reshape");
+  return edit->kind == EDIT_REORDER || counts_axes;
 }
 
 // Whether the shapes work out at the other count, as far as they do at the baked one.
@@ -139,14 +155,16 @@ static bool is_accepted(const Comparison *comparison) {
 
 static void find_silence(const Comparison *comparison, int64_t rows, OtherCounts *others) {
   const Trace *trace = comparison->trace;
-  bool is_silent = false, is_certain = false;
+  bool is_silent = false, is_certain = false, may_refuse = false;
   for (int i = 0; i < trace->edits.count; i++) {
     const Edit *edit = &trace->edits.items[i];
-    // Indices into rows that are not there are refused, although no shape shows it.
-    if (edit->stretch.adds_step && rows < trace->baked) return;
+    // Indices into rows that are not there are refused, although no shape shows it. But an earlier
+    // culprit may have made those rows.
+    may_refuse |= edit->stretch.adds_step && rows < trace->baked;
+    if (may_refuse && !is_silent) return;
     for (int output = 0; output < edit->node->output_count; output++)
       is_silent |= has_wrong_shape(comparison, edit->node->outputs[output], rows);
-    is_silent |= edit->kind == EDIT_REORDER;
+    is_silent |= mixes_unseen(trace, edit);
     is_certain |= edit->stretch.adds_step;
   }
   const Graph *graph = trace->subject->working->graph;
@@ -154,7 +172,7 @@ static void find_silence(const Comparison *comparison, int64_t rows, OtherCounts
     is_certain |= has_wrong_shape(comparison, graph->outputs.items[i].value, rows);
   if (!is_silent && !is_certain) return;
   if (!others->silent_rows) others->silent_rows = rows;
-  others->is_certain |= is_certain;
+  others->is_certain |= is_certain && !may_refuse;
   others->repair_changes_answers |= !only_mends_one_row(trace);
 }
 

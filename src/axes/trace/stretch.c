@@ -141,7 +141,8 @@ static bool edit_maker(Tracer *tracer, const Value *value, Flow flow, const char
   SizeEntry *entries = kept_entries(tracer, maker->inputs[slot]);
   scale_entry(tracer, entries, position);
   tracer->node = maker;
-  edit_sizes(tracer, slot, entries, tracked_count(baked_input(tracer, slot)), why)->makes_rows = true;
+  edit_sizes(tracer, slot, entries, tracked_count(baked_input(tracer, slot)), why)->makes_rows =
+      true;
   tracer->node = reader;
   return true;
 }

@@ -244,3 +244,109 @@ def size_through_floats(g):
     rows = g.op("Cast", g.op("Div", count, scalar(g, g.seq, np.float32)), to=TensorProto.INT64)
     target = g.op("Concat", rows, g.ints(-1), axis=0)
     g.output(g.op("Reshape", x, target), None, g.seq * g.width)
+
+
+# Stacked states
+
+
+def stacked_input(g, name, layers, width):
+    """Gimbal has to find its batch without being told."""
+    g.input(layers, None, width, name=name)
+    g.inputs[-1]["is_told"] = False
+    return name
+
+
+@case("frozen", rows=1, fixed=True)
+def stacked_state_fed_back(g):
+    """A state [2, 1, width] goes in and comes out, so each row needs its own."""
+    x, state = g.input(None, g.width), stacked_input(g, "state", 2, g.width)
+    after = g.op("Tanh", g.op("Add", x, state))
+    g.output(g.op("Gather", after, scalar(g, 1), axis=0), None, g.width)
+    g.output(after, 2, None, g.width)
+
+
+@case("frozen", fixed=True)
+def two_stacked_states(g):
+    """States of different shapes, which are only read."""
+    pieces = [g.input(None, g.width)]
+    for name, layers, width in (("hidden", 5, g.seq), ("cell", 9, g.classes)):
+        pieces.append(g.op("Gather", stacked_input(g, name, layers, width), scalar(g, 1), axis=0))
+    g.output(g.op("Concat", *pieces, axis=1), None, g.width + g.seq + g.classes)
+
+
+@case("frozen", rows=1, fixed=True)
+def mean_for_each_channel(g):
+    """An input [channels, 1, 1] has axes of the batch's size, but none of them meets the batch."""
+    x, mean = g.input(None, g.heads, g.seq, g.width), g.input(g.heads, 1, 1, name="mean")
+    g.inputs[-1]["is_told"] = False
+    g.output(g.op("Sub", x, mean), None, g.heads, g.seq, g.width)
+
+
+# Symbols in value_info
+
+
+@case("frozen", rows=1, fixed=True)
+def one_symbol_for_all_ones(g):
+    """Shape inference gave one symbol to tensors that grow with the batch and to others."""
+    chain = [g.op("Neg", g.op("Exp", g.input(1, g.width, name="side")))]
+    chain.append(g.op("Sin", chain[-1]))
+    chain.append(g.op("Add", g.input(None, g.width), chain[-1]))
+    chain.append(g.op("Softmax", chain[-1]))
+    for name in chain:
+        g.graph.value_info.append(helper.make_tensor_value_info(name, FLOAT, ["unk__0", g.width]))
+    g.output(g.dense(chain[-1], g.width, g.classes), None, g.classes)
+
+
+@case("frozen", fixed=True)
+def repeated_constant_declared(g):
+    """value_info has the baked rows for a constant that the repair expands to the live ones."""
+    token = g.op("Expand", g.const(g.random(1, 1)), g.sized(None, 1), culprit=True)
+    g.graph.value_info.append(g.declare(token, [None, 1], fixed=True))
+    g.output(g.op("Concat", token, g.input(None, g.width), axis=1), None, g.width + 1)
+
+
+# Row 0, and Slices that only look as if they picked it
+
+
+@case("unbatchable", rows=1, fixed=True)
+def sliced_to_the_first_row(g):
+    """x[:1] does nothing at one row, so it is there to pick a row."""
+    x = g.input(None, g.width)
+    g.output(g.op("Mul", x, g.op("Slice", x, g.ints(0), g.ints(1), culprit=True)), None, g.width)
+
+
+@case("unbatchable", rows=1, fixed=True)
+def cropped_from_the_last_row(g):
+    """x[-1:, :2] counts from the end, as no spelled-out batch does."""
+    y = g.op("Slice", g.input(None, g.width), g.ints(-1, 0), g.ints(2**40, 2), culprit=True)
+    g.output(y, None, 2)
+
+
+@case("unbatchable")
+def crop_of_the_first_row_meets_all(g):
+    """x[:1, :2] * x[:, :2] runs at every count. Opened, each row would meet itself."""
+    x = g.input(None, g.width)
+    first = g.op("Slice", x, g.ints(0, 0), g.ints(1, 2), culprit=True)
+    g.output(g.op("Mul", first, g.op("Slice", x, g.ints(0), g.ints(2), g.ints(1))), None, 2)
+
+
+@case("frozen", rows=1, fixed=True)
+def crop_at_one_row(g):
+    """A crop spells out the batch of 1, and then meets the rows that it came from."""
+    x = g.input(None, g.width)
+    crop = g.op("Slice", x, g.ints(0, 1), g.ints(1, 3), culprit=True)
+    g.output(g.op("Concat", crop, x, axis=1), None, g.width + 2)
+
+
+@case("healthy")
+def sliced_to_a_billion(g):
+    """tf2onnx writes that number for an open end."""
+    y = g.op("Slice", g.input(None, g.width), g.ints(0, 0), g.ints(10**9, 2))
+    g.output(y, None, 2)
+
+
+@case("healthy")
+def squeezed_and_reshaped_back(g):
+    """A Squeeze without axes drops a batch of one row, and a Reshape restores it."""
+    flat = g.op("Relu", g.op("Squeeze", g.input(None, g.width, 1, 1)))
+    g.output(g.op("Reshape", flat, g.ints(-1, g.width)), None, g.width)

@@ -129,9 +129,9 @@ class Graph:
         shape = [self.pick([1, 2]) if size == 1 else size for size in shape]
         self.add(shape, "Expand", x, self.constant(shape))
 
-    def model(self, is_fixed):
+    def model(self, is_fixed, symbol="batch"):
         last, shape = self.values[-1]
-        x = floats("x", self.rows if is_fixed else "batch", *self.row_shape)
+        x = floats("x", self.rows if is_fixed else symbol, *self.row_shape)
         y = floats("y", *(int(size) if is_fixed else None for size in shape))
         nodes = [*self.nodes, helper.make_node("Identity", [last], ["y"])]
         return assemble(nodes, [x], [y], self.constants)
@@ -145,7 +145,7 @@ def elements(session, batches):
 @pytest.mark.parametrize("seeds", [range(300), pytest.param(range(5000), marks=pytest.mark.slow)])
 @pytest.mark.parametrize("is_fixed", [True, False])
 def test_proofs_hold(is_fixed, seeds, tmp_path):
-    proofs = false_alarms = 0
+    proofs = 0
     for seed in seeds:
         graph = Graph(seed)
         model = graph.model(is_fixed)
@@ -154,11 +154,7 @@ def test_proofs_hold(is_fixed, seeds, tmp_path):
             continue
         proofs += 1
         fixed = gimbal.fix(model.SerializeToString(), tmp_path / "fixed.onnx", threads=1)
-        if report.verdict == "silent" and fixed.verdict == "unknown":
-            # A shuffle of rows that later nodes undo is blamed, until the probes overrule that.
-            assert not fixed.written and {trial["outcome"] for trial in fixed.as_is} == {"ok"}
-            false_alarms += 1
-            continue
+        assert fixed.verdict == report.verdict, f"seed {seed}: {fixed}"
         assert fixed.evidence == report.evidence, f"seed {seed}: {fixed}"
         repaired = onnx.load(fixed.written) if fixed.written else model
         onnx.checker.check_model(repaired, full_check=True)
@@ -171,7 +167,52 @@ def test_proofs_hold(is_fixed, seeds, tmp_path):
         for batches in ([graph.rng.permutation(x)], np.split(x, len(x))):
             got = elements(repaired, batches)
             np.testing.assert_allclose(got, want, 1e-4, 1e-5, err_msg=f"seed {seed}")
-    assert proofs > len(seeds) // 3 and false_alarms <= len(seeds) // 1000
+    assert proofs > len(seeds) // 3
+
+
+@pytest.mark.parametrize("seeds", [range(300), pytest.param(range(2000), marks=pytest.mark.slow)])
+def test_an_axis_of_unknown_meaning_keeps_its_answers(seeds, tmp_path):
+    compared = 0
+    for seed in seeds:
+        graph = Graph(seed)
+        model = graph.model(is_fixed=False, symbol="n")
+        written = gimbal.fix(model.SerializeToString(), tmp_path / "fixed.onnx", threads=1).written
+        if not written:
+            continue
+        original, repaired = (
+            open_session(m, "ORT_DISABLE_ALL", runtime=onnxruntime)
+            for m in (model, onnx.load(written))
+        )
+        # A Squeeze without axes drops a batch of one row, which a repair may always keep.
+        squeezes = any(n.op_type == "Squeeze" and len(n.input) == 1 for n in graph.nodes)
+        for rows in range(1 + squeezes, 13):
+            x = graph.rng.normal(size=[rows, *graph.row_shape]).astype(np.float32)
+            try:
+                [want] = original.run(None, {"x": x})
+            except Exception:
+                continue
+            [got] = repaired.run(None, {"x": x})
+            if rows == 1 and got.shape == (1, *want.shape):
+                got = got[0]  # The original has dropped the axis
+            np.testing.assert_allclose(got, want, 1e-4, 1e-5, err_msg=f"seed {seed}", strict=True)
+            compared += 1
+    assert compared > len(seeds) // 20
+
+
+@pytest.mark.parametrize("seeds", [range(300), pytest.param(range(2000), marks=pytest.mark.slow)])
+def test_verdicts_agree_with_their_probes(seeds):
+    for seed in seeds:
+        model = Graph(seed).model(is_fixed=False).SerializeToString()
+        report = gimbal.check(model, threads=1)
+        outcomes = {trial["outcome"] for trial in report.as_is or []}
+        allowed = {"healthy": {"ok", "accepted"}, "frozen": {"ok", "accepted", "refused"}}
+        assert outcomes <= allowed.get(report.verdict, outcomes), f"seed {seed}: {report}"
+        if report.verdict in ("silent", "unbatchable"):
+            assert outcomes != {"ok"}, f"seed {seed}: {report}"
+        unprobed = gimbal.check(model, probe=False).verdict
+        # A node may mix rows to no effect, as a Softmax whose result is normalized away does.
+        is_harmless = (unprobed, outcomes) == ("unbatchable", {"ok"})
+        assert unprobed in (report.verdict, "unknown") or is_harmless, f"seed {seed}: {report}"
 
 
 def damage(graph, rng):

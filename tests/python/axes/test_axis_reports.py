@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 from html import unescape
 from html.parser import HTMLParser
 
@@ -198,6 +199,53 @@ def test_a_limit_beyond_every_probe_is_found():
     nodes, ports = [node("Slice", "x zero limit")], ([floats("x", "b", 2)], [floats("y", "b", 2)])
     report = gimbal.check(saved(assemble(nodes, *ports, [ints("zero", 0), ints("limit", 5000)])))
     assert (report.verdict, report.baked_rows) == ("silent", None)
+    assert "5001 rows" in report.remark
+
+
+def test_a_repair_still_refuses_an_index_outside_its_row(tmp_path):
+    nodes = [node("Flatten", "x", "flat", axis=2), node("Gather", "flat position")]
+    position = helper.make_tensor_value_info("position", TensorProto.INT64, [1])
+    model = assemble(nodes, [floats("x", 1, 3, 2), position], [floats("y", 1, 2)])
+    written, x = gimbal.fix(saved(model), tmp_path / "out.onnx").written, random(2, 3, 2)
+    assert_same(run_ort(written, {"x": x, "position": np.array([-1, 0])})[0], x[[0, 1], [-1, 0]])
+    with pytest.raises(Exception, match="out of data bounds"):
+        run_ort(written, {"x": x, "position": np.array([3, 0])})
+
+
+def test_rows_never_share_a_state_unasked(tmp_path):
+    inputs = [floats("x", "batch", 6), floats("state", 2, 1, 6)]
+    model = saved(assemble([node("Add", "x state")], inputs, [floats("y", 2, 1, 6)]))
+    report = gimbal.fix(model, tmp_path / "out.onnx")
+    assert not report.written and "--batch-axis=state=" in report.remark
+    written = gimbal.fix(model, tmp_path / "out.onnx", batch_axes={"state": 1}).written
+    assert shapes_of(onnx.load(written).graph.input)["state"] == [2, "batch", 6]
+
+
+def test_a_symbol_that_is_both_the_batch_and_one_is_stale(tmp_path):
+    nodes = [node("Tanh", "side", "a"), node("Add", "x a", "b"), node("Tanh", "b")]
+    ports = [floats("x", "n", 2), floats("side", 1, 2)], [floats("y", "n", 2)]
+    model = assemble(nodes, *ports, value_info=[floats("a", "unk", 2), floats("b", "unk", 2)])
+    written = gimbal.fix(saved(model), tmp_path / "out.onnx").written
+    assert shapes_of(onnx.load(written).graph.value_info) == {"a": ["unk", 2], "b": ["n", 2]}
+
+
+@pytest.mark.parametrize("command", ["check", "probe", "fix"])
+def test_a_signal_handler_interrupts_an_endless_probe(command, tmp_path):
+    step = helper.make_tensor_value_info("step", TensorProto.INT64, [])
+    going = helper.make_tensor_value_info("going", TensorProto.BOOL, [])
+    ports = [step, going, floats("old", 1, 2)], [going, floats("new", 1, 2)]
+    body = helper.make_graph([node("Tanh", "old", "new")], "body", *ports)
+    constants = [tensor("trips", 2**62, np.int64), tensor("yes", True, bool)]
+    loop = node("Loop", "trips yes x", body=body)
+    model = saved(assemble([loop], [floats("x", 1, 2)], [floats("y", 1, 2)], constants))
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+            getattr(gimbal, command)(model, *[tmp_path / "out.onnx"] * (command == "fix"))
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)
+    assert not list(tmp_path.iterdir())
 
 
 def test_proved_is_kept_apart_from_probed():
