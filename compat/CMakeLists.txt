@@ -1,6 +1,6 @@
 # libonnxruntime.so: ONNX Runtime's binary interface on top of gimbal.h.
 
-# Clients of every release up to 1.${newest} are served.
+# Clients that were linked to any release up to 1.${newest} load, and then ask for an API version.
 set(newest 40)
 
 # A client records the ELF version of the release that it was linked to. With an empty node for
@@ -16,7 +16,6 @@ set(version_script ${CMAKE_CURRENT_BINARY_DIR}/versions.map)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(onnxruntime SHARED ${sources})
-target_compile_definitions(onnxruntime PRIVATE NEWEST_VERSION=${newest})
 target_link_libraries(onnxruntime PRIVATE gimbal_static)
 target_link_options(onnxruntime PRIVATE LINKER:--version-script=${version_script}
                     LINKER:--exclude-libs,ALL)

@@ -144,11 +144,6 @@ OrtStatus *CreateAllocator(const OrtSession *session, const OrtMemoryInfo *info,
   TRY(engine_memory(info, &memory));
   return device_allocator(&memory, allocator);
 }
-OrtStatus *GetSharedAllocator(OrtEnv *env, const OrtMemoryInfo *info, OrtAllocator **allocator) {
-  *allocator = NULL;
-  ReleaseStatus(CreateAllocator(NULL, info, allocator));
-  return NULL;
-}
 
 OrtStatus *AllocatorAlloc(OrtAllocator *allocator, size_t size, void **memory) {
   if (!allocator) return failure(CODE_INVALID_ARGUMENT, "the allocator is NULL");
@@ -189,19 +184,9 @@ OrtStatus *hand_out_strings(OrtAllocator *allocator, Names texts, size_t count, 
   return NULL;
 }
 
-// ---- Sessions plan and pack for themselves, so these handles stand for nothing.
-
-static max_align_t token;
-
-OrtStatus *CreateArenaCfg(size_t limit, int growth, int first_size, int waste, OrtArenaCfg **made) {
-  *made = (OrtArenaCfg *)&token;
-  return NULL;
-}
-OrtStatus *CreateArenaCfgV2(Names keys, const size_t *values, size_t count, OrtArenaCfg **made) {
-  *made = (OrtArenaCfg *)&token;
-  return NULL;
-}
+// Sessions pack their own weights, so this handle stands for nothing.
 OrtStatus *CreatePrepackedWeightsContainer(OrtPrepackedWeightsContainer **made) {
+  static max_align_t token;
   *made = (OrtPrepackedWeightsContainer *)&token;
   return NULL;
 }

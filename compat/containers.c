@@ -1,4 +1,4 @@
-// Sequences and maps. They copy what they are made from, which may be a client's buffer.
+// Sequences and maps. They copy what they are made from, and what they hand out.
 #include "value.h"
 
 #include <stdlib.h>
@@ -115,6 +115,14 @@ OrtStatus *GetValue(const OrtValue *value, int index, OrtAllocator *allocator, O
   TRY(GetValueCount(value, &count));
   if (index < 0 || (size_t)index >= count)
     return failure(CODE_FAIL, "index %d is out of range: the value has %zu items", index, count);
-  *item = value_retain(gimbal_value_item(engine_value(value), index));
-  return NULL;
+  const gimbal_value *original = gimbal_value_item(engine_value(value), index);
+  gimbal_value *copy = NULL;
+  // The parts of a map can be shared, since a client only ever gets copies of them.
+  OrtStatus *status = gimbal_value_kind(original) == GIMBAL_MAP
+                          ? translate(gimbal_value_new_map(gimbal_value_item(original, 0),
+                                                           gimbal_value_item(original, 1), &copy))
+                          : copy_tensor(original, NULL, gimbal_value_count(original), &copy);
+  if (status) gimbal_value_free(copy);
+  *item = status ? NULL : (OrtValue *)copy;
+  return status;
 }

@@ -11,8 +11,9 @@ struct OrtEnv {
   LogFunction function;
   void *user;
   atomic_int level; // Can change while other threads make sessions
-  bool has_threading;
-  OrtThreadingOptions threading;
+  Threading threading;
+  gimbal_threads *threads; // NULL without global thread pools
+  SharedMemory memory;
 };
 
 // There is one environment at a time, set up by whoever asked first.
@@ -52,9 +53,15 @@ Logger env_logger(const OrtEnv *env) {
   return (Logger){env->level, env->function, env->user};
 }
 
-const OrtThreadingOptions *env_threading(const OrtEnv *env) {
-  return env && env->has_threading ? &env->threading : NULL;
+OrtStatus *env_share_threads(const OrtEnv *env, gimbal_options *translated) {
+  if (!env || !env->threads)
+    return failure(CODE_FAIL, "the session has no threads of its own, so its environment must be "
+                              "made with CreateEnvWithGlobalThreadPools");
+  gimbal_options_share_threads(translated, env->threads);
+  return apply_threading(&env->threading, translated);
 }
+
+SharedMemory *env_memory(const OrtEnv *env) { return &environment.memory; }
 
 OrtStatus *CreateEnvWithCustomLoggerAndGlobalThreadPools(LogFunction function, void *user,
                                                          Choice level, const char *id,
@@ -63,15 +70,16 @@ OrtStatus *CreateEnvWithCustomLoggerAndGlobalThreadPools(LogFunction function, v
   *env = NULL;
   TRY(check_log_level(level));
   pthread_mutex_lock(&environment_lock);
-  const bool is_first = environment.references++ == 0;
+  const bool is_first = environment.references == 0;
+  OrtStatus *status = NULL;
   if (is_first) {
-    environment.function = function;
-    environment.user = user;
-    environment.level = level;
-    environment.has_threading = threading;
-    if (threading) environment.threading = *threading;
+    environment = (OrtEnv){.function = function, .user = user, .level = (int)level};
+    if (threading) environment.threading = threading->settings;
+    if (threading) status = start_global_threads(threading, &environment.threads);
   }
+  environment.references += !status;
   pthread_mutex_unlock(&environment_lock);
+  TRY(status);
   if (is_first) {
     char greeting[80];
     snprintf(greeting, sizeof greeting, "Gimbal %s stands in for ONNX Runtime", gimbal_version());
@@ -104,32 +112,9 @@ OrtStatus *UpdateEnvWithCustomLogLevel(OrtEnv *env, Choice level) {
 void ReleaseEnv(OrtEnv *env) {
   if (!env) return;
   pthread_mutex_lock(&environment_lock);
-  env->references--;
+  gimbal_threads *threads = --env->references ? NULL : env->threads;
+  if (threads) env->threads = NULL;
   pthread_mutex_unlock(&environment_lock);
-}
-
-OrtStatus *CreateThreadingOptions(OrtThreadingOptions **options) {
-  TRY(allocated(*options = malloc(sizeof **options)));
-  **options = (OrtThreadingOptions){.spin = -1};
-  return NULL;
-}
-void ReleaseThreadingOptions(OrtThreadingOptions *options) { free(options); }
-
-// ONNX Runtime takes any count below 1 for the default.
-OrtStatus *set_thread_count(int *field, int count) {
-  *field = count < 0 ? 0 : count;
-  return NULL;
-}
-OrtStatus *SetGlobalIntraOpNumThreads(OrtThreadingOptions *options, int count) {
-  return set_thread_count(&options->intra, count);
-}
-OrtStatus *SetGlobalInterOpNumThreads(OrtThreadingOptions *options, int count) {
-  return set_thread_count(&options->inter, count);
-}
-
-OrtStatus *SetGlobalSpinControl(OrtThreadingOptions *options, int spin) {
-  if (spin != 0 && spin != 1)
-    return failure(CODE_INVALID_ARGUMENT, "spinning is set to %d, but must be 0 or 1", spin);
-  options->spin = spin;
-  return NULL;
+  // Without the lock, since this waits for callbacks. Sessions that remain keep the threads.
+  gimbal_threads_free(threads);
 }

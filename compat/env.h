@@ -1,7 +1,8 @@
-// The environment: where messages go, and the thread settings that sessions may take over.
+// The environment: where messages go, and the threads and memory that sessions may share.
 #pragma once
 
-#include "status.h"
+#include "shared_memory.h"
+#include "threading.h"
 
 typedef struct {
   int level;            // A gimbal_log_level, which has ONNX Runtime's numbers
@@ -22,13 +23,8 @@ typedef struct {
 void override_log(const RunLog *log);
 OrtStatus *check_log_level(int64_t level);
 
-struct OrtThreadingOptions {
-  int intra, inter;
-  int spin; // -1 if not set
-};
-
 // Without its id.
 Logger env_logger(const OrtEnv *env);
-// NULL if the environment was made without them.
-const OrtThreadingOptions *env_threading(const OrtEnv *env);
-OrtStatus *set_thread_count(int *field, int count);
+// Makes a session run on the environment's threads.
+OrtStatus *env_share_threads(const OrtEnv *env, gimbal_options *translated);
+SharedMemory *env_memory(const OrtEnv *env);

@@ -17,18 +17,12 @@ const OrtSessionOptions *default_session_options(void) {
 
 static OrtStatus *apply_settings(const OrtEnv *env, const Settings *settings,
                                  gimbal_options *translated) {
-  const OrtThreadingOptions *threading =
-      settings->uses_env_threading ? env_threading(env) : &settings->threading;
-  if (!threading)
-    return failure(CODE_FAIL, "the session has no threads of its own, so its environment must be "
-                              "made with CreateEnvWithGlobalThreadPools");
+  TRY(settings->uses_env_threading ? env_share_threads(env, translated)
+                                   : apply_threading(&settings->threading, translated));
   const struct {
     gimbal_setting setting;
-    int64_t value; // -1 leaves the engine's default
+    int64_t value;
   } entries[] = {
-      {GIMBAL_THREADS, threading->intra},
-      {GIMBAL_INTER_THREADS, threading->inter},
-      {GIMBAL_SPIN, threading->spin},
       {GIMBAL_PARALLEL, settings->parallel},
       {GIMBAL_LEVEL, settings->level},
       {GIMBAL_KEEP_MEMORY, settings->keeps_memory},
@@ -37,8 +31,7 @@ static OrtStatus *apply_settings(const OrtEnv *env, const Settings *settings,
       {GIMBAL_STRICT_SYMBOLS, 0},
   };
   for (size_t i = 0; i < COUNT_OF(entries); i++)
-    if (entries[i].value >= 0)
-      TRY(translate(gimbal_options_set(translated, entries[i].setting, entries[i].value)));
+    TRY(translate(gimbal_options_set(translated, entries[i].setting, entries[i].value)));
   return NULL;
 }
 
@@ -58,6 +51,8 @@ static OrtStatus *apply_sizes(const OrtKeyValuePairs *sizes,
   return NULL;
 }
 
+static bool is_cancelled(void *options) { return ((OrtSessionOptions *)options)->cancels_loading; }
+
 OrtStatus *apply_options(const OrtEnv *env, const OrtSessionOptions *options, Logger *logger,
                          gimbal_options *translated) {
   const Settings *settings = &options->settings;
@@ -71,11 +66,13 @@ OrtStatus *apply_options(const OrtEnv *env, const OrtSessionOptions *options, Lo
   gimbal_options_log(translated, is_quiet ? GIMBAL_LOG_WARNING : logger->level, write_log, logger);
 
   TRY(apply_settings(env, settings, translated));
-  TRY(apply_config(&options->config, translated));
   TRY(apply_sizes(&options->symbol_sizes, gimbal_options_pin_symbol, translated));
   TRY(apply_sizes(&options->denotation_sizes, gimbal_options_pin_denotation, translated));
   TRY(translate(gimbal_options_profile(translated, options->profile_prefix)));
   TRY(translate(gimbal_options_save_optimized(translated, options->optimized_path)));
+  TRY(apply_config(&options->config, translated));
+  TRY(apply_shared_memory(env_memory(env), &options->config, translated));
+  gimbal_options_poll(translated, is_cancelled, (void *)options);
   for (const Provider *provider = options->providers; provider; provider = provider->next)
     TRY(translate(
         gimbal_options_add_provider(translated, provider->name, (Names)provider->options.keys,
@@ -114,6 +111,7 @@ OrtStatus *record_provider(OrtSessionOptions *options, const char *name, Names k
 
 static OrtStatus *copy_options(OrtSessionOptions *copy, const OrtSessionOptions *options) {
   copy->settings = options->settings;
+  copy->cancels_loading = options->cancels_loading;
   TRY(replace_string(&copy->log_id, options->log_id));
   TRY(replace_string(&copy->profile_prefix, options->profile_prefix));
   TRY(replace_string(&copy->optimized_path, options->optimized_path));
@@ -180,11 +178,19 @@ OrtStatus *SetSessionExecutionMode(OrtSessionOptions *options, Choice mode) {
                    "the execution mode is %u, but must be 0 (sequential) or 1 (parallel)", mode);
   return set_flag(&options->settings.parallel, mode);
 }
-OrtStatus *SetIntraOpNumThreads(OrtSessionOptions *options, int count) {
-  return set_thread_count(&options->settings.threading.intra, count);
+
+OrtStatus *GetMemPatternEnabled(const OrtSessionOptions *options, int *answer) {
+  *answer = options->settings.plans_memory;
+  return NULL;
 }
-OrtStatus *SetInterOpNumThreads(OrtSessionOptions *options, int count) {
-  return set_thread_count(&options->settings.threading.inter, count);
+OrtStatus *GetSessionExecutionMode(const OrtSessionOptions *options, Choice *mode) {
+  *mode = options->settings.parallel;
+  return NULL;
+}
+
+OrtStatus *SessionOptionsSetLoadCancellationFlag(OrtSessionOptions *options, bool cancel) {
+  options->cancels_loading = cancel;
+  return NULL;
 }
 
 OrtStatus *SetSessionGraphOptimizationLevel(OrtSessionOptions *options, Choice level) {

@@ -4,6 +4,8 @@
 #include "env.h"
 #include "pairs.h"
 
+#include <stdatomic.h>
+
 typedef struct Provider {
   char *name;
   OrtKeyValuePairs options;
@@ -12,7 +14,7 @@ typedef struct Provider {
 
 // The settings that own no memory.
 typedef struct {
-  OrtThreadingOptions threading;
+  Threading threading;
   bool parallel, uses_env_threading, keeps_memory, plans_memory;
   gimbal_level level;
   int log_level; // -1 for the environment's
@@ -26,6 +28,7 @@ struct OrtSessionOptions {
   OrtKeyValuePairs config;
   OrtKeyValuePairs symbol_sizes, denotation_sizes; // In decimal
   Provider *providers;
+  atomic_bool cancels_loading; // Set by any thread at any time
 };
 
 const OrtSessionOptions *default_session_options(void);

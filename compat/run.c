@@ -2,7 +2,6 @@
 #include "pairs.h"
 #include "session.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,7 +48,7 @@ typedef struct {
   void *user;
 } PendingRun;
 
-static void *finish_run(void *argument) {
+static void finish_run(void *argument) {
   const PendingRun run = *(PendingRun *)argument;
   free(argument);
   OrtStatus *status = Run(run.session, run.options, run.input_names, run.inputs, run.input_count,
@@ -57,7 +56,6 @@ static void *finish_run(void *argument) {
   // First, so that a client that releases the session once called back has really ended it.
   ReleaseSession(run.session);
   run.callback(run.user, run.outputs, status ? 0 : run.output_count, status);
-  return NULL;
 }
 
 OrtStatus *RunAsync(OrtSession *session, const OrtRunOptions *options, Names input_names,
@@ -66,25 +64,25 @@ OrtStatus *RunAsync(OrtSession *session, const OrtRunOptions *options, Names inp
   if (!callback) return failure(CODE_INVALID_ARGUMENT, "the callback is NULL");
   PendingRun *run = malloc(sizeof *run);
   if (!run) return allocated(NULL);
-  *run = (PendingRun){session_retain(session),
-                      options,
-                      input_names,
-                      output_names,
-                      inputs,
-                      outputs,
-                      input_count,
-                      output_count,
-                      callback,
-                      user};
-  pthread_t thread;
-  const int error = pthread_create(&thread, NULL, finish_run, run);
-  if (!error) {
-    pthread_detach(thread);
-    return NULL;
+  *run = (PendingRun){.session = session_retain(session),
+                      .options = options,
+                      .input_names = input_names,
+                      .output_names = output_names,
+                      .inputs = inputs,
+                      .outputs = outputs,
+                      .input_count = input_count,
+                      .output_count = output_count,
+                      .callback = callback,
+                      .user = user};
+  // The run may be over, and its callback release the session, while it is still being queued.
+  session_retain(session);
+  gimbal_error *error = gimbal_session_enqueue(session->engine, finish_run, run);
+  if (error) {
+    ReleaseSession(session);
+    free(run);
   }
   ReleaseSession(session);
-  free(run);
-  return failure(CODE_FAIL, "cannot start a thread for the run: %s", strerror(error));
+  return translate(error);
 }
 
 // ---- Options
@@ -144,7 +142,19 @@ OrtStatus *RunOptionsGetRunLogVerbosityLevel(const OrtRunOptions *options, int *
   return NULL;
 }
 
+OrtStatus *RunOptionsEnableProfiling(OrtRunOptions *options, const char *prefix) {
+  if (!prefix) return failure(CODE_INVALID_ARGUMENT, "the profile's prefix is NULL");
+  return translate(gimbal_run_options_profile(options->engine, prefix));
+}
+OrtStatus *RunOptionsDisableProfiling(OrtRunOptions *options) {
+  return translate(gimbal_run_options_profile(options->engine, NULL));
+}
+
+// None of ONNX Runtime's keys for a run can change what it computes here.
 OrtStatus *AddRunConfigEntry(OrtRunOptions *options, const char *key, const char *value) {
+  if (key && !strncmp(key, "gimbal.", strlen("gimbal.")))
+    return failure(CODE_INVALID_ARGUMENT, "a run has no option \"%s\"; set it for the session",
+                   key);
   return pairs_set(&options->config, key, value);
 }
 const char *GetRunConfigEntry(const OrtRunOptions *options, const char *key) {

@@ -23,6 +23,8 @@ static OrtStatus *start_engine(OrtSession *session, const OrtEnv *env, const gim
   // To ONNX Runtime, a graph with an operator that it does not know is invalid.
   if (error && gimbal_error_code(error) == GIMBAL_UNSUPPORTED)
     return translate_as(CODE_INVALID_GRAPH, error);
+  if (error && gimbal_error_code(error) == GIMBAL_TERMINATED)
+    return translate_as(CODE_MODEL_LOAD_CANCELED, error);
   return translate(error);
 }
 
@@ -46,22 +48,26 @@ static OrtStatus *open_session(const OrtEnv *env, gimbal_model *model,
   return status;
 }
 
+static const char *data_folder(const OrtSessionOptions *options) {
+  const char *key = "session.model_external_initializers_file_folder_path";
+  const char *folder = options ? GetKeyValue(&options->config, key) : NULL;
+  return folder && *folder ? folder : NULL;
+}
+
 OrtStatus *CreateSession(const OrtEnv *env, const char *path, const OrtSessionOptions *options,
                          OrtSession **session) {
   *session = NULL;
   if (!path) return failure(CODE_INVALID_ARGUMENT, "the model's path is NULL");
   gimbal_model *model;
-  TRY(translate(gimbal_model_load(path, &model)));
+  TRY(translate(gimbal_model_load_with_data(path, data_folder(options), &model)));
   return open_session(env, model, options, session);
 }
 
 OrtStatus *CreateSessionFromArray(const OrtEnv *env, const void *bytes, size_t size,
                                   const OrtSessionOptions *options, OrtSession **session) {
   *session = NULL;
-  const char *key = "session.model_external_initializers_file_folder_path";
-  const char *folder = options ? GetKeyValue(&options->config, key) : NULL;
   gimbal_model *model;
-  TRY(translate(gimbal_model_parse(bytes, size, folder, &model)));
+  TRY(translate(gimbal_model_parse(bytes, size, data_folder(options), &model)));
   return open_session(env, model, options, session);
 }
 

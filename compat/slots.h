@@ -38,6 +38,9 @@ typedef unsigned Choice;
 typedef const char *const *Names;
 typedef void (*LogFunction)(void *user, Choice level, const char *category, const char *log_id,
                             const char *place, const char *message);
+typedef const struct OrtCustomHandleType *ThreadHandle;
+typedef ThreadHandle (*StartThread)(void *options, void (*work)(void *argument), void *argument);
+typedef void (*JoinThread)(ThreadHandle thread);
 typedef void (*RunCallback)(void *user, OrtValue **outputs, size_t count, OrtStatus *status);
 
 #define CALL(name, ...) OrtStatus *name(__VA_ARGS__);

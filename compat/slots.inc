@@ -6,7 +6,8 @@
 //   ABSENT(name)                      returns NOT_IMPLEMENTED with its name
 //   ZERO(name)                        returns no status: does nothing, and gives 0 or NULL
 //
-// tests/python/interfaces/test_ort_table.py checks positions and signatures against ONNX Runtime's header.
+// A version is served only when all its slots are here, since a stub must know what a slot returns.
+// tests/python/interfaces/test_ort_table.py checks them against ONNX Runtime's header.
 // clang-format off
 
 // Version 1
@@ -167,7 +168,7 @@ CALL(GetBoundOutputValues, const OrtIoBinding *, OrtAllocator *, OrtValue ***, s
 PLAIN(void, ClearBoundInputs, OrtIoBinding *)
 PLAIN(void, ClearBoundOutputs, OrtIoBinding *)
 CALL(TensorAt, OrtValue *, const int64_t *, size_t, void **)
-ACCEPTED(CreateAndRegisterAllocator)
+CALL(CreateAndRegisterAllocator, OrtEnv *, const OrtMemoryInfo *, const OrtArenaCfg *)
 ACCEPTED(SetLanguageProjection)
 CALL(SessionGetProfilingStartTimeNs, const OrtSession *, uint64_t *)
 CALL(SetGlobalIntraOpNumThreads, OrtThreadingOptions *, int)
@@ -184,9 +185,9 @@ CALL(SessionOptionsAppendExecutionProvider_ROCM, OrtSessionOptions *,
      const OrtROCMProviderOptions *)
 CALL(SessionOptionsAppendExecutionProvider_OpenVINO, OrtSessionOptions *,
      const OrtOpenVINOProviderOptions *)
-ACCEPTED(SetGlobalDenormalAsZero)
+CALL(SetGlobalDenormalAsZero, OrtThreadingOptions *)
 CALL(CreateArenaCfg, size_t, int, int, int, OrtArenaCfg **)
-ZERO(ReleaseArenaCfg)
+PLAIN(void, ReleaseArenaCfg, OrtArenaCfg *)
 
 // Version 7
 CALL(ModelMetadataGetGraphDescription, const OrtModelMetadata *, OrtAllocator *, char **)
@@ -216,8 +217,8 @@ CALL(GetTensorRTProviderOptionsAsString, const OrtTensorRTProviderOptionsV2 *, O
      char **)
 PLAIN(void, ReleaseTensorRTProviderOptions, OrtTensorRTProviderOptionsV2 *)
 ABSENT(EnableOrtCustomOps)
-ACCEPTED(RegisterAllocator)
-ACCEPTED(UnregisterAllocator)
+CALL(RegisterAllocator, OrtEnv *, OrtAllocator *)
+CALL(UnregisterAllocator, OrtEnv *, const OrtMemoryInfo *)
 CALL(IsSparseTensor, const OrtValue *, int *)
 ABSENT(CreateSparseTensorAsOrtValue)
 ABSENT(FillSparseTensorCoo)
@@ -238,12 +239,12 @@ CALL(HasValue, const OrtValue *, int *)
 ABSENT(KernelContext_GetGPUComputeStream)
 CALL(GetTensorMemoryInfo, const OrtValue *, const OrtMemoryInfo **)
 ABSENT(GetExecutionProviderApi)
-ABSENT(SessionOptionsSetCustomCreateThreadFn)
-ABSENT(SessionOptionsSetCustomThreadCreationOptions)
-ABSENT(SessionOptionsSetCustomJoinThreadFn)
-ABSENT(SetGlobalCustomCreateThreadFn)
-ABSENT(SetGlobalCustomThreadCreationOptions)
-ABSENT(SetGlobalCustomJoinThreadFn)
+CALL(SessionOptionsSetCustomCreateThreadFn, OrtSessionOptions *, StartThread)
+CALL(SessionOptionsSetCustomThreadCreationOptions, OrtSessionOptions *, void *)
+CALL(SessionOptionsSetCustomJoinThreadFn, OrtSessionOptions *, JoinThread)
+CALL(SetGlobalCustomCreateThreadFn, OrtThreadingOptions *, StartThread)
+CALL(SetGlobalCustomThreadCreationOptions, OrtThreadingOptions *, void *)
+CALL(SetGlobalCustomJoinThreadFn, OrtThreadingOptions *, JoinThread)
 ACCEPTED(SynchronizeBoundInputs)
 ACCEPTED(SynchronizeBoundOutputs)
 
@@ -278,7 +279,7 @@ ZERO(ReleaseCANNProviderOptions)
 // Version 14
 PLAIN(void, MemoryInfoGetDeviceType, const OrtMemoryInfo *, Choice *)
 CALL(UpdateEnvWithCustomLogLevel, OrtEnv *, Choice)
-ABSENT(SetGlobalIntraOpThreadAffinity)
+CALL(SetGlobalIntraOpThreadAffinity, OrtThreadingOptions *, const char *)
 ABSENT(RegisterCustomOpsLibrary_V2)
 ABSENT(RegisterCustomOpsUsingFunction)
 ABSENT(KernelInfo_GetInputCount)
@@ -314,7 +315,8 @@ CALL(CreateROCMProviderOptions, OrtROCMProviderOptions **)
 CALL(UpdateROCMProviderOptions, OrtROCMProviderOptions *, Names, Names, size_t)
 CALL(GetROCMProviderOptionsAsString, const OrtROCMProviderOptions *, OrtAllocator *, char **)
 PLAIN(void, ReleaseROCMProviderOptions, OrtROCMProviderOptions *)
-ACCEPTED(CreateAndRegisterAllocatorV2)
+CALL(CreateAndRegisterAllocatorV2, OrtEnv *, const char *, const OrtMemoryInfo *,
+     const OrtArenaCfg *, Names, Names, size_t)
 CALL(RunAsync, OrtSession *, const OrtRunOptions *, Names, const OrtValue *const *, size_t, Names,
      size_t, OrtValue **, RunCallback, void *)
 ABSENT(UpdateTensorRTProviderOptionsWithValue)
@@ -357,7 +359,7 @@ ABSENT(GetValueInfoName)
 ABSENT(GetValueInfoTypeInfo)
 ZERO(GetModelEditorApi)
 ABSENT(CreateTensorWithDataAndDeleterAsOrtValue)
-ABSENT(SessionOptionsSetLoadCancellationFlag)
+CALL(SessionOptionsSetLoadCancellationFlag, OrtSessionOptions *, bool)
 ZERO(GetCompileApi)
 PLAIN(void, CreateKeyValuePairs, OrtKeyValuePairs **)
 PLAIN(void, AddKeyValuePair, OrtKeyValuePairs *, const char *, const char *)
@@ -486,3 +488,31 @@ ABSENT(EpAssignedNode_GetOperatorType)
 ZERO(RunOptionsSetSyncStream)
 CALL(GetTensorElementTypeAndShapeDataReference, const OrtValue *, Choice *, const int64_t **,
      size_t *)
+
+// Version 25
+CALL(RunOptionsEnableProfiling, OrtRunOptions *, const char *)
+CALL(RunOptionsDisableProfiling, OrtRunOptions *)
+ABSENT(KernelInfoGetAttributeArray_string)
+ABSENT(SetPerSessionThreadPoolCallbacks)
+
+// Version 27
+CALL(GetMemPatternEnabled, const OrtSessionOptions *, int *)
+CALL(GetSessionExecutionMode, const OrtSessionOptions *, Choice *)
+ACCEPTED(SessionReleaseCapturedGraph)
+
+// Version 28
+ZERO(GetExperimentalFunction)
+ABSENT(KernelContext_GetSyncStream)
+
+// Version 29
+ABSENT(SessionOptionsSetWeightlessSourceModelBuffer)
+
+// Version 30
+ABSENT(KernelContext_GetPreallocatedOutput)
+
+// Version 31
+ABSENT(SessionOptionsSetEpContextDataReadFunc)
+ZERO(GetModelPackageApi)
+
+// Version 32
+ABSENT(EpDevice_GetMemoryCapacity)

@@ -12,6 +12,7 @@ enum {
   CODE_INVALID_PROTOBUF = 7,
   CODE_NOT_IMPLEMENTED = 9,
   CODE_INVALID_GRAPH = 10,
+  CODE_MODEL_LOAD_CANCELED = 12,
 };
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))

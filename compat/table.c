@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+// The last version in slots.inc.
+#define NEWEST_VERSION 32
 #define QUOTE(text) #text
 #define RELEASE(minor) "1." QUOTE(minor) ".0"
 
@@ -13,7 +15,6 @@ static void *give_zero(void) { return NULL; }
 static OrtStatus *refuse(const char *name) {
   return failure(CODE_NOT_IMPLEMENTED, "%s is not implemented by Gimbal", name);
 }
-static OrtStatus *refuse_newer(void) { return refuse("this newer function of ONNX Runtime"); }
 
 #define CALL(...)
 #define PLAIN(...)
@@ -33,17 +34,9 @@ static OrtStatus *refuse_newer(void) { return refuse("this newer function of ONN
 #define ACCEPTED(name) (Slot) give_zero,
 #define ZERO(name) (Slot) give_zero,
 #define ABSENT(name) (Slot)(name),
-static const Slot known[] = {
+static const Slot table[] = {
 #include "slots.inc"
 };
-
-// Releases have added up to 72 slots each, and mostly fewer than 10.
-static Slot table[1024];
-
-__attribute__((constructor)) static void fill_table(void) {
-  for (size_t i = 0; i < COUNT_OF(table); i++)
-    table[i] = i < COUNT_OF(known) ? known[i] : (Slot)refuse_newer;
-}
 
 static const void *get_table(uint32_t version) {
   if (version >= 1 && version <= NEWEST_VERSION) return table;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 struct OrtTensorTypeAndShapeInfo {
-  Choice type;
+  gimbal_type type;
   bool has_shape;
   size_t rank;
   int64_t sizes[GIMBAL_MAX_RANK];
@@ -47,7 +47,7 @@ void ReleaseTensorTypeAndShapeInfo(OrtTensorTypeAndShapeInfo *info) {
 }
 
 OrtStatus *SetTensorElementType(OrtTensorTypeAndShapeInfo *info, Choice type) {
-  info->type = type;
+  info->type = engine_type(type);
   return NULL;
 }
 
@@ -73,7 +73,7 @@ OrtStatus *SetSymbolicDimensions(OrtTensorTypeAndShapeInfo *info, const char **s
 }
 
 OrtStatus *GetTensorElementType(const OrtTensorTypeAndShapeInfo *info, Choice *type) {
-  *type = info->type;
+  *type = translate_type(info->type);
   return NULL;
 }
 bool TensorTypeAndShape_HasShape(const OrtTensorTypeAndShapeInfo *info) { return info->has_shape; }
@@ -120,7 +120,7 @@ OrtStatus *GetTensorTypeAndShape(const OrtValue *value, OrtTensorTypeAndShapeInf
 // ---- Any type
 
 // Each of these makes `*info`, which is left to be released if something fails later.
-static OrtStatus *new_type(Choice kind, Choice type, OrtTypeInfo **info) {
+static OrtStatus *new_type(Choice kind, gimbal_type type, OrtTypeInfo **info) {
   TRY(allocated(*info = calloc(1, sizeof **info)));
   (*info)->kind = kind;
   (*info)->tensor.type = type;

@@ -11,6 +11,27 @@ Choice translate_kind(gimbal_kind kind) {
   return kinds[kind];
 }
 
+// ONNX Runtime took up the types of two bits before float8e8m0, and numbered them in that order.
+enum { TYPE_UINT2 = 24, TYPE_INT2, TYPE_FLOAT8E8M0 };
+
+Choice translate_type(gimbal_type type) {
+  switch (type) {
+  case GIMBAL_UINT2: return TYPE_UINT2;
+  case GIMBAL_INT2: return TYPE_INT2;
+  case GIMBAL_FLOAT8E8M0: return TYPE_FLOAT8E8M0;
+  default: return type;
+  }
+}
+
+gimbal_type engine_type(Choice type) {
+  switch (type) {
+  case TYPE_UINT2: return GIMBAL_UINT2;
+  case TYPE_INT2: return GIMBAL_INT2;
+  case TYPE_FLOAT8E8M0: return GIMBAL_FLOAT8E8M0;
+  default: return type;
+  }
+}
+
 OrtStatus *require_tensor(const OrtValue *value) {
   static const char *const kinds[] = {"", "a sequence", "a map", "an empty optional"};
   if (value && gimbal_value_kind(engine_value(value)) == GIMBAL_TENSOR) return NULL;
@@ -23,7 +44,8 @@ OrtStatus *value_on(const OrtMemoryInfo *info, Choice type, const int64_t *shape
   gimbal_memory memory;
   *value = NULL;
   TRY(engine_memory(info, &memory));
-  return translate(gimbal_value_new_on(&memory, type, shape, rank, buffer, (gimbal_value **)value));
+  return translate(
+      gimbal_value_new_on(&memory, engine_type(type), shape, rank, buffer, (gimbal_value **)value));
 }
 
 OrtStatus *CreateTensorAsOrtValue(OrtAllocator *allocator, const int64_t *shape, size_t rank,
@@ -31,14 +53,15 @@ OrtStatus *CreateTensorAsOrtValue(OrtAllocator *allocator, const int64_t *shape,
   const OrtMemoryInfo *memory =
       allocator && allocator->describe ? allocator->describe(allocator) : NULL;
   if (is_providers(memory) && type) return value_on(memory, type, shape, rank, NULL, value);
-  return translate(gimbal_value_new(type, shape, rank, (gimbal_value **)value));
+  return translate(gimbal_value_new(engine_type(type), shape, rank, (gimbal_value **)value));
 }
 
 OrtStatus *CreateTensorWithDataAsOrtValue(const OrtMemoryInfo *memory, void *data, size_t bytes,
                                           const int64_t *shape, size_t rank, Choice type,
                                           OrtValue **value) {
   // This checks the buffer's size without reading it.
-  TRY(translate(gimbal_value_wrap(type, shape, rank, data, bytes, (gimbal_value **)value)));
+  TRY(translate(
+      gimbal_value_wrap(engine_type(type), shape, rank, data, bytes, (gimbal_value **)value)));
   if (!is_providers(memory) || memory->device_memory_type == HOST_ACCESSIBLE) return NULL;
   ReleaseValue(*value);
   return value_on(memory, type, shape, rank, data, value);
@@ -86,7 +109,7 @@ OrtStatus *CopyTensors(const OrtEnv *env, const OrtValue *const *sources, OrtVal
 OrtStatus *GetTensorElementTypeAndShapeDataReference(const OrtValue *value, Choice *type,
                                                      const int64_t **shape, size_t *rank) {
   TRY(require_tensor(value));
-  *type = gimbal_value_type(engine_value(value));
+  *type = translate_type(gimbal_value_type(engine_value(value)));
   *rank = gimbal_value_rank(engine_value(value));
   *shape = *rank ? gimbal_value_shape(engine_value(value)) : NULL;
   return NULL;

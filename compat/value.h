@@ -13,6 +13,9 @@ static inline OrtValue *value_retain(const void *value) {
 }
 
 Choice translate_kind(gimbal_kind kind);
+// Between ONNX's numbers for element types, which are the engine's, and ONNX Runtime's.
+Choice translate_type(gimbal_type type);
+gimbal_type engine_type(Choice type);
 OrtStatus *require_tensor(const OrtValue *value);
 // gimbal_value_new_on, for memory that is a provider's.
 OrtStatus *value_on(const OrtMemoryInfo *info, Choice type, const int64_t *shape, size_t rank,

@@ -185,10 +185,14 @@ typedef struct gimbal_model gimbal_model;
 
 // The file and its external data are mapped, and must not be truncated while the model exists.
 GIMBAL_API gimbal_error *gimbal_model_load(const char *path, gimbal_model **model);
+// The same, with the external data looked for in `folder`, unless that is NULL.
+GIMBAL_API gimbal_error *gimbal_model_load_with_data(const char *path, const char *folder,
+                                                     gimbal_model **model);
 // Copies the bytes. External data is looked for in `folder`, which may be NULL.
 GIMBAL_API gimbal_error *gimbal_model_parse(const void *bytes, size_t size, const char *folder,
                                             gimbal_model **model);
-// Writes the whole model or nothing. External weights go into a file beside it.
+// Writes the whole model or nothing. External weights go into a file beside it, which replaces
+// none that another model in the folder uses.
 GIMBAL_API gimbal_error *gimbal_model_save(const gimbal_model *model, const char *path);
 // The model with all its weights inside, as a uint8 tensor that gimbal_model_parse accepts.
 GIMBAL_API gimbal_error *gimbal_model_serialize(const gimbal_model *model, gimbal_value **bytes);
@@ -266,6 +270,25 @@ GIMBAL_API void gimbal_options_log(gimbal_options *options, gimbal_log_level lev
 GIMBAL_API void gimbal_options_poll(gimbal_options *options, bool (*interrupted)(void *user),
                                     void *user);
 
+// ---- Threads. A session has its own, unless it is given shared ones.
+
+typedef struct gimbal_threads gimbal_threads;
+
+// Starts the threads that a session with these options would have; `options` may be NULL.
+GIMBAL_API gimbal_error *gimbal_threads_new(const gimbal_options *options,
+                                            gimbal_threads **threads);
+// They end with the last options or session that has them.
+GIMBAL_API void gimbal_threads_free(gimbal_threads *threads);
+// Sessions run on `threads`, and use at most GIMBAL_THREADS of them at once. NULL turns it off.
+GIMBAL_API void gimbal_options_share_threads(gimbal_options *options,
+                                             const gimbal_threads *threads);
+// Threads are made by `start`, which returns a handle for `join`, or NULL if it fails.
+GIMBAL_API void gimbal_options_thread_factory(gimbal_options *options,
+                                              const void *(*start)(void *user,
+                                                                   void (*work)(void *argument),
+                                                                   void *argument),
+                                              void (*join)(const void *handle), void *user);
+
 // ---- Sessions
 
 typedef struct gimbal_session gimbal_session;
@@ -283,14 +306,19 @@ GIMBAL_API const gimbal_signature *gimbal_session_signature(const gimbal_session
 //
 // Either list of names may be NULL, for the signature's order. An entry of `outputs` that is NULL
 // receives a new value, which the caller frees. Any other must be a tensor of the result's type and
-// shape, and is written in place. After an error the NULL entries are NULL still. `run_options` may
-// be NULL.
+// shape, and is written in place; or a container, such as an earlier result, whose contents are
+// replaced. After an error the NULL entries are NULL still. `run_options` may be NULL.
 GIMBAL_API gimbal_error *gimbal_session_run(const gimbal_session *session,
                                             const gimbal_run_options *run_options,
                                             const char *const *input_names,
                                             const gimbal_value *const *inputs, size_t input_count,
                                             const char *const *output_names, gimbal_value **outputs,
                                             size_t output_count);
+
+// Calls `work` later on another thread, for a run that the caller does not wait for. Calls start in
+// order, and as many go on at once as the session has threads, or two. `work` may free the session.
+GIMBAL_API gimbal_error *gimbal_session_enqueue(const gimbal_session *session,
+                                                void (*work)(void *user), void *user);
 
 // Writes the trace and stops recording; runs may be under way. `*path` is borrowed from the
 // session, and is empty if nothing was being recorded.
@@ -306,6 +334,9 @@ GIMBAL_API void gimbal_run_options_terminate(gimbal_run_options *run_options, bo
 // with GIMBAL_TERMINATED if the answer is true.
 GIMBAL_API void gimbal_run_options_poll(gimbal_run_options *run_options,
                                         bool (*interrupted)(void *user), void *user);
+// Each run writes a trace of its own, named as a session's is. NULL turns it off.
+GIMBAL_API gimbal_error *gimbal_run_options_profile(gimbal_run_options *run_options,
+                                                    const char *prefix);
 // `timer` is told of each step: the node's name and operator in the model's file, and the time that
 // it took with all that was fused into it. In parallel mode several threads call it at once.
 GIMBAL_API void gimbal_run_options_time(gimbal_run_options *run_options,

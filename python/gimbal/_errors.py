@@ -45,6 +45,10 @@ class EPFail(Exception):
     """Never raised; here for code that catches it."""
 
 
+class ModelLoadCanceled(Exception):
+    """`set_load_cancellation_flag` stopped the making of a session."""
+
+
 _STATUS: dict[type[Exception], str] = {
     Fail: "1 : FAIL",
     InvalidArgument: "2 : INVALID_ARGUMENT",
@@ -53,6 +57,7 @@ _STATUS: dict[type[Exception], str] = {
     InvalidProtobuf: "7 : INVALID_PROTOBUF",
     NotImplemented: "9 : NOT_IMPLEMENTED",
     InvalidGraph: "10 : INVALID_GRAPH",
+    ModelLoadCanceled: "12 : MODEL_LOAD_CANCELED",
 }
 RUN_ERRORS: tuple[type[Exception], ...] = (*_STATUS, ValueError)
 

@@ -29,6 +29,7 @@ class ExecutionOrder(enum.IntEnum):
 
 
 EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+OPTIMIZED_PATH = "session.optimized_model_filepath"
 
 
 def _entry(entries: dict[str, str], key: str) -> str:
@@ -57,16 +58,22 @@ class SessionOptions:
     enable_mem_reuse: bool = True
     log_severity_level: int = -1
     logid: str = ""
-    # These have no effect.
+    use_per_session_threads: bool = True
+    # These cannot change a result, and have no effect.
     log_verbosity_level: int = 0
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     use_deterministic_compute: bool = False
-    use_per_session_threads: bool = True
 
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _symbols: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _denotations: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _providers: dict[str, dict[str, str]] = field(default_factory=dict, init=False, repr=False)
+    # A byte that the engine reads without the GIL.
+    _cancellation: bytearray = field(default_factory=lambda: bytearray(1), init=False, repr=False)
+
+    def set_load_cancellation_flag(self, cancel: bool) -> None:
+        """While set, making a session with these options raises ModelLoadCanceled."""
+        self._cancellation[0] = bool(cancel)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         _configured({key: value})  # Raises here what would fail later.
@@ -107,6 +114,23 @@ def _configured(entries: dict[str, str], severity: int = -1, logid: str = "") ->
     return native
 
 
+_global_sizes = {"gimbal.threads": "0", "gimbal.inter_threads": "0"}
+
+
+@functools.cache
+def _global_threads() -> _native.Threads:
+    return _native.Threads(_configured(_global_sizes))
+
+
+def set_global_thread_pool_sizes(
+    intra_op_num_threads: int = 0, inter_op_num_threads: int = 0
+) -> None:
+    """For later sessions whose `use_per_session_threads` is off."""
+    _global_sizes["gimbal.threads"] = str(max(intra_op_num_threads, 0))
+    _global_sizes["gimbal.inter_threads"] = str(max(inter_op_num_threads, 0))
+    _global_threads.cache_clear()
+
+
 def native_options(options: SessionOptions) -> _native.Options:
     level = GraphOptimizationLevel(int(options.graph_optimization_level))
     members = {
@@ -118,14 +142,17 @@ def native_options(options: SessionOptions) -> _native.Options:
         "gimbal.keep_memory": bool(options.enable_cpu_mem_arena),
         "gimbal.plan_memory": bool(options.enable_mem_pattern and options.enable_mem_reuse),
     }
-    entries = {key: f"{value:d}" for key, value in members.items()} | options._entries
-    native = _configured(entries, options.log_severity_level, options.logid)
+    entries = {key: f"{value:d}" for key, value in members.items()}
+    entries[OPTIMIZED_PATH] = os.fsdecode(options.optimized_model_filepath or "")
+    if not options.use_per_session_threads and not options.inter_op_num_threads:
+        entries["gimbal.inter_threads"] = _global_sizes["gimbal.inter_threads"]
+    native = _configured(entries | options._entries, options.log_severity_level, options.logid)
+    if not options.use_per_session_threads:
+        native.share_threads(_global_threads())
     for symbol, size in options._symbols.items():
         native.pin_symbol(symbol, size)
     for denotation, size in options._denotations.items():
         native.pin_denotation(denotation, size)
-    if options.optimized_model_filepath:
-        native.save_optimized(os.fsencode(options.optimized_model_filepath))
     if options.enable_profiling:
         native.profile(os.fsencode(options.profile_file_prefix))
     return native
@@ -136,9 +163,12 @@ class RunOptions:
 
     def __init__(self) -> None:
         self._control = _native.Control()
+        self._profiling: dict[str, _native.Control] = {}
         self._terminate = False
         self._entries: dict[str, str] = {}
-        # These have no effect: a run logs as its session does.
+        self.enable_profiling = False
+        self.profile_file_prefix = "onnxruntime_run_profile"
+        # These cannot change a result, and have no effect.
         self.log_severity_level = -1
         self.log_verbosity_level = 0
         self.logid = ""
@@ -151,9 +181,24 @@ class RunOptions:
     @terminate.setter
     def terminate(self, terminate: bool) -> None:
         self._terminate = bool(terminate)
-        self._control.terminate(self._terminate)
+        for control in (self._control, *self._profiling.values()):
+            control.terminate(self._terminate)
+
+    def _control_for_run(self) -> _native.Control:
+        if not self.enable_profiling:
+            return self._control
+        # One for each prefix, since a control cannot change while a run has it.
+        prefix, new = self.profile_file_prefix, _native.Control()
+        new.profile(os.fsencode(prefix))
+        control = self._profiling.setdefault(prefix, new)
+        control.terminate(self._terminate)
+        return control
 
     def add_run_config_entry(self, key: str, value: str) -> None:
+        """None of ONNX Runtime's keys for a run can change what it computes here."""
+        if key.startswith("gimbal."):
+            message = f"a run has no option {key!r}; set it for the session"
+            raise _errors.error(_errors.InvalidArgument, message)
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:

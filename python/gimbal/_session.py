@@ -1,7 +1,8 @@
 """Sessions."""
 
 import copy
-import threading
+import functools
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,9 +10,16 @@ from typing import Any
 from . import _native
 from ._binding import IOBinding
 from ._convert import from_feed, to_python
-from ._errors import RUN_ERRORS, InvalidArgument
-from ._options import EXTERNAL_DATA_FOLDER, RunOptions, SessionOptions, native_options
+from ._errors import RUN_ERRORS, Fail, InvalidArgument, ModelLoadCanceled, error
+from ._options import (
+    EXTERNAL_DATA_FOLDER,
+    OPTIMIZED_PATH,
+    RunOptions,
+    SessionOptions,
+    native_options,
+)
 from ._providers import Placement, ProviderOptions, Providers, add_providers, choose_providers
+from ._queue import Queue
 from ._signature import ModelMetadata, NodeArg
 from ._source import PathOrBytes, Source
 from ._types import OPTIONAL
@@ -43,13 +51,25 @@ class InferenceSession:
         self._source = Source(path_or_bytes, data_folder)
         self._model_path, self._model_bytes = self._source.path, self._source.content
         wanted = providers or list(self._sess_options._providers.items())
-        self._open(self._source.load(), choose_providers(wanted, provider_options))
+        # With two threads, a callback can wait for a run that it has queued.
+        threads = max(self._sess_options.intra_op_num_threads, 0) or os.cpu_count() or 1
+        self._queue = Queue(max(threads, 2))
+        cancellation = (sess_options or self._sess_options)._cancellation
+        self._open(self._source.load(), choose_providers(wanted, provider_options), cancellation)
 
-    def _open(self, model: _native.Model, providers: dict[str, dict[str, str]]) -> None:
+    def _open(
+        self, model: _native.Model, providers: dict[str, dict[str, str]], cancellation: bytearray
+    ) -> None:
         options = native_options(self._sess_options)
+        options.cancel_by(cancellation)
         providers = add_providers(options, providers)
         self._start_ns = time.time_ns()
-        self._native = _native.Session(model, options)
+        try:
+            self._native = _native.Session(model, options)
+        except Fail:
+            if cancellation[0]:
+                raise error(ModelLoadCanceled, "loading the model was cancelled") from None
+            raise
         self._providers = providers
         inputs, outputs, overridable, fields, version, properties = self._native.signature()
         self._inputs_meta = [NodeArg(port) for port in inputs]
@@ -76,7 +96,7 @@ class InferenceSession:
                 tuple(output_names or ()),
                 buffers,
                 feeds if isinstance(feeds, dict) else dict(feeds.items()),
-                run_options._control if run_options else None,
+                run_options._control_for_run() if run_options else None,
                 self._feeds.encode,
                 decode,
             )
@@ -121,7 +141,7 @@ class InferenceSession:
                 results, failure = [], str(cause)
             callback(results, user_data, failure)
 
-        threading.Thread(target=work, args=(copy.copy(output_names), dict(input_feed))).start()
+        self._queue.add(functools.partial(work, copy.copy(output_names), dict(input_feed)))
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -170,7 +190,7 @@ class InferenceSession:
         """Makes the session anew if the providers differ from its own."""
         chosen = choose_providers(providers or [], provider_options)
         if list(chosen.items()) != list(self._providers.items()):
-            self._open(self._source.reload(), chosen)
+            self._open(self._source.reload(), chosen, bytearray(1))
 
     def enable_fallback(self) -> None:
         """Has no effect: a run that fails is never repeated on other providers."""
@@ -188,6 +208,7 @@ class InferenceSession:
     def __getstate__(self) -> dict[str, Any]:
         options = self.get_session_options()
         options.optimized_model_filepath = ""  # It has been written, and on this machine.
+        options._entries.pop(OPTIMIZED_PATH, None)
         return {
             "path_or_bytes": self._source.reload().serialize(),
             "sess_options": options,

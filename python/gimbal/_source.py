@@ -28,7 +28,7 @@ class Source:
 
     def _read(self, path: str) -> Model:
         if self.content is None:
-            return Model.load(os.fsencode(path))
+            return Model.load(os.fsencode(path), os.fsencode(self._data_folder))
         return Model.parse(self.content, os.fsencode(self._data_folder))
 
     def load(self) -> Model:

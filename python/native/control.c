@@ -66,7 +66,14 @@ static PyObject *terminate(PyObject *self, PyObject *flag) {
   Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {{"terminate", terminate, METH_O}, {NULL}};
+static PyObject *profile(PyObject *self, PyObject *arguments) {
+  const char *prefix;
+  if (!PyArg_ParseTuple(arguments, "y", &prefix)) return NULL;
+  return none_or_raise(gimbal_run_options_profile(((Control *)self)->handle, prefix));
+}
+
+static PyMethodDef methods[] = {
+    {"terminate", terminate, METH_O}, {"profile", profile, METH_VARARGS}, {NULL}};
 
 PyTypeObject control_class = {
     CLASS_NAMED("Control"),        .tp_basicsize = sizeof(Control), .tp_new = control_create,

@@ -15,11 +15,11 @@ static void model_release(PyObject *self) {
 }
 
 static PyObject *load(PyObject *unused, PyObject *arguments) {
-  const char *path;
-  if (!PyArg_ParseTuple(arguments, "y", &path)) return NULL;
+  const char *path, *folder = "";
+  if (!PyArg_ParseTuple(arguments, "y|y", &path, &folder)) return NULL;
   gimbal_model *handle;
   gimbal_error *error;
-  WITHOUT_GIL(error = gimbal_model_load(path, &handle));
+  WITHOUT_GIL(error = gimbal_model_load_with_data(path, *folder ? folder : NULL, &handle));
   return error ? raise_error(error) : model_object(handle);
 }
 

@@ -57,9 +57,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "gimbal._native", NULL, 
 PyMODINIT_FUNC PyInit__native(void) {
   if (!arrays_import() || !controls_prepare()) return NULL;
   PyObject *module = PyModule_Create(&definition);
-  PyTypeObject *classes[] = {
-      &value_class, &model_class, &options_class, &session_class, &control_class,
-      &axes_class,  NULL};
+  PyTypeObject *classes[] = {&value_class,   &model_class,   &options_class, &session_class,
+                             &control_class, &threads_class, &axes_class,    NULL};
   for (PyTypeObject **next = classes; module && *next; next++)
     if (PyModule_AddType(module, *next) < 0) Py_CLEAR(module);
   return module;

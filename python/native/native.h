@@ -22,10 +22,16 @@ typedef struct {
   PyObject base;
   gimbal_options *handle;
   PyObject *logger;
+  PyObject *cancellation; // A bytearray whose only byte stops loading; may be NULL
 } Options;
 
+typedef struct {
+  PyObject base;
+  gimbal_threads *handle;
+} Threads;
+
 extern PyTypeObject value_class, model_class, options_class, session_class, control_class,
-    axes_class;
+    threads_class, axes_class;
 
 #define CLASS_NAMED(name) .ob_base = {PyObject_HEAD_INIT(NULL) 0}, .tp_name = "gimbal._native." name
 

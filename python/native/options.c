@@ -12,6 +12,11 @@ static void forward_log(void *logger, int level, const char *message) {
   PyGILState_Release(state);
 }
 
+static bool is_cancelled(void *options) {
+  PyObject *flag = ((Options *)options)->cancellation;
+  return (flag && *(volatile char *)PyByteArray_AS_STRING(flag)) || loading_interrupted(NULL);
+}
+
 static PyObject *options_create(PyTypeObject *class, PyObject *arguments, PyObject *keywords) {
   int level;
   PyObject *logger;
@@ -25,7 +30,7 @@ static PyObject *options_create(PyTypeObject *class, PyObject *arguments, PyObje
   }
   self->logger = Py_NewRef(logger);
   gimbal_options_log(self->handle, level, forward_log, logger);
-  gimbal_options_poll(self->handle, loading_interrupted, NULL);
+  gimbal_options_poll(self->handle, is_cancelled, self);
   return (PyObject *)self;
 }
 
@@ -34,6 +39,7 @@ static gimbal_options *handle_of(PyObject *self) { return ((Options *)self)->han
 static void options_release(PyObject *self) {
   gimbal_options_free(handle_of(self));
   Py_XDECREF(((Options *)self)->logger);
+  Py_XDECREF(((Options *)self)->cancellation);
   PyObject_Free(self);
 }
 
@@ -41,6 +47,20 @@ static PyObject *configure(PyObject *self, PyObject *arguments) {
   const char *key, *value;
   if (!PyArg_ParseTuple(arguments, "sy", &key, &value)) return NULL;
   return none_or_raise(gimbal_options_configure(handle_of(self), key, value));
+}
+
+static PyObject *cancel_by(PyObject *self, PyObject *arguments) {
+  PyObject *flag;
+  if (!PyArg_ParseTuple(arguments, "Y", &flag)) return NULL;
+  Py_XSETREF(((Options *)self)->cancellation, Py_NewRef(flag));
+  Py_RETURN_NONE;
+}
+
+static PyObject *share_threads(PyObject *self, PyObject *arguments) {
+  Threads *threads;
+  if (!PyArg_ParseTuple(arguments, "O!", &threads_class, &threads)) return NULL;
+  gimbal_options_share_threads(handle_of(self), threads->handle);
+  Py_RETURN_NONE;
 }
 
 static PyObject *pin_symbol(PyObject *self, PyObject *arguments) {
@@ -55,12 +75,6 @@ static PyObject *pin_denotation(PyObject *self, PyObject *arguments) {
   long long size;
   if (!PyArg_ParseTuple(arguments, "sL", &name, &size)) return NULL;
   return none_or_raise(gimbal_options_pin_denotation(handle_of(self), name, size));
-}
-
-static PyObject *save_optimized(PyObject *self, PyObject *arguments) {
-  const char *path;
-  if (!PyArg_ParseTuple(arguments, "y", &path)) return NULL;
-  return none_or_raise(gimbal_options_save_optimized(handle_of(self), path));
 }
 
 static PyObject *profile(PyObject *self, PyObject *arguments) {
@@ -89,13 +103,10 @@ static PyObject *add_provider(PyObject *self, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    {"configure", configure, METH_VARARGS},
-    {"pin_symbol", pin_symbol, METH_VARARGS},
-    {"pin_denotation", pin_denotation, METH_VARARGS},
-    {"save_optimized", save_optimized, METH_VARARGS},
-    {"profile", profile, METH_VARARGS},
-    {"add_provider", add_provider, METH_VARARGS},
-    {NULL},
+    {"configure", configure, METH_VARARGS},           {"cancel_by", cancel_by, METH_VARARGS},
+    {"share_threads", share_threads, METH_VARARGS},   {"pin_symbol", pin_symbol, METH_VARARGS},
+    {"pin_denotation", pin_denotation, METH_VARARGS}, {"profile", profile, METH_VARARGS},
+    {"add_provider", add_provider, METH_VARARGS},     {NULL},
 };
 
 PyTypeObject options_class = {

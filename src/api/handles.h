@@ -26,6 +26,9 @@ struct gimbal_options {
   bool strict_keys; // Refuse the keys of others, too
 };
 
+// The defaults for a user's session, as opposed to one that Gimbal makes for itself.
+SessionOptions options_from_environment(void);
+
 struct gimbal_value {
   atomic_int references;
   Tensor tensor;
@@ -34,10 +37,13 @@ struct gimbal_value {
   void *block;          // Elements that are owned and not in the handle's own memory
   size_t block_size;
   const Device *allocator; // That the elements go back to, if they are a provider's
+  gimbal_value *holder;    // Has the elements or items, if a run has replaced the value's own
 };
 
 // A value that owns a copy of `tensor`, which may be of any kind. Needs no guard.
 Status value_handle_copy(const Tensor *tensor, gimbal_value **handle);
+// Makes a container the same as `contents`, which it retains.
+void value_handle_replace(gimbal_value *container, gimbal_value *contents);
 // Checks a caller's type and shape.
 Status value_describe(gimbal_type type, const int64_t *shape, size_t rank, Tensor *tensor);
 // A tensor without elements, and the same with a provider's memory for them.
@@ -61,4 +67,5 @@ struct gimbal_run_options {
   RunControl control;
   void (*timer)(void *user, const char *node, const char *op_type, double seconds);
   void *timer_user;
+  char *profile_prefix;
 };

@@ -86,6 +86,27 @@ gimbal_error *gimbal_model_parse(const void *bytes, size_t size, const char *fol
 }
 
 typedef struct {
+  const char *path, *folder;
+  gimbal_model **model;
+} Loading;
+
+static Status load_with_data(Arena *scratch, void *context) {
+  const Loading *loading = context;
+  Bytes contents;
+  TRY(file_map(scratch, loading->path, &contents));
+  return status_prefix(
+      gimbal_model_parse(contents.data, contents.size, loading->folder, loading->model),
+      "in \"%s\": ", loading->path);
+}
+
+gimbal_error *gimbal_model_load_with_data(const char *path, const char *folder,
+                                          gimbal_model **model) {
+  *model = NULL;
+  if (!folder) return gimbal_model_load(path, model);
+  return with_scratch(load_with_data, &(Loading){path, folder, model});
+}
+
+typedef struct {
   const Model *model;
   const char *path;
   gimbal_value *bytes;

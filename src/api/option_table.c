@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "api/handles.h"
 
@@ -11,7 +12,7 @@ typedef struct Option Option;
 typedef Status Parser(const Option *option, const char *value, gimbal_options *options);
 
 struct Option {
-  const char *key;
+  const char *key; // A final * stands for any ending
   Parser *parse;
   size_t offset;       // Of the member in gimbal_options
   int64_t most;        // For a number
@@ -38,7 +39,7 @@ static int64_t whole_number(const char *value) {
 static int find_choice(const char *choices, const char *value) {
   for (int index = 0;; index++) {
     const size_t length = strcspn(choices, ",");
-    if (strlen(value) == length && !memcmp(choices, value, length)) return index;
+    if (strlen(value) == length && !strncasecmp(choices, value, length)) return index;
     if (!choices[length]) return -1;
     choices += length + strlen(", ");
   }
@@ -81,9 +82,22 @@ static Status choice(const Option *option, const char *value, gimbal_options *op
   return OK;
 }
 
-// Into a const char *.
+// The same as ONNX Runtime spells it, where choices past `most` all mean `most`.
+static Status ort_choice(const Option *option, const char *value, gimbal_options *options) {
+  const bool has_prefix = !strncasecmp(value, "ort_", strlen("ort_"));
+  int64_t index = whole_number(value);
+  if (index < 0) index = find_choice(option->choices, value + (has_prefix ? strlen("ort_") : 0));
+  if (index < 0) return status_suffix(bad_value(option, value, "one of "), "%s", option->choices);
+  if (option->most == 1)
+    *(bool *)member(option, options) = index;
+  else
+    *(int *)member(option, options) = (int)min_i64(index, option->most);
+  return OK;
+}
+
+// Into a const char *, which is NULL for no text.
 static Status text(const Option *option, const char *value, gimbal_options *options) {
-  *(const char **)member(option, options) = arena_string(options->arena, value);
+  *(const char **)member(option, options) = *value ? arena_string(options->arena, value) : NULL;
   return OK;
 }
 
@@ -105,7 +119,10 @@ static Status for_loading(const Option *option, const char *value, gimbal_option
 
 #define IN(name) .offset = offsetof(gimbal_options, session.name)
 #define ALSO(name) .setting = 1U << (name)
+#define ONLY(values, why) refused, .choices = (values), .reason = (why)
+#define BY_CLAIM "each node goes to the first provider that takes it"
 
+// The first row that has a key counts.
 static const Option table[] = {
     {"gimbal.threads", count, IN(threads), .most = MOST_THREADS, ALSO(GIMBAL_THREADS)},
     {"gimbal.inter_threads", count, IN(inter_threads), .most = MOST_THREADS,
@@ -121,16 +138,87 @@ static const Option table[] = {
     {"gimbal.cache_dir", text, IN(cache_folder)},
     {"gimbal.strict_keys", flag, .offset = offsetof(gimbal_options, strict_keys)},
 
+    // ONNX Runtime's keys that act
     {"session.intra_op.allow_spinning", flag, IN(spin), ALSO(GIMBAL_SPIN)},
     {"session.inter_op.allow_spinning", flag, IN(inter_spin), ALSO(GIMBAL_SPIN)},
+    {"session.force_spinning_stop", flag, IN(stops_spinning)},
+    {"session.intra_op_thread_affinities", text, IN(affinities)},
+    {"session.set_denormal_as_zero", flag, IN(flushes_subnormals)},
+    {"session.strict_shape_type_inference", flag, IN(strict_claims)},
+    {"session.disable_cpu_ep_fallback", flag, IN(forbids_cpu)},
+    {"session.disable_model_compile", flag, IN(forbids_compiling)},
+    {"session.disable_quant_qdq", flag, IN(keeps_qdq)},
+    {"optimization.constant_folding_max_output_size_in_bytes", bytes, IN(most_folded_bytes)},
+    {"session.optimized_model_external_initializers_file_name", text, IN(optimized_data_name)},
     {"session.model_external_initializers_file_folder_path", for_loading},
+    {"session.intra_op_num_threads", count, IN(threads), .most = MOST_THREADS},
+    {"session.inter_op_num_threads", count, IN(inter_threads), .most = MOST_THREADS},
+    {"session.execution_mode", ort_choice, IN(parallel), .most = 1,
+     .choices = "sequential, parallel"},
+    {"session.graph_optimization_level", ort_choice, IN(level), .most = LEVEL_ALL,
+     .choices = "disable_all, enable_basic, enable_extended, enable_layout, enable_all"},
+    {"session.enable_cpu_mem_arena", flag, IN(keep_memory)},
+    {"session.enable_mem_pattern", flag, IN(plan_memory)},
+    {"session.optimized_model_filepath", text, IN(optimized_path)},
+    {"session.enable_profiling", text, IN(profile_prefix)},
 
-    {"session.load_model_format", refused, .choices = ", ONNX", .reason = "Gimbal reads only ONNX"},
-    {"session.save_model_format", refused, .choices = ", ONNX",
-     .reason = "Gimbal writes only ONNX"},
+    // Those that ask for what Gimbal cannot do
+    {"session.load_model_format", ONLY(", ONNX", "Gimbal reads only ONNX")},
+    {"session.save_model_format", ONLY(", ONNX", "Gimbal writes only ONNX")},
+    {"ep.context_enable", ONLY("0", "Gimbal saves no compiled models")},
+    {"session.compile_only", ONLY("0", "Gimbal saves no compiled models")},
+    {"session.gqa_value_layout", ONLY(", BNSH", "the values of a KV cache are laid out as BNSH")},
+    {"session.collect_node_memory_stats_to_file", ONLY("", "Gimbal records no such statistics")},
+    {"session.resource_cuda_partitioning_settings", ONLY("", BY_CLAIM)},
+    {"session.layer_assignment_settings", ONLY("", BY_CLAIM)},
+    {"session.name_based_layer_assignment", ONLY("", BY_CLAIM)},
+    {"session.function_expansion_byte_limit", ONLY("", "set gimbal.memory_limit instead")},
+    {"session.function_expansion_node_limit", ONLY("", "set gimbal.memory_limit instead")},
 
+    // Those that allow less exact arithmetic, which Gimbal is free to decline
+    {"optimization.enable_gelu_approximation", hint},
+    {"optimization.enable_cast_chain_elimination", hint},
+    {"session.enable_quant_qdq_cleanup", hint},
+    {"session.enable_dq_matmulnbits_fusion", hint},
+    {"session.qdq_matmulnbits_*", hint},
+    // Those that ask for what always holds
+    {"session.allow_released_opsets_only", hint},
+    {"session.x64quantprecision", hint},
+    {"session.disable_double_qdq_remover", hint},
+    {"session.disable_qdq_constant_folding", hint},
+    {"session.use_deterministic_compute", hint},
+    // Those that tune ONNX Runtime's own machinery
+    {"mlas.*", hint},
+    {"optimization.disable_specified_optimizers", hint},
+    {"session.disable_aot_function_inlining", hint},
     {"session.disable_prepacking", hint},
+    {"session.dynamic_block_base", hint},
+    {"session.external_data_loader.*", hint},
+    {"session.graph_optimizations_loop_level", hint},
+    {"session.inter_op.spin_*", hint},
+    {"session.intra_op.spin_*", hint},
+    {"session.node_partition_config_file", hint},
+    {"session.optimized_model_external_initializers_min_size_in_bytes", hint},
+    {"session.prepack.enable_parallel", hint},
+    {"session.record_ep_graph_assignment_info", hint},
+    {"session.save_external_prepacked_constant_initializers", hint},
+    {"session.use_device_allocator_for_initializers", hint},
+    {"session.use_env_allocators", hint}, // libonnxruntime.so alone has any, and acts on them
+    // Those that matter only with something that is refused
+    {"ep.context_*", hint},
+    {"ep.share_ep_contexts", hint},
+    {"ep.stop_share_ep_contexts", hint},
+    {"optimization.minimal_build_optimizations", hint},
+    {"session.enable_saved_runtime_optimizations", hint},
+    {"session.fail_on_suboptimal_compiled_model", hint},
+    {"session.qdqisint8allowed", hint},
+    {"session.use_ort_model_bytes_*", hint},
 };
+
+static bool has_key(const Option *option, const char *key) {
+  const size_t length = strcspn(option->key, "*");
+  return !strncmp(option->key, key, option->key[length] ? length : length + 1);
+}
 
 // The names under which ONNX Runtime has its keys. Any other belongs to the client.
 static bool is_in_a_runtime_area(const char *key) {
@@ -156,7 +244,7 @@ typedef struct {
 static Status apply_entry(void *context) {
   const Entry *entry = context;
   for (int i = 0; i < COUNT_OF(table); i++)
-    if (!strcmp(table[i].key, entry->key))
+    if (has_key(&table[i], entry->key))
       return table[i].parse(&table[i], entry->value, entry->options);
   return unknown_key(entry->options, entry->key);
 }

@@ -1,8 +1,16 @@
-// gimbal_options
+// gimbal_options and gimbal_threads
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "api/handles.h"
 #include "platform/memory.h"
+
+SessionOptions options_from_environment(void) {
+  SessionOptions options = session_default_options();
+  const char *cache = getenv("GIMBAL_CACHE_DIR");
+  options.cache_folder = cache && *cache ? cache : NULL;
+  return options;
+}
 
 gimbal_error *gimbal_options_new(gimbal_options **options) {
   *options = NULL;
@@ -13,12 +21,20 @@ gimbal_error *gimbal_options_new(gimbal_options **options) {
     arena_free(arena);
     return fail_out_of_memory(sizeof **options);
   }
-  **options = (gimbal_options){arena, session_default_options(), .strict_keys = true};
-  return OK;
+  **options = (gimbal_options){arena, options_from_environment(), .strict_keys = true};
+  // The environment may change before a session is made.
+  const char *cache = (*options)->session.cache_folder;
+  Status status = cache ? gimbal_options_configure(*options, "gimbal.cache_dir", cache) : OK;
+  if (!status) return OK;
+  gimbal_options_free(*options);
+  *options = NULL;
+  return status;
 }
 
 void gimbal_options_free(gimbal_options *options) {
-  if (options) arena_free(options->arena);
+  if (!options) return;
+  gimbal_options_share_threads(options, NULL);
+  arena_free(options->arena);
   memory_free(options);
 }
 
@@ -74,4 +90,24 @@ void gimbal_options_log(gimbal_options *options, gimbal_log_level level, gimbal_
 
 void gimbal_options_poll(gimbal_options *options, bool (*interrupted)(void *user), void *user) {
   options->session.interrupt = (Interrupt){interrupted, user};
+}
+
+gimbal_error *gimbal_threads_new(const gimbal_options *options, gimbal_threads **threads) {
+  const SessionOptions defaults = session_default_options();
+  return session_start_threads(options ? &options->session : &defaults, threads);
+}
+
+void gimbal_threads_free(gimbal_threads *threads) { threads_release(threads); }
+
+void gimbal_options_share_threads(gimbal_options *options, const gimbal_threads *threads) {
+  Threads *former = (Threads *)options->session.shared_threads;
+  options->session.shared_threads = threads ? threads_retain(threads) : NULL;
+  threads_release(former);
+}
+
+void gimbal_options_thread_factory(gimbal_options *options,
+                                   const void *(*start)(void *user, void (*work)(void *argument),
+                                                        void *argument),
+                                   void (*join)(const void *handle), void *user) {
+  options->session.thread_factory = (ThreadFactory){start, join, user};
 }

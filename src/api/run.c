@@ -3,6 +3,8 @@
 
 #include "api/handles.h"
 #include "base/text.h"
+#include "exec/profile.h"
+#include "platform/system.h"
 
 // Lists of up to this many inputs or outputs stay on the stack.
 enum { FEW_PORTS = 64, MOST_LISTED_NAMES = 12 };
@@ -10,8 +12,9 @@ enum { FEW_PORTS = 64, MOST_LISTED_NAMES = 12 };
 // What the caller wants of one of the session's outputs.
 typedef struct {
   bool is_wanted;
-  gimbal_value *given; // To be written in place
-  gimbal_value *made;  // Ours until the run has succeeded
+  gimbal_value *given;    // To be written in place
+  gimbal_value *made;     // Ours until the run has succeeded
+  gimbal_value *replaced; // A container that was given, which then takes over what was made
 } Request;
 
 typedef struct {
@@ -123,6 +126,9 @@ static Status place_output(void *context, int output, const Tensor *shape, Locat
   if (request->given) TRY(check_buffer(call, output, shape));
   const Tensor *target = request->given ? &request->given->tensor : NULL;
   if (!target || is_pending(target) || overlaps_an_input(call, target)) {
+    const int64_t bytes = tensor_bytes(shape);
+    if (!target && !budget_has_room(session_budget(call->handle->session), bytes))
+      return fail_out_of_memory(bytes);
     const Device *device = target ? target->device : NULL;
     const bool pinned = device && is_pending(target) && request->given->allocator;
     TRY(device ? value_handle_empty(shape, &request->made)
@@ -155,11 +161,16 @@ static Status gather(const Call *call, const Tensor **tensors) {
     int output;
     TRY(find_port(output_side(call->signature), call->output_names, i, &output));
     Request *request = &call->requests[output];
-    if (request->is_wanted && (request->given || call->outputs[i]))
+    if (request->is_wanted && (request->given || request->replaced || call->outputs[i]))
       return fail(INVALID_ARGUMENT,
                   "output \"%s\" is asked for twice, so it cannot be written in place",
                   call->signature->outputs[output].name);
-    *request = (Request){true, call->outputs[i]};
+    gimbal_value *given = call->outputs[i];
+    if (given && given->tensor.kind != KIND_TENSOR &&
+        call->signature->outputs[output].declared->kind != KIND_TENSOR)
+      *request = (Request){true, .replaced = given};
+    else
+      *request = (Request){true, given};
   }
   return OK;
 }
@@ -180,9 +191,11 @@ static Status move_contents(gimbal_value *target, gimbal_value *source) {
 }
 
 static Status deliver(const Call *call) {
-  for (int i = 0; i < call->signature->output_count; i++)
-    if (call->requests[i].given && call->requests[i].made)
-      TRY(move_contents(call->requests[i].given, call->requests[i].made));
+  for (int i = 0; i < call->signature->output_count; i++) {
+    const Request *request = &call->requests[i];
+    if (request->given && request->made) TRY(move_contents(request->given, request->made));
+    if (request->replaced) value_handle_replace(request->replaced, request->made);
+  }
   for (size_t i = 0; i < call->output_count; i++) {
     if (call->outputs[i]) continue;
     int output;
@@ -214,6 +227,33 @@ static Status run_with_many(Arena *scratch, void *context) {
                         NEW_BUFFER(scratch, Request, call->signature->output_count));
 }
 
+typedef struct {
+  Call *call;
+  const gimbal_run_options *options;
+  Profile *profile;
+} ProfiledCall;
+
+static void observe_for_profile(void *context, const StepReport *report) {
+  const ProfiledCall *run = context;
+  const RunControl *control = &run->options->control;
+  profile_add_step(run->profile, report);
+  if (control->observe) control->observe(control->observe_context, report);
+}
+
+// As with a session's trace that nobody asks for, a failure to write it is not the run's.
+static Status run_with_profile(Arena *scratch, void *context) {
+  ProfiledCall *run = context;
+  const int64_t start = system_nanoseconds();
+  run->profile = profile_new(scratch, run->options->profile_prefix, start);
+  RunControl *control = arena_copy(scratch, &run->options->control, sizeof *control);
+  control->observe = observe_for_profile;
+  control->observe_context = run;
+  run->call->control = control;
+  Status status = run_with_many(scratch, run->call);
+  profile_add_span(run->profile, "model_run", start, system_nanoseconds());
+  return status;
+}
+
 gimbal_error *gimbal_session_run(const gimbal_session *session,
                                  const gimbal_run_options *run_options,
                                  const char *const *input_names, const gimbal_value *const *inputs,
@@ -228,6 +268,8 @@ gimbal_error *gimbal_session_run(const gimbal_session *session,
                outputs,
                input_count,
                output_count};
+  if (run_options && run_options->profile_prefix)
+    return with_scratch(run_with_profile, &(ProfiledCall){&call, run_options});
   if (input_side(call.signature).count > FEW_PORTS || call.signature->output_count > FEW_PORTS)
     return with_scratch(run_with_many, &call);
   const Tensor *tensors[FEW_PORTS];

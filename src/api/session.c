@@ -1,5 +1,4 @@
 // gimbal_session and gimbal_run_options
-#include <stdlib.h>
 #include <string.h>
 
 #include "api/handles.h"
@@ -20,9 +19,6 @@ static Status create(void *context) {
   const char *path = creation->model->model->path;
   if (path) creation->handle->path = arena_string(creation->arena, path);
   creation->options.loading_nanoseconds = creation->model->loading_nanoseconds;
-  const char *cache = creation->options.cache_folder;
-  if (!cache) cache = getenv("GIMBAL_CACHE_DIR");
-  creation->options.cache_folder = cache && *cache ? cache : NULL;
   return session_create(creation->arena, creation->model->model, &creation->options,
                         &creation->handle->session);
 }
@@ -30,7 +26,7 @@ static Status create(void *context) {
 gimbal_error *gimbal_session_new(const gimbal_model *model, const gimbal_options *options,
                                  gimbal_session **session) {
   *session = NULL;
-  Creation creation = {NULL, model, options ? options->session : session_default_options()};
+  Creation creation = {NULL, model, options ? options->session : options_from_environment()};
   TRY(arena_create(&creation.arena));
   Status status = guarded(create, &creation);
   if (status)
@@ -82,6 +78,11 @@ const gimbal_signature *gimbal_session_signature(const gimbal_session *session) 
   return session_signature(session->session);
 }
 
+gimbal_error *gimbal_session_enqueue(const gimbal_session *session, void (*work)(void *user),
+                                     void *user) {
+  return queue_add(session_queue(session->session), work, user);
+}
+
 gimbal_error *gimbal_session_end_profile(const gimbal_session *session, const char **path) {
   return session_end_profile(session->session, path);
 }
@@ -94,7 +95,20 @@ gimbal_error *gimbal_run_options_new(gimbal_run_options **run_options) {
   return OK;
 }
 
-void gimbal_run_options_free(gimbal_run_options *run_options) { memory_free(run_options); }
+void gimbal_run_options_free(gimbal_run_options *run_options) {
+  if (run_options) memory_free(run_options->profile_prefix);
+  memory_free(run_options);
+}
+
+gimbal_error *gimbal_run_options_profile(gimbal_run_options *run_options, const char *prefix) {
+  const size_t size = prefix ? strlen(prefix) + 1 : 0;
+  char *copy = prefix ? memory_allocate(size) : NULL;
+  if (prefix && !copy) return fail_out_of_memory(size);
+  if (prefix) memcpy(copy, prefix, size);
+  memory_free(run_options->profile_prefix);
+  run_options->profile_prefix = copy;
+  return OK;
+}
 
 void gimbal_run_options_terminate(gimbal_run_options *run_options, bool terminate) {
   run_options->terminate = terminate;

@@ -183,10 +183,22 @@ gimbal_value *gimbal_value_retain(const gimbal_value *value) {
   return shared;
 }
 
+static void release_items(gimbal_value *value) {
+  for (int64_t i = 0; value->items && !value->holder && i < value->tensor.count; i++)
+    gimbal_value_free(value->items[i]);
+  gimbal_value_free(value->holder);
+}
+
+void value_handle_replace(gimbal_value *container, gimbal_value *contents) {
+  release_items(container);
+  container->holder = gimbal_value_retain(contents);
+  container->tensor = contents->tensor;
+  container->items = contents->items;
+}
+
 void gimbal_value_free(gimbal_value *value) {
   if (!value || --value->references) return;
-  for (int64_t i = 0; value->items && i < value->tensor.count; i++)
-    gimbal_value_free(value->items[i]);
+  release_items(value);
   arena_free(value->arena);
   if (value->allocator) device_release(value->allocator, value->tensor.data, !value->tensor.device);
   block_free(NULL, value->block, value->block_size);

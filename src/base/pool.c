@@ -1,16 +1,12 @@
 #include "base/pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <string.h>
 
 #include "base/integers.h"
 #include "platform/memory.h"
 #include "platform/system.h"
 
-enum { JOB_SLOTS = 8, SPIN_NANOSECONDS = 1000000, SPINS_PER_CHECK = 256, RANGES_PER_WORKER = 4 };
+enum { JOB_SLOTS = 32, SPIN_NANOSECONDS = 1000000, SPINS_PER_CHECK = 256, RANGES_PER_WORKER = 4 };
 
 typedef struct {
   _Alignas(CACHE_LINE) atomic_llong next;
@@ -22,203 +18,271 @@ typedef struct {
 typedef struct {
   _Alignas(CACHE_LINE) atomic_int visitors;
   atomic_bool taken;
+  int width;        // The threads that may work on it
+  atomic_int seats; // The workers that have entered, if that is not all of them
+  FloatMode float_mode;
   Task task;
   void *context;
   Share *shares;
 } Job;
 
-typedef struct {
-  Pool *pool;
-  int index;
-  pthread_t thread;
-} Worker;
+typedef struct Crew Crew;
 
 struct Pool {
+  Crew *crew;
+  int size;
+};
+
+typedef struct {
+  Crew *crew;
+  int index;
+  Thread thread;
+  ProcessorSet affinity;
+} Worker;
+
+// The threads behind one or more pools.
+struct Crew {
   _Alignas(CACHE_LINE) atomic_uint open_jobs;
   atomic_bool stopping;
+  atomic_uint rests; // Calls of pool_rest
   _Alignas(CACHE_LINE) atomic_int sleepers;
-  atomic_uint generation; // The value of `forks` in the process that has the workers
-  int size, started;
-  bool spin;
-  pthread_mutex_t mutex;
-  pthread_cond_t wake;
+  ForkWatch forks;
+  Pool whole;
   Worker *workers;
+  int started;
+  bool spin, has_affinities;
+  atomic_int pinned, unpinnable; // Workers that have tried, and the index of one that failed
+  ThreadFactory factory;
+  Lock lock;
+  Condition wake;
   Job jobs[JOB_SLOTS];
 };
 
-static atomic_uint forks;
-static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
-static void count_fork(void) { forks++; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
-
-static inline void relax(void) {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  __asm__ volatile("yield");
-#endif
+static void close_job(Crew *crew, int slot) {
+  if (crew->open_jobs & 1U << slot) crew->open_jobs &= ~(1U << slot);
 }
 
-static void work_on(Pool *pool, int slot, int worker) {
-  Job *job = &pool->jobs[slot];
-  for (int turn = 0; turn < pool->size; turn++) {
-    Share *share = &job->shares[(worker + turn) % pool->size];
+static void work_on(Crew *crew, int slot, int worker) {
+  Job *job = &crew->jobs[slot];
+  const int width = job->width;
+  for (int turn = 0; turn < width; turn++) {
+    Share *share = &job->shares[(worker + turn) % width];
     while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
       const int64_t index = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
       if (index < share->end) job->task(job->context, index, worker);
     }
   }
-  if (pool->open_jobs & 1U << slot) pool->open_jobs &= ~(1U << slot);
+  close_job(crew, slot);
 }
 
-static bool has_news(const Pool *pool) { return pool->open_jobs || pool->stopping; }
+// ---- Workers
 
-static void wait_for_news(Pool *pool) {
-  for (int64_t deadline = 0; pool->spin;) {
+static bool has_news(const Crew *crew) { return crew->open_jobs || crew->stopping; }
+
+static void wait_for_news(Crew *crew, unsigned rests) {
+  for (int64_t deadline = 0; crew->spin && crew->rests == rests;) {
     for (int spins = 0; spins < SPINS_PER_CHECK; spins++) {
-      if (has_news(pool)) return;
-      relax();
+      if (has_news(crew)) return;
+      thread_relax();
     }
     const int64_t now = system_nanoseconds();
     if (!deadline) deadline = now + SPIN_NANOSECONDS;
     if (now > deadline) break;
   }
-  pthread_mutex_lock(&pool->mutex);
-  pool->sleepers++;
+  lock_acquire(&crew->lock);
+  crew->sleepers++;
   // One wait only: a worker that wakes too late for a job should be spinning when the next comes.
-  if (!has_news(pool)) pthread_cond_wait(&pool->wake, &pool->mutex);
-  pool->sleepers--;
-  pthread_mutex_unlock(&pool->mutex);
+  if (!has_news(crew)) condition_wait(&crew->wake, &crew->lock);
+  crew->sleepers--;
+  lock_release(&crew->lock);
 }
 
-static void *worker_main(void *argument) {
+static void help_with(const Worker *worker, int slot) {
+  Crew *crew = worker->crew;
+  Job *job = &crew->jobs[slot];
+  int seat = worker->index;
+  if (job->width < crew->whole.size) {
+    seat = ++job->seats;
+    if (seat >= job->width - 1) close_job(crew, slot);
+    if (seat >= job->width) return;
+  }
+  if (float_mode() != job->float_mode) float_mode_set(job->float_mode);
+  work_on(crew, slot, seat);
+}
+
+// Workers take the open jobs in different orders, so that each caller gets some help.
+static int pick_job(unsigned open, int worker) {
+  for (int skipped = open & (open - 1) ? worker % __builtin_popcount(open) : 0; skipped; skipped--)
+    open &= open - 1;
+  return __builtin_ctz(open);
+}
+
+static void worker_main(void *argument) {
   const Worker *worker = argument;
-  Pool *pool = worker->pool;
-  while (!pool->stopping) {
-    wait_for_news(pool);
-    for (int turn = 0; turn < JOB_SLOTS; turn++) {
-      const int slot = (worker->index + turn) % JOB_SLOTS;
-      if (!(pool->open_jobs & 1U << slot)) continue;
-      pool->jobs[slot].visitors++;
-      if (pool->open_jobs & 1U << slot) work_on(pool, slot, worker->index);
-      pool->jobs[slot].visitors--;
-    }
+  Crew *crew = worker->crew;
+  if (crew->has_affinities && !thread_pin(&worker->affinity)) crew->unpinnable = worker->index;
+  crew->pinned++;
+  for (unsigned rests = crew->rests; !crew->stopping;) {
+    wait_for_news(crew, rests);
+    rests = crew->rests;
+    const unsigned open = crew->open_jobs;
+    if (!open) continue;
+    const int slot = pick_job(open, worker->index);
+    crew->jobs[slot].visitors++;
+    if (crew->open_jobs & 1U << slot) help_with(worker, slot);
+    crew->jobs[slot].visitors--;
   }
-  return NULL;
 }
 
-static void wake_workers(Pool *pool) {
-  pthread_mutex_lock(&pool->mutex);
-  pthread_cond_broadcast(&pool->wake);
-  pthread_mutex_unlock(&pool->mutex);
+static void wake_workers(Crew *crew) {
+  lock_acquire(&crew->lock);
+  condition_wake_all(&crew->wake);
+  lock_release(&crew->lock);
 }
 
-// Returns an errno value. Signals stay with the host's threads.
-static int start_workers(Pool *pool) {
-  pthread_mutex_init(&pool->mutex, NULL);
-  pthread_cond_init(&pool->wake, NULL);
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, 8 << 20); // musl's 128 kB is too little for nested bodies
-  int error = 0;
-  for (pool->started = 0; pool->started < pool->size - 1; pool->started++) {
-    Worker *worker = &pool->workers[pool->started];
-    *worker = (Worker){pool, pool->started + 1};
-    error = pthread_create(&worker->thread, &attributes, worker_main, worker);
-    if (error) break;
+// ---- Starting and stopping
+
+static Status start_workers(Crew *crew) {
+  crew->lock = (Lock)LOCK_READY;
+  crew->wake = (Condition)CONDITION_READY;
+  for (crew->started = 0; crew->started < crew->whole.size - 1; crew->started++) {
+    Worker *worker = &crew->workers[crew->started];
+    TRY(thread_start(&worker->thread, &crew->factory, worker_main, worker));
   }
-  pthread_attr_destroy(&attributes);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  return error;
+  return OK;
+}
+
+static Status await_pinning(const Crew *crew) {
+  while (crew->has_affinities && crew->pinned < crew->started)
+    thread_yield();
+  if (!crew->unpinnable) return OK;
+  return fail(INVALID_ARGUMENT,
+              "thread affinity number %d has no processor that this process may use",
+              crew->unpinnable);
 }
 
 // If threads cannot be had in the child, callers still finish every share themselves.
-static void revive_after_fork(Pool *pool) {
-  if (atomic_exchange(&pool->generation, forks) == forks) return;
-  pool->open_jobs = 0;
-  pool->sleepers = 0;
-  start_workers(pool);
+static void revive_after_fork(void *object) {
+  Crew *crew = object;
+  crew->open_jobs = 0;
+  crew->sleepers = 0;
+  for (int slot = 0; slot < JOB_SLOTS; slot++) {
+    crew->jobs[slot].visitors = 0;
+    crew->jobs[slot].taken = false;
+  }
+  status_free(start_workers(crew));
 }
 
-static size_t pool_bytes(int threads) {
-  return sizeof(Pool) + threads * (JOB_SLOTS * sizeof(Share) + sizeof(Worker));
+static size_t crew_bytes(int threads) {
+  return sizeof(Crew) + threads * (JOB_SLOTS * sizeof(Share) + sizeof(Worker));
+}
+
+Status pool_start(const PoolOptions *options, Pool **created) {
+  const int threads = options->threads;
+  *created = NULL;
+  if (threads <= 1) return OK;
+  Crew *crew = block_allocate(NULL, crew_bytes(threads));
+  if (!crew) return fail_out_of_memory(crew_bytes(threads));
+  memset(crew, 0, crew_bytes(threads));
+  crew->whole = (Pool){crew, threads};
+  crew->spin = options->spin;
+  crew->has_affinities = options->affinities;
+  crew->factory = options->factory;
+  fork_watch_start(&crew->forks);
+  Share *shares = (Share *)(crew + 1);
+  for (int slot = 0; slot < JOB_SLOTS; slot++, shares += threads)
+    crew->jobs[slot].shares = shares;
+  crew->workers = (Worker *)shares;
+  for (int i = 0; i < threads - 1; i++) {
+    crew->workers[i] = (Worker){crew, i + 1};
+    if (options->affinities) crew->workers[i].affinity = options->affinities[i];
+  }
+
+  Status status = status_prefix(start_workers(crew), "in a pool of %d: ", threads);
+  if (!status) status = await_pinning(crew);
+  if (status)
+    pool_free(&crew->whole);
+  else
+    *created = &crew->whole;
+  return status;
 }
 
 Status pool_create(int threads, bool spin, Pool **created) {
-  *created = NULL;
-  if (threads <= 1) return OK;
-  pthread_once(&fork_handler_once, watch_forks);
-  Pool *pool = block_allocate(NULL, pool_bytes(threads));
-  if (!pool) return fail_out_of_memory(pool_bytes(threads));
-  memset(pool, 0, pool_bytes(threads));
-  pool->size = threads;
-  pool->spin = spin;
-  pool->generation = forks;
-  Share *shares = (Share *)(pool + 1);
-  for (int slot = 0; slot < JOB_SLOTS; slot++, shares += threads)
-    pool->jobs[slot].shares = shares;
-  pool->workers = (Worker *)shares;
-
-  const int error = start_workers(pool);
-  if (error) {
-    pool_free(pool);
-    return fail(FAILED, "cannot start %d threads: %s", threads, strerror(error));
-  }
-  *created = pool;
-  return OK;
+  return pool_start(&(PoolOptions){threads, spin}, created);
 }
 
 void pool_free(Pool *pool) {
   if (!pool) return;
-  if (pool->generation == forks) {
-    pool->stopping = true;
-    wake_workers(pool);
-    for (int i = 0; i < pool->started; i++)
-      pthread_join(pool->workers[i].thread, NULL);
-    pthread_cond_destroy(&pool->wake);
-    pthread_mutex_destroy(&pool->mutex);
+  Crew *crew = pool->crew;
+  if (!fork_has_happened(&crew->forks)) {
+    crew->stopping = true;
+    wake_workers(crew);
+    for (int i = 0; i < crew->started; i++)
+      thread_join(&crew->workers[i].thread, &crew->factory);
   }
-  block_free(NULL, pool, pool_bytes(pool->size));
+  block_free(NULL, crew, crew_bytes(crew->whole.size));
+}
+
+Pool *pool_narrowed(Arena *arena, Pool *pool, int threads) {
+  if (threads >= pool_size(pool)) return pool;
+  if (threads <= 1) return NULL;
+  Pool *narrow = NEW(arena, Pool);
+  *narrow = (Pool){pool->crew, threads};
+  return narrow;
 }
 
 int pool_size(const Pool *pool) { return pool ? pool->size : 1; }
 
-static int take_slot(Pool *pool) {
-  if (pool->generation != forks) revive_after_fork(pool);
+void pool_rest(Pool *pool) {
+  if (pool) pool->crew->rests++;
+}
+
+// ---- Callers
+
+static int take_slot(Crew *crew) {
+  if (fork_has_happened(&crew->forks)) fork_repair(&crew->forks, revive_after_fork, crew);
   for (int slot = 0; slot < JOB_SLOTS; slot++)
-    if (!atomic_exchange(&pool->jobs[slot].taken, true)) return slot;
+    if (!atomic_exchange(&crew->jobs[slot].taken, true)) return slot;
   return -1;
 }
 
-void pool_run(Pool *pool, int64_t count, Task task, void *context) {
-  const int slot = pool && count > 1 ? take_slot(pool) : -1;
-  if (slot < 0) {
-    for (int64_t index = 0; index < count; index++)
-      task(context, index, 0);
-    return;
-  }
-  Job *job = &pool->jobs[slot];
-  job->task = task;
-  job->context = context;
-  for (int worker = 0; worker < pool->size; worker++) {
+static void run_job(const Pool *pool, int slot, int64_t first, int64_t count) {
+  Crew *crew = pool->crew;
+  Job *job = &crew->jobs[slot];
+  const int width = job->width = pool->size;
+  job->float_mode = float_mode();
+  atomic_store_explicit(&job->seats, 0, memory_order_relaxed);
+  for (int worker = 0; worker < width; worker++) {
     Share *share = &job->shares[worker];
-    atomic_store_explicit(&share->next, ceil_div(count * worker, pool->size), memory_order_relaxed);
-    share->end = ceil_div(count * (worker + 1), pool->size);
+    atomic_store_explicit(&share->next, first + ceil_div(count * worker, width),
+                          memory_order_relaxed);
+    share->end = first + ceil_div(count * (worker + 1), width);
   }
-  pool->open_jobs |= 1U << slot;
-  if (pool->sleepers) wake_workers(pool);
+  crew->open_jobs |= 1U << slot;
+  if (crew->sleepers) wake_workers(crew);
 
-  work_on(pool, slot, 0);
+  work_on(crew, slot, 0);
   for (unsigned spins = 1; job->visitors; spins++) {
     if (spins % (8 * SPINS_PER_CHECK))
-      relax();
+      thread_relax();
     else
-      sched_yield();
+      thread_yield();
   }
   atomic_store_explicit(&job->taken, false, memory_order_release);
+}
+
+// A caller that finds every slot taken goes on alone, and asks again after each task.
+void pool_run(Pool *pool, int64_t count, Task task, void *context) {
+  for (int64_t index = 0; index < count; index++) {
+    const int slot = pool && count - index > 1 ? take_slot(pool->crew) : -1;
+    if (slot >= 0) {
+      pool->crew->jobs[slot].task = task;
+      pool->crew->jobs[slot].context = context;
+      run_job(pool, slot, index, count - index);
+      return;
+    }
+    task(context, index, 0);
+  }
 }
 
 typedef struct {

@@ -11,8 +11,11 @@ Status onnx_parse(Arena *arena, Bytes bytes, const char *folder, Model **model);
 
 // An untouched model is written byte for byte. Weights that were external, or that would take the
 // file past 2 GB, go into a file beside it, so the result loads from wherever it is saved. No
-// existing file is harmed by a failure, and none but `path` and its own data file is replaced.
+// existing file is harmed by a failure. The data file of a model that is replaced goes with it,
+// unless another model in the folder uses it; no other file is touched.
 Status onnx_save(const Model *model, Arena *scratch, const char *path);
+// With every large weight in the file `data_name` beside it, which no other model may be using.
+Status onnx_save_split(const Model *model, Arena *scratch, const char *path, const char *data_name);
 // With all weights inside, whatever their size; onnx_parse reads that back. Measures when `buffer`
 // is NULL, and otherwise fills the `*size` bytes measured.
 Status onnx_serialize(const Model *model, Arena *scratch, uint8_t *buffer, size_t *size);

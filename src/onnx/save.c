@@ -1,9 +1,9 @@
 // Where a model's bytes go: into memory, or into a file and perhaps a data file beside it.
 #include <limits.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <strings.h>
 
+#include "onnx/data_files.h"
 #include "onnx/onnx.h"
 #include "onnx/writer.h"
 
@@ -49,59 +49,183 @@ static Status stream(const Model *model, const Rope *rope, const char *path, Out
   return output_finish(*file);
 }
 
-static bool same_file(const char *a, const char *b) {
-  struct stat first, second;
-  return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
+// Two files cannot be replaced in one step. So the data goes under a name that nothing has, then
+// the model replaces the old one, and only then is old data removed.
+typedef struct {
+  const Model *model;
+  Arena *arena;
+  const char *path, *folder;
+  const char *wanted_name; // Of the data file, from the model's folder
+  bool name_is_required;
+  WeightPlace place;
+  PathList former;     // See former_data
+  const char *written; // The path of the data file, if there is one
+} Saving;
+
+static const char *beside(const Saving *saving, const char *name) {
+  return arena_format(saving->arena, "%s/%s", saving->folder, name);
 }
 
-static bool is_data_of(const Model *model, const char *path) {
-  for (int i = 0; i < model->data_files.count; i++)
-    if (same_file(model->data_files.items[i], path)) return true;
-  return false;
+static const char *free_data_name(const Saving *saving) {
+  const char *name = saving->wanted_name;
+  for (int number = 1; path_kind(beside(saving, name)) != PATH_ABSENT; number++)
+    name = arena_format(saving->arena, "%s.%d.data", path_name(saving->path), number);
+  return name;
 }
 
-static const char *data_path(Arena *arena, const char *path, int attempt) {
-  return attempt ? arena_format(arena, "%s.%d.data", path, attempt)
-                 : arena_format(arena, "%s.data", path);
+// Whether free_data_name could have chosen it.
+static bool is_named_after_model(const Saving *saving, const char *name) {
+  const char *stem = path_name(saving->path);
+  if (strncmp(name, stem, strlen(stem)) != 0) return false;
+  const char *rest = name + strlen(stem);
+  if (*rest != '.') return false;
+  const size_t digits = strspn(rest + 1, "0123456789");
+  return !strcmp(digits ? rest + 1 + digits : rest, ".data");
 }
 
-// Two files cannot be replaced in one step, so the data never goes where the input has its own.
-static const char *free_data_path(const Model *model, Arena *arena, const char *path) {
-  for (int attempt = 0;; attempt++) {
-    const char *candidate = data_path(arena, path, attempt);
-    if (!is_data_of(model, candidate) && !same_file(model->path, candidate)) return candidate;
+// Leaves `*is_done` false if another process has taken the data file's name meanwhile.
+static Status write_files(Saving *saving, bool *is_done) {
+  const char *name = free_data_name(saving), *data_path = beside(saving, name);
+  Writer writer;
+  TRY(compose(saving->model, saving->arena, saving->place, name, &writer));
+  if (writer.file.size > LONGEST_FILE) {
+    saving->place = WEIGHTS_ALL_LARGE;
+    TRY(compose(saving->model, saving->arena, saving->place, name, &writer));
   }
+  OutputFile *file, *data = NULL;
+  TRY(stream(saving->model, &writer.file, saving->path, &file));
+  if (writer.data.size) TRY(stream(saving->model, &writer.data, data_path, &data));
+  *is_done = !data || path_claim(data_path);
+  if (!*is_done) return OK;
+  Status status = data ? output_commit(data) : OK;
+  if (!status) status = output_commit(file);
+  if (status && data) path_remove(data_path);
+  saving->written = data ? data_path : NULL;
+  return status;
 }
 
-// Saving over the input alternates between two data files, and the one given up is its own.
-static void remove_former_data(const Model *model, Arena *arena, const char *path) {
-  for (int attempt = 0; attempt < 2; attempt++)
-    if (is_data_of(model, data_path(arena, path, attempt))) unlink(data_path(arena, path, attempt));
+// The data files of the model that is about to be replaced, as far as saving could have made them.
+static PathList former_data(const Saving *saving) {
+  PathList paths = {0};
+  Model *former;
+  if (path_kind(saving->path) != PATH_FILE) return paths;
+  Status status = onnx_load(saving->arena, saving->path, &former);
+  for (int i = 0; !status && i < former->data_files.count; i++) {
+    const char *name = path_name(former->data_files.items[i]), *path = beside(saving, name);
+    if (is_named_after_model(saving, name) && path_same(path, former->data_files.items[i]))
+      PUSH(saving->arena, paths, path);
+  }
+  status_free(status);
+  return paths;
+}
+
+// Who needs `data`, apart from the file `except` beside it; NULL if nobody does.
+static const char *user_of(const Saving *saving, const char *data, const char *except) {
+  const Model *input = saving->model;
+  const char *user = find_user_of(saving->arena, data, saving->folder, except);
+  if (user || !model_uses_file(input, data)) return user;
+  const bool is_replaced = input->path &&
+                           !strcmp(path_name(input->path), path_name(saving->path)) &&
+                           path_same(path_folder(saving->arena, input->path), saving->folder);
+  return is_replaced ? NULL : input->path ? input->path : "the model in memory";
+}
+
+static void remove_if_unused(const Saving *saving, const char *data) {
+  if (path_kind(data) == PATH_FILE && !user_of(saving, data, NULL)) path_remove(data);
+}
+
+// The data has both names while the model is rewritten, so the model is whole at every moment.
+static Status rename_data(const Saving *saving) {
+  const char *wanted = beside(saving, saving->wanted_name);
+  Writer writer;
+  OutputFile *file;
+  TRY(compose(saving->model, saving->arena, saving->place, saving->wanted_name, &writer));
+  TRY(stream(saving->model, &writer.file, saving->path, &file));
+  if (!path_link(saving->written, wanted))
+    return fail(FAILED, "the weights are in \"%s\", which cannot be given the name \"%s\"",
+                saving->written, wanted);
+  Status status = output_commit(file);
+  path_remove(status ? wanted : saving->written);
+  return status;
+}
+
+static Status check_data_name(const Saving *saving) {
+  const char *name = saving->wanted_name, *path = beside(saving, name);
+  if (*name == '/' || strstr(arena_format(saving->arena, "/%s/", name), "/../"))
+    return fail(INVALID_ARGUMENT, "the data file \"%s\" is outside the model's folder", name);
+  if (path_same(path_folder(saving->arena, path), saving->folder) &&
+      !strcmp(path_name(path), path_name(saving->path)))
+    return fail(INVALID_ARGUMENT, "the data file \"%s\" has the model's own name", name);
+  if (path_kind(path) == PATH_ABSENT) return OK;
+  if (path_kind(path) != PATH_FILE || loads_as_a_model(saving->arena, path))
+    return fail(INVALID_ARGUMENT, "cannot write \"%s\": it exists and is no data file", path);
+  const char *user = user_of(saving, path, saving->path);
+  if (!user) return OK;
+  return fail(INVALID_ARGUMENT, "cannot write \"%s\": it may hold the weights of \"%s\"", path,
+              user);
+}
+
+static Status check_path(const Model *model, const char *path) {
+  if (model_uses_file(model, path))
+    return fail(INVALID_ARGUMENT, "cannot write \"%s\": it holds the model's weights", path);
+  const char *suffix = strrchr(path_name(path), '.');
+  if (!suffix || strcasecmp(suffix, ".ort") != 0) return OK;
+  return fail(INVALID_ARGUMENT,
+              "cannot write \"%s\": that name promises the ORT format, and Gimbal writes only ONNX",
+              path);
+}
+
+static Status tidy(void *context) {
+  const Saving *saving = context;
+  for (int i = 0; i < saving->former.count; i++)
+    remove_if_unused(saving, saving->former.items[i]);
+  const char *wanted = beside(saving, saving->wanted_name);
+  if (!saving->written || !strcmp(saving->written, wanted)) return OK;
+  if (saving->name_is_required) remove_if_unused(saving, wanted);
+  return saving->name_is_required || path_kind(wanted) == PATH_ABSENT ? rename_data(saving) : OK;
+}
+
+static Status save(Saving *saving) {
+  TRY(check_path(saving->model, saving->path));
+  if (saving->name_is_required) TRY(check_data_name(saving));
+  saving->former = former_data(saving);
+  for (bool is_done = false; !is_done;)
+    TRY(write_files(saving, &is_done));
+  Status status = guarded(tidy, saving);
+  if (saving->name_is_required) return status;
+  status_free(status); // The model is whole, whatever its data file is called.
+  return OK;
+}
+
+// Whether the model's references to its data would still hold in `folder`. Once its own file has
+// been replaced, the data may have been too.
+static bool can_keep_data(const Model *model, Arena *scratch, const char *folder) {
+  if (model->edited || !model->path || !path_same(path_folder(scratch, model->path), folder))
+    return false;
+  Bytes now = {0};
+  status_free(file_map(scratch, model->path, &now));
+  return now.size && now.size == model->source.size &&
+         !memcmp(now.data, model->source.data, now.size);
+}
+
+Status onnx_save_split(const Model *model, Arena *scratch, const char *path,
+                       const char *data_name) {
+  return save(&(Saving){.model = model,
+                        .arena = scratch,
+                        .path = path,
+                        .folder = path_folder(scratch, path),
+                        .wanted_name = data_name,
+                        .name_is_required = true,
+                        .place = WEIGHTS_ALL_LARGE});
 }
 
 Status onnx_save(const Model *model, Arena *scratch, const char *path) {
-  if (is_data_of(model, path))
-    return fail(INVALID_ARGUMENT, "cannot write \"%s\": it holds the model's weights", path);
-  const bool stays_home =
-      model->path && same_file(path_folder(scratch, model->path), path_folder(scratch, path));
-  const bool replaces_input = stays_home && !strcmp(path_name(model->path), path_name(path));
-  const bool moves_data = model->data_files.count && (model->edited || !stays_home);
-  const char *beside = free_data_path(model, scratch, path);
-
-  Writer writer;
-  TRY(compose(model, scratch, moves_data ? WEIGHTS_BESIDE : WEIGHTS_UNMOVED, path_name(beside),
-              &writer));
-  if (writer.file.size > LONGEST_FILE)
-    TRY(compose(model, scratch, WEIGHTS_ALL_LARGE, path_name(beside), &writer));
-
-  OutputFile *file, *data = NULL;
-  TRY(stream(model, &writer.file, path, &file));
-  if (writer.data.size) {
-    TRY(stream(model, &writer.data, beside, &data));
-    TRY(output_commit(data));
-  }
-  TRY(output_commit(file));
-  if (replaces_input && moves_data) remove_former_data(model, scratch, path);
-  return OK;
+  const char *folder = path_folder(scratch, path);
+  const bool moves_data = model->data_files.count && !can_keep_data(model, scratch, folder);
+  return save(&(Saving){.model = model,
+                        .arena = scratch,
+                        .path = path,
+                        .folder = folder,
+                        .wanted_name = arena_format(scratch, "%s.data", path_name(path)),
+                        .place = moves_data ? WEIGHTS_BESIDE : WEIGHTS_UNMOVED});
 }

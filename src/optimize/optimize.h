@@ -19,6 +19,7 @@ typedef struct {
   Arena *weights; // For computed constants; lasts until the session has packed or copied them
   Arena *scratch; // Lasts as long as the optimization
   Interrupt interrupt;
+  int64_t most_folded_bytes; // For the results of one node; 0 for no limit of the caller's
 } OptimizeOptions;
 
 // `inference` has been run on the model, with distinct axes, and is kept up to date.

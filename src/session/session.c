@@ -1,6 +1,7 @@
 #include "session/session.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "base/text.h"
@@ -11,7 +12,9 @@
 #include "onnx/onnx.h"
 #include "platform/system.h"
 #include "session/admission.h"
+#include "session/claims.h"
 #include "session/feeds.h"
+#include "session/saved_level.h"
 
 // A run keeps the list of this many inputs on the stack.
 enum { FEW_INPUTS = 64 };
@@ -21,10 +24,13 @@ enum { PIECE_BYTES = 4 << 20 };
 struct Session {
   FeedRules rules;
   Executor *executor;
+  Threads *threads;
+  Pool *branches;
+  const Budget *budget;
   NodePlacementList placements;
   Profile *profile;
   Log log;
-  bool strict_symbols;
+  bool strict_symbols, flushes_subnormals, stops_spinning;
   atomic_bool has_warned;
 };
 
@@ -42,32 +48,87 @@ SessionOptions session_default_options(void) {
                           .log = {.level = LOG_WARNING}};
 }
 
-static int default_threads(void) {
-  const char *setting = getenv("OMP_NUM_THREADS");
-  const long asked = setting ? strtol(setting, NULL, 10) : 0;
-  return asked > 0 ? (int)min_i64(asked, MOST_THREADS) : system_usable_cpus();
+Status session_start_threads(const SessionOptions *options, Threads **threads) {
+  return threads_start(&(ThreadOptions){.count = options->threads,
+                                        .spin = options->spin,
+                                        .factory = options->thread_factory,
+                                        .affinities = options->affinities},
+                       threads);
 }
 
+static void release_threads(void *threads) { threads_release(threads); }
 static void free_pool(void *pool) { pool_free(pool); }
 
-static Status start_pool(Arena *arena, int threads, bool spin, Pool **pool) {
-  TRY(pool_create(threads, spin, pool));
-  arena_defer(arena, free_pool, *pool);
+static Status take_threads(Arena *arena, const SessionOptions *options, Session *session) {
+  if (options->shared_threads && options->affinities)
+    return fail(INVALID_ARGUMENT, "a session on shared threads cannot set their affinities");
+  if (options->shared_threads)
+    session->threads = threads_retain(options->shared_threads);
+  else
+    TRY(session_start_threads(options, &session->threads));
+  arena_defer(arena, release_threads, session->threads);
+  if (!options->parallel) return OK;
+
+  // These wait for each other inside their tasks, so they are never shared.
+  const int count = options->inter_threads ? options->inter_threads : system_usable_cpus();
+  TRY(pool_start(&(PoolOptions){count, options->inter_spin, options->thread_factory},
+                 &session->branches));
+  arena_defer(arena, free_pool, session->branches);
   return OK;
 }
 
-static Status start_pools(Arena *arena, const SessionOptions *options, ExecutorOptions *executor) {
+static Status start_pools(Arena *arena, const SessionOptions *options, Session *session,
+                          ExecutorOptions *executor) {
   *executor = (ExecutorOptions){.plan_memory = options->plan_memory,
                                 .keep_memory = options->keep_memory,
                                 .piece_bytes = PIECE_BYTES};
   TRY(system_bytes_setting("GIMBAL_PIECE_BYTES", &executor->piece_bytes));
   if (!options->cuts_batches || !options->plan_memory || options->parallel)
     executor->piece_bytes = 0;
-  TRY(start_pool(arena, options->threads ? options->threads : default_threads(), options->spin,
-                 &executor->pool));
-  if (!options->parallel) return OK;
-  const int branches = options->inter_threads ? options->inter_threads : system_usable_cpus();
-  return start_pool(arena, branches, options->inter_spin, &executor->branches);
+  TRY(take_threads(arena, options, session));
+  executor->pool = pool_narrowed(arena, session->threads->pool,
+                                 options->threads ? options->threads : MOST_THREADS);
+  executor->branches = session->branches;
+  return OK;
+}
+
+static Status save_optimized(Model *model, Arena *scratch, const SessionOptions *options) {
+  const char *path = options->optimized_path, *data_name = options->optimized_data_name;
+  if (!path) return OK;
+  saved_level_mark(model, options->level);
+  return data_name ? onnx_save_split(model, scratch, path, data_name)
+                   : onnx_save(model, scratch, path);
+}
+
+static Status place_nodes(Model *model, Inference *inference, const PartitionOptions *partition,
+                          const SessionOptions *options, NodePlacementList *placements) {
+  if (!options->providers.count && options->forbids_cpu)
+    return fail(FAILED, "session.disable_cpu_ep_fallback is set, but the CPU is the only provider");
+  if (!options->providers.count) return OK;
+  if (options->forbids_compiling)
+    return fail(FAILED, "session.disable_model_compile is set, but providers compile their nodes");
+  TRY(partition_model(model, inference, partition, placements));
+  for (int i = 0; options->forbids_cpu && i < placements->count; i++)
+    if (placements->items[i].reason)
+      return fail(FAILED, "session.disable_cpu_ep_fallback is set, but %s is left to the CPU: %s",
+                  origin_describe(partition->scratch, placements->items[i].origin),
+                  placements->items[i].reason);
+  return OK;
+}
+
+static bool dequantizes(const Graph *graph) {
+  FOR_EACH_NODE(node, graph) {
+    if (!strcmp(node->op_type, "DequantizeLinear")) return true;
+    for (int body = 0; body < node_body_count(node); body++)
+      if (dequantizes(node_body(node, body))) return true;
+  }
+  return false;
+}
+
+static Level level_for_cpu(const Model *model, const SessionOptions *options) {
+  const Level level = (Level)max_i64(options->level, saved_level(model));
+  const bool must_not_fuse = options->keeps_qdq && dequantizes(model->graph);
+  return must_not_fuse ? (Level)min_i64(level, LEVEL_BASIC) : level;
 }
 
 static int count_nodes(const Graph *graph) {
@@ -87,25 +148,27 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
   Status status = inference_run(inference);
   if (status && status_code(status) == RUN_FAILED) return status_recode(status, INVALID_MODEL);
   TRY(status);
+  if (options->strict_claims) TRY(require_true_claims(scratch, inference, model->graph));
   complete_output_declarations(model, inference);
   session->rules = feed_rules_new(arena, signature_new(arena, model));
 
   ExecutorOptions executor;
-  TRY(start_pools(arena, options, &executor));
-  const OptimizeOptions optimize = {.level = options->level,
-                                    .tuning = options->tuning,
-                                    .pool = executor.pool,
-                                    .weights = arena_child(scratch),
-                                    .scratch = scratch,
-                                    .interrupt = options->interrupt};
+  TRY(start_pools(arena, options, session, &executor));
+  OptimizeOptions optimize = {.level = options->level,
+                              .tuning = options->tuning,
+                              .pool = executor.pool,
+                              .weights = arena_child(scratch),
+                              .scratch = scratch,
+                              .interrupt = options->interrupt,
+                              .most_folded_bytes = options->most_folded_bytes};
   TRY(interrupt_poll(&options->interrupt));
   TRY(optimize_portable(model, inference, &optimize));
   TRY(interrupt_poll(&options->interrupt));
-  if (options->optimized_path) TRY(onnx_save(model, scratch, options->optimized_path));
+  TRY(save_optimized(model, scratch, options));
   const PartitionOptions partition = {options->providers, pool_size(executor.pool), &session->log,
                                       scratch};
-  if (options->providers.count)
-    TRY(partition_model(model, inference, &partition, &session->placements));
+  TRY(place_nodes(model, inference, &partition, options, &session->placements));
+  optimize.level = level_for_cpu(model, options);
   TRY(optimize_for_cpu(model, inference, &optimize));
 
   TRY(interrupt_poll(&options->interrupt));
@@ -120,6 +183,21 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
   return OK;
 }
 
+typedef struct {
+  Arena *arena;
+  const Model *model;
+  const SessionOptions *options;
+  Session *session;
+} Building;
+
+static Status build_with_scratch(void *context) {
+  const Building *job = context;
+  Arena *scratch = arena_child(job->arena);
+  Status status = build(job->arena, scratch, job->model, job->options, job->session);
+  arena_free(scratch);
+  return status;
+}
+
 Status session_create(Arena *arena, const Model *model, const SessionOptions *options,
                       Session **created) {
   const int64_t start = system_nanoseconds();
@@ -128,16 +206,20 @@ Status session_create(Arena *arena, const Model *model, const SessionOptions *op
   arena = arena_limited(arena, limit);
   Session *session = NEW(arena, Session);
   session->log = options->log;
+  session->budget = arena_budget(arena);
   session->strict_symbols = options->strict_symbols;
+  session->flushes_subnormals = options->flushes_subnormals;
+  session->stops_spinning = options->stops_spinning;
   log_message(&session->log, LOG_VERBOSE, "making a session for %s at optimization level %d",
               model->path ? model->path : "a model in memory", options->level);
   for (int i = 0; i < options->unknown_keys.count; i++)
     log_message(&session->log, LOG_WARNING, "Gimbal has no option \"%s\", so it has no effect",
                 printable(arena, options->unknown_keys.items[i]));
   TRY(interrupt_poll(&options->interrupt));
-  Arena *scratch = arena_child(arena);
-  Status status = build(arena, scratch, model, options, session);
-  arena_free(scratch);
+  const FloatMode callers = float_mode();
+  if (options->flushes_subnormals) float_mode_set(callers | FLOAT_MODE_FLUSH);
+  Status status = guarded(build_with_scratch, &(Building){arena, model, options, session});
+  float_mode_set(callers);
   TRY(status);
 
   const Signature *stated = session->rules.signature;
@@ -158,6 +240,10 @@ Status session_create(Arena *arena, const Model *model, const SessionOptions *op
 }
 
 const Signature *session_signature(const Session *session) { return session->rules.signature; }
+
+Queue *session_queue(const Session *session) { return session->threads->queue; }
+
+const Budget *session_budget(const Session *session) { return session->budget; }
 
 NodePlacementList session_placements(const Session *session) { return session->placements; }
 
@@ -244,8 +330,15 @@ Status session_run(Session *session, const Tensor *const *inputs, const OutputSi
   }
 
   const Tensor *few[FEW_INPUTS];
+  const FloatMode callers = session->flushes_subnormals ? float_mode() : 0;
+  if (session->flushes_subnormals) float_mode_set(callers | FLOAT_MODE_FLUSH);
   Status status = all_inputs(session) <= FEW_INPUTS ? execute(&run, few)
                                                     : with_scratch(execute_with_many, &run);
+  if (session->flushes_subnormals) float_mode_set(callers);
+  if (session->stops_spinning) {
+    pool_rest(session->threads->pool);
+    pool_rest(session->branches);
+  }
   return status ? explain_failure(session, status, tie, inputs) : OK;
 }
 

@@ -8,8 +8,7 @@
 #include "optimize/optimize.h"
 #include "partition/partition.h"
 #include "session/signature.h"
-
-enum { MOST_THREADS = 1024 };
+#include "session/threads.h"
 
 // A number for the open input axes that have this symbol, or this denotation.
 typedef struct {
@@ -22,15 +21,25 @@ typedef LIST(AxisOverride) OverrideList;
 typedef struct {
   int threads, inter_threads; // 0 for the default
   bool parallel, spin, inter_spin;
-  bool keep_memory;     // Between runs
-  bool cuts_batches;    // Large ones run a few rows at a time
-  bool plan_memory;     // Offsets in one block, rather than a block for each tensor
-  bool strict_symbols;  // Refuse a run that gives one symbol two sizes, rather than warn once
-  int64_t memory_limit; // In bytes; 0 for the default
+  bool stops_spinning; // At the end of each run
+  ThreadFactory thread_factory;
+  const char *affinities;        // As in ThreadOptions
+  const Threads *shared_threads; // Of which `threads` are used; NULL for threads of its own
+  bool flushes_subnormals;
+  bool strict_claims; // Refuse a model that declares a type or shape which it does not have
+  bool forbids_cpu, forbids_compiling; // For providers
+  bool keeps_qdq;            // Compute in floats between DequantizeLinear and QuantizeLinear
+  int64_t most_folded_bytes; // For the results of one node; 0 for the default
+  bool keep_memory;          // Between runs
+  bool cuts_batches;         // Large ones run a few rows at a time
+  bool plan_memory;          // Offsets in one block, rather than a block for each tensor
+  bool strict_symbols;       // Refuse a run that gives one symbol two sizes, rather than warn once
+  int64_t memory_limit;      // In bytes; 0 for the default
   Level level;
   Tuning tuning;
   OverrideList overrides;
   const char *optimized_path, *profile_prefix; // Or NULL
+  const char *optimized_data_name;             // Of the file for its weights, or NULL
   ProviderList providers;                      // Before the CPU, in order of priority
   const char *cache_folder;                    // Where packed weights are kept, or NULL
   LIST(const char *) unknown_keys;             // To be warned of
@@ -40,6 +49,8 @@ typedef struct {
 } SessionOptions;
 
 SessionOptions session_default_options(void);
+// Those inside operators.
+Status session_start_threads(const SessionOptions *options, Threads **threads);
 
 typedef struct Session Session;
 
@@ -47,6 +58,9 @@ typedef struct Session Session;
 Status session_create(Arena *arena, const Model *model, const SessionOptions *options,
                       Session **created);
 const Signature *session_signature(const Session *session);
+Queue *session_queue(const Session *session);
+// What the session's memory counts against.
+const Budget *session_budget(const Session *session);
 // Empty without providers.
 NodePlacementList session_placements(const Session *session);
 

@@ -1,5 +1,7 @@
 #include "session/signature.h"
 
+#include "session/saved_level.h"
+
 static Port make_port(Arena *arena, const char *name, const Declared *declared) {
   Port port = {name, declared};
   if (declared->element) {
@@ -50,7 +52,6 @@ Signature *signature_new(Arena *arena, const Model *model) {
       .graph_description = keep(arena, graph->description),
       .version = model->version,
       .properties = NEW_ARRAY(arena, Property, model->properties.count),
-      .property_count = model->properties.count,
   };
   add_inputs(arena, signature, graph, false, &signature->input_count);
   // Before IR version 4 every initializer had to be listed as an input, and none was meant as one.
@@ -64,7 +65,9 @@ Signature *signature_new(Arena *arena, const Model *model) {
   }
   for (int i = 0; i < model->properties.count; i++) {
     const Property *property = &model->properties.items[i];
-    signature->properties[i] = (Property){keep(arena, property->key), keep(arena, property->value)};
+    if (saved_level_of_key(property->key)) continue;
+    signature->properties[signature->property_count++] =
+        (Property){keep(arena, property->key), keep(arena, property->value)};
   }
   return signature;
 }

@@ -8,6 +8,7 @@ from .._errors import (
     InvalidArgument,
     InvalidGraph,
     InvalidProtobuf,
+    ModelLoadCanceled,
     ModelLoaded,
     NoModel,
     NoSuchFile,
@@ -21,6 +22,7 @@ from .._options import (
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
+    set_global_thread_pool_sizes,
 )
 from .._providers import get_all_providers, get_available_providers, get_device
 from .._session import InferenceSession
@@ -39,6 +41,7 @@ __all__ = [
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "ModelLoadCanceled",
     "ModelLoaded",
     "ModelMetadata",
     "NoModel",
@@ -54,4 +57,5 @@ __all__ = [
     "get_device",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
 ]

@@ -35,6 +35,8 @@ static bool results_fit(Rewriter *rewriter, const Node *node) {
   }
   for (int i = 0; i < node->input_count; i++)
     if (node->inputs[i]) elements -= node->inputs[i]->initializer->count;
+  const int64_t most_bytes = rewriter->options->most_folded_bytes;
+  if (most_bytes && bytes > most_bytes) return false;
   return elements <= MOST_ADDED_ELEMENTS && constants_have_room(rewriter, bytes);
 }
 

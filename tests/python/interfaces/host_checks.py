@@ -2,6 +2,7 @@
 
 import gc
 import os
+import queue
 import signal
 import sys
 import time
@@ -24,6 +25,12 @@ def run(session, rows=16):
     y = session.run(None, {"x": np.ones((rows, WIDTH), np.float32), "at": np.zeros(1, np.int64)})[0]
     want = (np.maximum(WEIGHTS.sum(0), 0)[:, None] * WEIGHTS).sum(0) + WEIGHTS[0]
     np.testing.assert_allclose(y[-1], want, rtol=1e-3, atol=1e-2)
+
+
+def run_later(session):
+    failures, feeds = queue.Queue(), {"x": WEIGHTS[:1], "at": np.zeros(1, np.int64)}
+    session.run_async(None, feeds, lambda results, user, failure: failures.put(failure), None)
+    assert failures.get(timeout=60) == ""
 
 
 def resident_megabytes():
@@ -52,9 +59,11 @@ def stays_on_its_cpus(model):
 def works_after_fork(model):
     session = open_session(model, spinning="0")
     run(session)
+    run_later(session)
     if (child := os.fork()) == 0:
         signal.alarm(60)
         run(session)
+        run_later(session)
         del session
         gc.collect()
         os._exit(0)

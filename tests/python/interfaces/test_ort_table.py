@@ -7,16 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT
-
-LIBRARY = BUILD / "compat/libonnxruntime.so.1"
-SLOTS = re.findall(
-    r"^(CALL|PLAIN|ACCEPTED|ABSENT|ZERO)\((?:(?<=PLAIN\()[^,]+, )?(\w+)",
-    (ROOT / "compat/slots.inc").read_text(),
-    re.MULTILINE,
-)
-POSITIONS = {name: position for position, (_, name) in enumerate(SLOTS)}
-POINTER = ctypes.c_void_p
+from ort_library import LIBRARY, POINTER, SLOTS, SOURCE, Api, OrtError, release, slots_in, table_of
+from support import ROOT
 
 CHECKS = """
 #include <onnxruntime_c_api.h>
@@ -28,7 +20,6 @@ CHECKS = """
 #define ACCEPTED(name)
 #define ABSENT(name)
 #define ZERO(name)
-#include "slots.inc"
 """
 
 
@@ -40,48 +31,48 @@ def compile_with_header(source, *flags):
     return done.stdout
 
 
+def source_for_header():
+    """The part of slots.inc that the installed header covers."""
+    macros = compile_with_header("#include <onnxruntime_c_api.h>", "-E", "-dM")
+    version = int(re.search(r"define ORT_API_VERSION (\d+)", macros)[1])
+    later = [m for m in re.finditer(r"// Version (\d+)", SOURCE) if int(m[1]) > version]
+    return SOURCE[: later[0].start()] if later else SOURCE
+
+
 @pytest.mark.slow
 def test_positions_and_signatures_are_those_of_the_header():
+    source = source_for_header()
+    names = [name for _, name in slots_in(source)]
     positions = "".join(
         f'_Static_assert(offsetof(OrtApi, {name}) == {position} * sizeof(void *), "{name}");\n'
-        for name, position in POSITIONS.items()
+        for position, name in enumerate(names)
     )
-    size = f'_Static_assert(sizeof(OrtApi) == {len(SLOTS)} * sizeof(void *), "size");\n'
-    compile_with_header(CHECKS + positions + size, "-fsyntax-only")
+    size = f'_Static_assert(sizeof(OrtApi) == {len(names)} * sizeof(void *), "size");\n'
+    compile_with_header(CHECKS + source + positions + size, "-fsyntax-only")
 
 
 @pytest.mark.slow
 def test_stubs_return_a_status_exactly_where_the_header_does():
     header = compile_with_header("#include <onnxruntime_c_api.h>", "-E", "-P")
     with_status = set(re.findall(r"OrtStatus(?:Ptr|\*)\s*\(\s*\*\s*(\w+)\)", header))
-    for kind, name in SLOTS:
+    for kind, name in slots_in(source_for_header()):
         assert (name in with_status) == (kind in ("CALL", "ACCEPTED", "ABSENT")), name
 
 
-def table_of(version):
-    get_base = ctypes.CDLL(LIBRARY).OrtGetApiBase
-    get_base.restype = ctypes.POINTER(POINTER)
-    return ctypes.CFUNCTYPE(ctypes.POINTER(POINTER), ctypes.c_uint32)(get_base()[0])(version)
-
-
-def refusal_of(table, position):
-    def call(name, result, status):
-        return ctypes.CFUNCTYPE(result, POINTER)(table[POSITIONS[name]])(status)
-
-    status = ctypes.CFUNCTYPE(POINTER)(table[position])()
-    code = call("GetErrorCode", ctypes.c_int, status)
-    message = call("GetErrorMessage", ctypes.c_char_p, status).decode()
-    call("ReleaseStatus", None, status)
-    return code, message
-
-
 def test_no_slot_is_null_and_absent_ones_give_their_name():
-    table = table_of(30)
-    assert all(table[position] for position in range(2 * len(SLOTS)))
-    for position, (kind, name) in enumerate(SLOTS):
-        if kind == "ABSENT":
-            assert refusal_of(table, position) == (9, f"{name} is not implemented by Gimbal")
-    assert refusal_of(table, len(SLOTS))[0] == 9
+    api = Api()
+    assert all(api.table[position] for position in range(len(SLOTS)))
+    for name in (name for kind, name in SLOTS if kind == "ABSENT"):
+        with pytest.raises(OrtError) as refusal:
+            api.call(name)
+        assert refusal.value.args == (9, f"{name} is not implemented by Gimbal")
+
+
+def test_only_versions_whose_slots_are_all_known_are_served():
+    newest = int(re.findall(r"// Version (\d+)", SOURCE)[-1])
+    assert table_of(newest) and not table_of(newest + 1)
+    assert release() == f"1.{newest}.0"
+    assert not Api().plain("GetExperimentalFunction", POINTER, b"OrtApi_Unknown_SinceV28")
 
 
 def test_release_functions_accept_null():
@@ -89,7 +80,6 @@ def test_release_functions_accept_null():
     for position, (kind, name) in enumerate(SLOTS):
         if kind == "PLAIN" and name.startswith("Release"):
             ctypes.CFUNCTYPE(None, POINTER)(table[position])(None)
-    assert not table_of(1000)
 
 
 def test_only_onnx_runtimes_symbols_are_exported_and_without_a_version():

@@ -117,6 +117,25 @@ except KeyboardInterrupt:
     assert python("-c", script, tmp_path / "endless.onnx") == "[1.]\n"
 
 
+def test_ctrl_c_interrupts_the_making_of_a_session(tmp_path):
+    """The model is saved only after all these products have been folded."""
+    nodes = [node("MatMul", f"v{step} v0", f"v{step + 1}") for step in range(3000)]
+    nodes = [node("Add", "column row", "v0"), *nodes, node("Add", "x v3000")]
+    constants = {"column": np.zeros((1000, 1), np.float32), "row": np.zeros(1000, np.float32)}
+    onnx.save(make_model(nodes, {"x": WEIGHTS[0, :1]}, constants=constants), tmp_path / "m.onnx")
+    script = """
+import os, signal, sys, threading, gimbal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+options = gimbal.SessionOptions(intra_op_num_threads=1, optimized_model_filepath=sys.argv[2])
+threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    gimbal.InferenceSession(sys.argv[1], options)
+except KeyboardInterrupt:
+    print(os.path.exists(sys.argv[2]))
+"""
+    assert python("-c", script, tmp_path / "m.onnx", tmp_path / "saved.onnx") == "False\n"
+
+
 @pytest.mark.parametrize("before", ["", "import onnxruntime"])
 def test_replace_onnxruntime(before):
     script = f"""

@@ -1,8 +1,11 @@
 """Saved models: faithful where untouched, valid where rewritten, and never half written."""
 
+import os
 import resource
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -57,6 +60,7 @@ def test_an_edit_changes_nothing_else(tmp_path):
     want = annotated_model()
     del want.graph.node[0]
     want.graph.node[0].input[0] = "x"
+    want.metadata_props.add(key="gimbal.optimized.basic", value="1")
     assert (
         save_optimized(annotated_model(), tmp_path).SerializeToString() == want.SerializeToString()
     )
@@ -169,7 +173,15 @@ def test_saving_over_the_input(split_model):
     for _ in range(3):
         assert_same(optimize_to(path, path).run(None, feeds), want)
         assert_same(run_ort(path, feeds), want)
-        assert len(list(path.parent.iterdir())) == 2
+        assert {file.name for file in path.parent.iterdir()} == {"m.onnx", "m.onnx.data"}
+
+
+def test_a_model_in_memory_can_be_put_back_over_its_successor(tmp_path):
+    path = scaling(tmp_path / "m.onnx", 2, "m.onnx.data")
+    original = gimbal._native.Model.load(bytes(path))
+    optimize_to(scaling(tmp_path / "other.onnx", 3), path)
+    original.save(bytes(path))
+    assert factor_of(path) == 2
 
 
 def test_the_weights_of_the_input_are_never_replaced(tmp_path):
@@ -184,6 +196,107 @@ def test_the_weights_of_the_input_are_never_replaced(tmp_path):
         resave(tmp_path / "a.onnx", tmp_path / "b.onnx.data")
     assert (tmp_path / "b.onnx.data").read_bytes() == data
     assert_same(run_ort(tmp_path / "b.onnx", X), [np.float32([5, 3, 9])])
+
+
+def scaling(path, factor, location=None):
+    weights = np.full(1024, factor, np.float32)
+    nodes, ports = [node("Mul", "x k")], ([floats("x")], [floats("y", 1024)])
+    model = assemble(nodes, *ports, [tensor("k", weights)])
+    onnx.save(model, path, save_as_external_data=True, location=location or f"{path.stem}.bin")
+    return path
+
+
+def factor_of(path):
+    (factor,) = set(run_ort(path, {"x": np.array(1, np.float32)})[0])
+    return factor
+
+
+def names_in(folder):
+    return {file.name for file in folder.iterdir()}
+
+
+@pytest.mark.parametrize("keep", [os.rename, shutil.copy, os.link])
+@pytest.mark.parametrize("over_the_input", [False, True])
+def test_a_renamed_or_copied_model_keeps_its_weights(keep, over_the_input, tmp_path):
+    target, kept = scaling(tmp_path / "m.onnx", 2, "m.onnx.data"), tmp_path / "backup"
+    keep(target, kept)
+    source = scaling(tmp_path / "new.onnx", 3)
+    for _ in range(4):
+        optimize_to(target if over_the_input and target.exists() else source, target)
+        assert factor_of(kept) == 2
+        assert len([name for name in names_in(tmp_path) if name.endswith(".data")]) == 2
+    assert factor_of(target) == (2 if over_the_input and keep is not os.rename else 3)
+
+
+def test_weights_are_kept_for_a_model_that_does_not_load_now(tmp_path):
+    target = scaling(tmp_path / "m.onnx", 2, "m.onnx.data")
+    needy = onnx.load(target, load_external_data=False)
+    needy.graph.initializer.insert(0, external("lost", [3], "on_another_disk.bin"))
+    (tmp_path / "needy.onnx").write_bytes(needy.SerializeToString())
+    before = (tmp_path / "m.onnx.data").read_bytes()
+    optimize_to(scaling(tmp_path / "new.onnx", 3), target)
+    assert (tmp_path / "m.onnx.data").read_bytes() == before and factor_of(target) == 3
+
+
+def test_a_file_that_only_has_the_name_is_left_alone(tmp_path):
+    (tmp_path / "m.onnx.data").write_text("notes")
+    optimize_to(scaling(tmp_path / "new.onnx", 3), tmp_path / "m.onnx")
+    assert (tmp_path / "m.onnx.data").read_text() == "notes" and factor_of(tmp_path / "m.onnx") == 3
+
+
+def test_saving_again_replaces_the_data_file(tmp_path):
+    for factor in 2, 3, 4:
+        optimize_to(scaling(tmp_path / f"{factor}.onnx", factor), tmp_path / "m.onnx")
+        assert factor_of(tmp_path / "m.onnx") == factor
+        assert {name for name in names_in(tmp_path) if "m." in name} == {"m.onnx", "m.onnx.data"}
+
+
+def test_savers_may_race_for_one_path(tmp_path):
+    sources = [scaling(tmp_path / f"{factor}.onnx", factor) for factor in range(4)]
+    with ThreadPoolExecutor(4) as threads:
+        for _ in range(10):
+            list(threads.map(optimize_to, sources, [tmp_path / "m.onnx"] * 4))
+            assert factor_of(tmp_path / "m.onnx") in range(4)
+
+
+def save_split(source, target, data_name):
+    options = gimbal.SessionOptions(optimized_model_filepath=str(target))
+    key = "session.optimized_model_external_initializers_file_name"
+    options.add_session_config_entry(key, data_name)
+    gimbal.InferenceSession(source, options)
+
+
+def test_the_data_file_can_be_named(tmp_path):
+    (tmp_path / "out").mkdir()
+    for factor in 2, 3:
+        inside = onnx.load(scaling(tmp_path / f"{factor}.onnx", factor)).SerializeToString()
+        save_split(inside, tmp_path / "out/m.onnx", "weights")
+        assert factor_of(tmp_path / "out/m.onnx") == factor
+        assert names_in(tmp_path / "out") == {"m.onnx", "weights"}
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("other.bin", "may hold the weights of"),
+        ("in.bin", "may hold the weights of"),
+        ("in.onnx", "is no data file"),
+        ("other.onnx", "is no data file"),
+        ("./m.onnx", "own name"),
+        ("../weights", "outside"),
+    ],
+)
+def test_a_named_data_file_replaces_nobody_elses(name, words, tmp_path):
+    source, other = scaling(tmp_path / "in.onnx", 2), scaling(tmp_path / "other.onnx", 3)
+    with pytest.raises(gimbal.InvalidArgument, match=words):
+        save_split(source, tmp_path / "m.onnx", name)
+    assert (factor_of(source), factor_of(other), len(names_in(tmp_path))) == (2, 3, 4)
+
+
+def test_onnx_is_not_saved_under_the_name_of_another_format(tmp_path):
+    with pytest.raises(gimbal.InvalidArgument, match="writes only ONNX"):
+        optimize_to(annotated_model(), tmp_path / "m.ort")
+    assert not names_in(tmp_path)
 
 
 def in_child(code, *arguments, file_limit=resource.RLIM_INFINITY):

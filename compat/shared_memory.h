@@ -1,0 +1,13 @@
+// What a client registers with the environment for its sessions' memory.
+#pragma once
+
+#include "status.h"
+
+typedef struct {
+  _Atomic size_t limit;              // The max_mem of the CPU's arena, or 0
+  _Atomic(OrtAllocator *) allocator; // The client's own for the CPU, or NULL
+} SharedMemory;
+
+// Has no effect unless `config` sets session.use_env_allocators.
+OrtStatus *apply_shared_memory(const SharedMemory *memory, const OrtKeyValuePairs *config,
+                               gimbal_options *translated);

@@ -1,0 +1,42 @@
+#include "platform/folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static void close_folder(void *folder) { closedir(folder); }
+
+bool folder_list(Arena *arena, const char *folder, PathList *paths) {
+  Arena *reading = arena_child(arena);
+  DIR *entries = opendir(folder);
+  if (!entries) return false;
+  arena_defer(reading, close_folder, entries);
+  for (const struct dirent *entry; (entry = readdir(entries));)
+    PUSH(arena, *paths, arena_format(arena, "%s/%s", folder, entry->d_name));
+  arena_free(reading);
+  return true;
+}
+
+PathKind path_kind(const char *path) {
+  struct stat info;
+  if (lstat(path, &info) != 0) return PATH_ABSENT;
+  return S_ISREG(info.st_mode) ? PATH_FILE : S_ISLNK(info.st_mode) ? PATH_LINK : PATH_OTHER;
+}
+
+bool path_same(const char *a, const char *b) {
+  struct stat first, second;
+  return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+bool path_claim(const char *path) {
+  const int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0) return errno != EEXIST;
+  close(descriptor);
+  return true;
+}
+
+bool path_link(const char *existing, const char *path) { return link(existing, path) == 0; }
+void path_remove(const char *path) { unlink(path); }
