@@ -52,13 +52,39 @@ static bool may_start_in_padding(const gimbal_node *node) {
   return false;
 }
 
+// With other factors, OpenVINO picks other pixels.
+static bool has_simple_scales(const gimbal_operand *scales) {
+  if (!scales) return true;
+  if (scales->rank != 1) return false;
+  for (int64_t i = 0; scales->is_weight && i < scales->shape[0]; i++) {
+    float scale;
+    memcpy(&scale, (const char *)scales->weights + i * sizeof scale, sizeof scale);
+    if (scale != 0.25f && scale != 0.5f &&
+        !(scale >= 1 && scale <= 64 && scale == (float)(int)scale))
+      return false;
+  }
+  return scales->is_weight;
+}
+
+// Where a coordinate falls between two pixels, the last bit of the sizes' quotient chooses one.
+static bool has_whole_factors(const gimbal_operand *image, const gimbal_operand *result) {
+  for (size_t axis = 2; axis < image->rank; axis++)
+    if (image->shape[axis] <= 0 || result->shape[axis] <= 0 ||
+        result->shape[axis] % image->shape[axis])
+      return false;
+  return true;
+}
+
 // OpenVINO aligns corners by the rounded size, which is the specification's only if it is given.
 static bool is_image_resize(const gimbal_node *node) {
   const gimbal_operand *image = node->inputs[0], *result = node->outputs[0];
   const gimbal_attribute *mode = node_attribute(node, "coordinate_transformation_mode");
-  if (mode && !strcmp(mode->string, "align_corners") && !node_input(node, 3)) return false;
-  return is_plain_resize(node) && image->rank == 4 && image->shape[0] == result->shape[0] &&
-         image->shape[1] == result->shape[1];
+  const bool aligns = mode && !strcmp(mode->string, "align_corners");
+  const bool is_nearest = is_absent_or(node, "mode", "nearest"), has_sizes = node_input(node, 3);
+  if (aligns && (is_nearest || !has_sizes)) return false;
+  if (is_nearest && has_sizes && !has_whole_factors(image, result)) return false;
+  return is_plain_resize(node) && has_simple_scales(node_input(node, 2)) && image->rank == 4 &&
+         image->shape[0] == result->shape[0] && image->shape[1] == result->shape[1];
 }
 
 // OpenVINO refuses a last part that is smaller than the others.
@@ -67,6 +93,19 @@ static bool splits_evenly(const gimbal_node *node) {
   const int64_t axis = integer_at(node, "axis", 0, 0), rank = (int64_t)node->inputs[0]->rank;
   const int64_t size = node->inputs[0]->shape[axis < 0 ? axis + rank : axis];
   return size > 0 && size % (int64_t)node->output_count == 0;
+}
+
+// OpenVINO does not broadcast a scale or a bias within the normalized axes.
+static bool has_whole_scales(const gimbal_node *node) {
+  const gimbal_operand *input = node->inputs[0];
+  const int64_t axis = integer_at(node, "axis", 0, -1);
+  const size_t rank = axis < 0 ? (size_t)-axis : input->rank - (size_t)axis;
+  for (size_t i = 1; i < node->input_count; i++)
+    if (node->inputs[i] && (node->inputs[i]->rank != rank ||
+                            memcmp(node->inputs[i]->shape, input->shape + input->rank - rank,
+                                   rank * sizeof(int64_t)) != 0))
+      return false;
+  return true;
 }
 
 static bool is_usual_form(const gimbal_node *node) {
@@ -85,6 +124,7 @@ static bool is_usual_form(const gimbal_node *node) {
   if (is_operator(node, "ConvTranspose"))
     return !node_attribute(node, "output_shape") && is_absent_or(node, "auto_pad", "NOTSET VALID");
   if (is_operator(node, "Pad")) return is_absent_or(node, "mode", "constant");
+  if (is_operator(node, "LayerNormalization")) return has_whole_scales(node);
   if (is_operator(node, "LRN")) return integer_at(node, "size", 0, 0) % 2;
   if (is_operator(node, "Resize")) return is_image_resize(node);
   if (is_operator(node, "Where")) return result->type == GIMBAL_FLOAT;

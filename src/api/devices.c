@@ -1,8 +1,8 @@
 // Providers, and values in their memory.
-#include <pthread.h>
 #include <string.h>
 
 #include "api/handles.h"
+#include "platform/thread.h"
 
 enum { MOST_KNOWN = 16 };
 static const char *usable[MOST_KNOWN];
@@ -22,9 +22,9 @@ static void find_usable(void) {
 }
 
 const char *gimbal_provider_name(size_t index) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  static Once once = ONCE_READY;
   if (index == 0) return CPU_PROVIDER;
-  pthread_once(&once, find_usable);
+  once_run(&once, find_usable);
   return index <= MOST_KNOWN ? usable[index - 1] : NULL;
 }
 

@@ -1,8 +1,7 @@
 // The operator that runs a partition: it keeps the partition bound to the shapes last seen, and
 // copies between the host's memory and the device's. What the provider cannot do, the CPU does.
-#include <pthread.h>
-
 #include "partition/screen.h"
+#include "platform/thread.h"
 
 enum { KEPT_INSTANCES = 8 };
 
@@ -19,7 +18,7 @@ typedef struct Instance {
 
 typedef struct {
   Partition partition;
-  pthread_mutex_t mutex;
+  Lock lock;
   Instance *idle; // By last use
   atomic_bool has_warned;
 } Delegate;
@@ -68,13 +67,13 @@ static Status make_instance(void *context) {
 }
 
 static Status take_instance(Delegate *delegate, const Tensor *const *inputs, Instance **taken) {
-  pthread_mutex_lock(&delegate->mutex);
+  lock_acquire(&delegate->lock);
   Instance **link = &delegate->idle;
   while (*link && !binding_matches(&(*link)->binding, delegate->partition.program, inputs))
     link = &(*link)->next;
   *taken = *link;
   if (*taken) *link = (*taken)->next;
-  pthread_mutex_unlock(&delegate->mutex);
+  lock_release(&delegate->lock);
   if (*taken) return OK;
 
   Making making = {&delegate->partition, inputs};
@@ -86,7 +85,7 @@ static Status take_instance(Delegate *delegate, const Tensor *const *inputs, Ins
 }
 
 static void return_instance(Delegate *delegate, Instance *instance) {
-  pthread_mutex_lock(&delegate->mutex);
+  lock_acquire(&delegate->lock);
   instance->next = delegate->idle;
   delegate->idle = instance;
   Instance **link = &delegate->idle;
@@ -94,7 +93,7 @@ static void return_instance(Delegate *delegate, Instance *instance) {
     link = &(*link)->next;
   Instance *surplus = *link;
   *link = NULL;
-  pthread_mutex_unlock(&delegate->mutex);
+  lock_release(&delegate->lock);
   free_instances(surplus);
 }
 
@@ -248,7 +247,6 @@ static Status run_partition(RunContext *ctx, const void *state) {
 static void destroy(void *resource) {
   Delegate *delegate = resource;
   free_instances(delegate->idle);
-  pthread_mutex_destroy(&delegate->mutex);
 }
 
 const Operation *delegate_new(Arena *arena, const Partition *partition, const Node *node) {
@@ -257,7 +255,7 @@ const Operation *delegate_new(Arena *arena, const Partition *partition, const No
                               .infer = infer_partition, .run = run_partition};
   Delegate *delegate = NEW(arena, Delegate);
   delegate->partition = *partition;
-  pthread_mutex_init(&delegate->mutex, NULL);
+  delegate->lock = (Lock)LOCK_READY;
   arena_defer(arena, destroy, delegate);
   const Operation operation = {&op, node, delegate, partition->provider->name,
                                partition->provider->device};

@@ -1,7 +1,6 @@
 #include "partition/provider.h"
 
 #include <ctype.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 #include "base/integers.h"
 #include "platform/library.h"
 #include "platform/memory.h"
+#include "platform/thread.h"
 
 #define SUFFIX "ExecutionProvider"
 enum { LONGEST_NAME = 64 };
@@ -150,15 +150,15 @@ static Status open_device(const char *name, int id, OpenDevice **opened) {
 }
 
 Status device_find(const char *name, int id, const Device **device) {
-  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  static Lock lock = LOCK_READY;
   static OpenDevice *devices;
-  pthread_mutex_lock(&mutex);
+  lock_acquire(&lock);
   OpenDevice **link = &devices;
   while (*link && ((*link)->device.id != id || strcasecmp((*link)->device.provider, name) != 0))
     link = &(*link)->next;
   Status status = *link ? OK : open_device(name, id, link);
   *device = status ? NULL : &(*link)->device;
-  pthread_mutex_unlock(&mutex);
+  lock_release(&lock);
   return status;
 }
 

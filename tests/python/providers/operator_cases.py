@@ -273,10 +273,11 @@ def resize(rng, op):
         coordinate_transformation_mode=pick(rng, modes),
         nearest_mode=pick(rng, roundings),
     )
-    shape, factors = image(rng, 3, 2), pick(rng, [[1, 2, 2, 4], [0.3, 0.5, 0.6, 1.5, 2, 3]])
+    shape, factors = image(rng, 3, 2), pick(rng, [[1, 2, 2, 4], [0.25, 0.5, 0.6, 1.1, 1.5, 2, 3]])
+    shape[2] = pick(rng, [1, 7, 10, 30, 49, 100])
     target = {"scales": np.array([1, 1, pick(rng, factors), pick(rng, factors)], REAL)}
     if shape[0] != OPEN and draw(rng, 0, 1):
-        target = {"scales": None, "sizes": [*shape[:2], draw(rng, 1, 20), draw(rng, 1, 20)]}
+        target = {"scales": None, "sizes": [*shape[:2], draw(rng, 1, 120), draw(rng, 1, 20)]}
     return single(op, REAL, shape, {"roi": None} | target, **attributes)
 
 

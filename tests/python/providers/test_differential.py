@@ -162,7 +162,7 @@ def test_claimed_operator(provider, op, capfd):
     pytest.fail(f"{provider} ran only {taken} models")
 
 
-# ---- Faults that need more than one node
+# ---- Faults that need more than one node, or that few drawn models have
 
 
 def chain(*steps, shape=(OPEN, 40), **constants):
@@ -220,6 +220,25 @@ CHAINS = {
         SIZE[0], "Sub zero $", "Div $ two", SIZE[1], "Add x $", zero=[0], two=[2]
     ),
     "wide_size": chain(SIZE[0], "Mul $ big", "Mul $ big", SIZE[1], "Mul x $", big=[1 << 20]),
+    "nearest_pixel_at_a_tie": chain(
+        (
+            "Resize $ _ _ sizes",
+            {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
+        ),
+        shape=(1, 1, 38, OPEN),
+        sizes=[1, 1, 82, 3],
+    ),
+    "resize_by_a_tenth": chain(
+        "Resize $ _ scales", shape=(OPEN, 1, 7, 9), scales=REAL([1, 1, 1.1, 0.5])
+    ),
+    "transposed_output_shape": chain(
+        ("ConvTranspose $ w", {"strides": [2], "output_shape": [10]}),
+        shape=(OPEN, 1, 5),
+        w=REAL([[[1, 2, 3]]]),
+    ),
+    "reflection_past_the_end": chain(
+        ("Pad $ pads", {"mode": "reflect"}), shape=(OPEN,), pads=[2, 2]
+    ),
     "finite_mask": attention(float(np.finfo(REAL).min)),
     "infinite_mask": attention(-np.inf),
     "computed_indices": computed_indices(),
