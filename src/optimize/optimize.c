@@ -16,6 +16,8 @@ static Status run_on_graph(Rewriter *rewriter, const Pass *pass, Graph *graph) {
 static Status run_passes(Rewriter *rewriter, const Pass *passes, bool *changed) {
   for (const Pass *pass = passes; pass->name; pass++) {
     if (pass->level > rewriter->options->level) continue;
+    TRY(interrupt_poll(&rewriter->options->interrupt));
+    rewriter->pass = pass->name;
     rewriter->changed = false;
     TRY(run_on_graph(rewriter, pass, rewriter->model->graph));
     if (!rewriter->changed) continue;

@@ -40,6 +40,14 @@ Value *rewrite_new_integers(Rewriter *rewriter, const char *stem, const int64_t 
   return graph_add_constant(rewriter->graph, stem, tensor);
 }
 
+bool rewrite_decline(const Rewriter *rewriter, const Node *node, const char *reason) {
+  const Log *log = rewriter->options->log;
+  if (log && log->level == LOG_VERBOSE)
+    log_message(log, LOG_VERBOSE, "the pass \"%s\" leaves %s: %s", rewriter->pass,
+                origin_describe(rewriter->options->scratch, node->origin), reason);
+  return false;
+}
+
 Status rewrite_commit(Rewriter *rewriter, Node *node) {
   rewriter->changed = true;
   return inference_visit(rewriter->inference, node);

@@ -14,6 +14,7 @@ typedef struct {
   Graph *graph;
   Inference *inference;
   const OptimizeOptions *options;
+  const char *pass; // The name of the one that is running
   bool changed;
 } Rewriter;
 
@@ -47,6 +48,9 @@ Value *rewrite_new_constant(Rewriter *rewriter, const char *stem, ElementType ty
                             const int64_t *dims, void **elements);
 // A constant int64 vector.
 Value *rewrite_new_integers(Rewriter *rewriter, const char *stem, const int64_t *values, int count);
+
+// Logs, at the level verbose, why the pass leaves alone a node that nearly suits it. Returns false.
+bool rewrite_decline(const Rewriter *rewriter, const Node *node, const char *reason);
 
 // Call this when a node is new or changed and has all its attributes, to update the facts.
 Status rewrite_commit(Rewriter *rewriter, Node *node);

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "optimize/match.h"
+
 // A smaller table is not worth three more nodes.
 enum { SMALLEST_EMBEDDING = 4096 };
 
@@ -30,9 +32,9 @@ static bool is_layer(const Node *node, Method method) {
   if (value_constant(node_input(node, 0))) return false;
   if (node_is(node, "Conv"))
     return method == METHOD_STATIC && is_float_weight(node->inputs[1], 3, MAX_RANK);
-  const bool is_plain_gemm = node_is(node, "Gemm") && !node_integer(node, "transA", 0) &&
-                             node_real(node, "alpha", 1) == 1 && node_real(node, "beta", 1) == 1;
-  return (is_plain_gemm || node_is(node, "MatMul")) && is_float_weight(node->inputs[1], 2, 2);
+  LinearLayer layer;
+  return is_matrix_product(node) && !read_linear_layer(node, &layer) && layer.alpha == 1 &&
+         is_float_weight(layer.weights, 2, 2);
 }
 
 static bool is_kept(const Node *node, const QuantizeOptions *options, bool *is_found) {

@@ -160,7 +160,8 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
                               .weights = arena_child(scratch),
                               .scratch = scratch,
                               .interrupt = options->interrupt,
-                              .most_folded_bytes = options->most_folded_bytes};
+                              .most_folded_bytes = options->most_folded_bytes,
+                              .log = &session->log};
   TRY(interrupt_poll(&options->interrupt));
   TRY(optimize_portable(model, inference, &optimize));
   TRY(interrupt_poll(&options->interrupt));

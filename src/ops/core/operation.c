@@ -83,7 +83,11 @@ Status operation_parse(Arena *arena, const Node *node, Operation *operation) {
 
   // Guarded, so that an error which is already waiting in the context cannot leak.
   Parsing parsing = {operation,
-                     {.node = node, .opset = node->opset, .variant = op->variant, .arena = arena}};
+                     {.node = node,
+                      .opset = node->opset,
+                      .variant = op->variant,
+                      .default_axis = op->default_axis,
+                      .arena = arena}};
   Status status = guarded(call_parse, &parsing);
   if (!parsing.ctx.error || parsing.ctx.error == status) return status;
   status_free(status);

@@ -30,6 +30,8 @@ enum {
   OP_WHOLE_BATCH = 1 << 6,
   // Its specification allows attributes of any other name, which then have no meaning.
   OP_OPEN_ATTRIBUTES = 1 << 7,
+  // It has no size or steering inputs, and no other elements decide an output's shape either.
+  OP_SHAPED_BY_SHAPES = 1 << 8,
 };
 
 // The types that `run` sees. Other floating-point inputs and outputs are converted around it, so
@@ -40,6 +42,20 @@ typedef enum {
   COMPUTE_FLOAT,   // double too: only where the specification has no double
   COMPUTE_DOUBLE,  // All four arrive as double, where speed does not matter
 } Compute;
+
+// How a node names the axes of input 0, for rewrites that move or add axes.
+typedef enum {
+  AXES_UNSTATED,
+  AXES_ONE,     // The attribute `axis`. The outputs have the input's axes, in the same order
+  AXES_PICKED,  // The same, but the outputs may drop that axis or have others in its place
+  AXES_ONWARD,  // The attribute `axis` is the first of the axes that count as one
+  AXES_REDUCED, // `axes`, as an attribute or input 1, with `keepdims`
+  AXES_SLICED,  // `axes`, as an attribute or input 3; else as many first axes as there are `starts`
+  AXES_PADDED,  // `axes`, as input 3; else `pads` has two entries for every axis
+  AXES_PERMUTED, // `perm`
+  AXES_MEASURED, // `start` and `end`, of the sizes that it returns
+  AXES_OF_IMAGE, // Planar. Its namesake in DOMAIN_INTERNAL has the channels last
+} AxisNaming;
 
 enum { VARIADIC = 1 << 20 };
 #define INPUT_BIT(index) (1U << (index)) // Bit 31 stands for all later inputs too
@@ -63,6 +79,13 @@ typedef struct Operator {
   unsigned moves;
   // The inputs whose memory output 0 may share, when they have its shape and type.
   unsigned in_place;
+  // The inputs whose elements are sizes or positions, and those whose elements are axes or scales.
+  // If there are any, no other elements decide an output's shape.
+  unsigned size_inputs, steering_inputs;
+  // Besides those of OP_ELEMENTWISE: the inputs whose axes of size 1 are repeated as need be.
+  unsigned broadcast_inputs;
+  AxisNaming axes;
+  int default_axis;    // Where that is by the attribute `axis`
   const void *variant; // Tells apart the operators that share functions
 
   size_t state_size;
@@ -92,6 +115,8 @@ Status require_known_opset(const char *domain, int opset);
 const Operator *operator_find(const char *domain, const char *name, int opset);
 // Walks the registry; NULL past the end.
 const Operator *operator_at(int index);
+// For a node of an operator that is named by one axis: that attribute, or its default.
+int64_t node_axis(const Node *node);
 // For model_working_copy.
 bool operator_is_builtin(const Node *node);
 

@@ -64,6 +64,8 @@ int64_t parse_integer(ParseContext *ctx, const char *name, int64_t fallback) {
   return parse_bounded(ctx, name, fallback, INT64_MIN, INT64_MAX);
 }
 
+int64_t parse_axis(ParseContext *ctx) { return parse_integer(ctx, "axis", ctx->default_axis); }
+
 bool parse_flag(ParseContext *ctx, const char *name, bool fallback) {
   return parse_integer(ctx, name, fallback) != 0;
 }

@@ -11,6 +11,7 @@ typedef struct {
   const Node *node;
   int opset;
   const void *variant;
+  int default_axis;
   Arena *arena; // Lasts as long as the state
   Status error;
   int bodies;    // How many were asked for
@@ -52,6 +53,8 @@ float parse_real(ParseContext *ctx, const char *name, float fallback);
 const char *parse_string(ParseContext *ctx, const char *name, const char *fallback);
 // The position of a string attribute among the words of `choices`, such as "none add mul".
 int parse_choice(ParseContext *ctx, const char *name, const char *choices, int fallback);
+// The attribute `axis`, whose default is in the descriptor.
+int64_t parse_axis(ParseContext *ctx);
 // An integer attribute that names an element type.
 ElementType parse_type(ParseContext *ctx, const char *name, ElementType fallback);
 Integers parse_integers(ParseContext *ctx, const char *name);

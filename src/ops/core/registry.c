@@ -87,3 +87,8 @@ const Operator *operator_find(const char *domain, const char *name, int opset) {
 bool operator_is_builtin(const Node *node) {
   return operator_find(node->domain, node->op_type, node->opset) != NULL;
 }
+
+int64_t node_axis(const Node *node) {
+  return node_integer(node, "axis",
+                      operator_find(node->domain, node->op_type, node->opset)->default_axis);
+}

@@ -241,6 +241,6 @@ const Operator grid_operators[] = {
      .infer = infer_sample, .run = run_sample, .lanes = sample_lanes},
     {"AffineGrid", .since = 20, .min_inputs = 2, .types = TYPES_FLOAT, .compute = COMPUTE_DOUBLE,
      .state_size = sizeof(Grid), .parse = parse_affine, .infer = infer_affine, .run = run_affine,
-     .lanes = lanes_leading},
+     .lanes = lanes_leading, .size_inputs = INPUT_BIT(1)},
     {0},
 };

@@ -213,7 +213,9 @@ static void windowed_lanes(Lanes *lanes, const void *state) {
   lanes_of_window(lanes, &((const Pooler *)state)->window, -1);
 }
 
-#define POOLER .min_inputs = 1, .compute = COMPUTE_WIDENED, .state_size = sizeof(Pooler)
+#define POOLER                                                                                     \
+  .min_inputs = 1, .flags = OP_SHAPED_BY_SHAPES, .compute = COMPUTE_WIDENED,                       \
+  .state_size = sizeof(Pooler)
 #define WINDOWED                                                                                   \
   POOLER, .parse = parse_windowed, .infer = infer_windowed, .run = run_windowed,                   \
           .lanes = windowed_lanes
@@ -223,11 +225,12 @@ static void windowed_lanes(Lanes *lanes, const void *state) {
 #define TYPES_MAXIMUM (TYPES_FLOAT | TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8))
 
 const Operator pooling_operators[] = {
-    {"MaxPool", WINDOWED, .max_outputs = 2, .types = TYPES_MAXIMUM, .variant = &maximum},
-    {"AveragePool", WINDOWED, .types = TYPES_FLOAT, .variant = &average},
+    {"MaxPool", WINDOWED, .max_outputs = 2, .types = TYPES_MAXIMUM, .variant = &maximum,
+     .axes = AXES_OF_IMAGE},
+    {"AveragePool", WINDOWED, .types = TYPES_FLOAT, .variant = &average, .axes = AXES_OF_IMAGE},
     {"LpPool", WINDOWED, .types = TYPES_FLOAT, .variant = &norm},
-    {"GlobalMaxPool", GLOBAL, .variant = &maximum},
-    {"GlobalAveragePool", GLOBAL, .variant = &average},
+    {"GlobalMaxPool", GLOBAL, .variant = &maximum, .axes = AXES_OF_IMAGE},
+    {"GlobalAveragePool", GLOBAL, .variant = &average, .axes = AXES_OF_IMAGE},
     {"GlobalLpPool", GLOBAL, .variant = &norm},
     {"MaxPool", DOMAIN_INTERNAL, WINDOWED, .types = TYPES_MAXIMUM, .variant = &maximum},
     {"AveragePool", DOMAIN_INTERNAL, WINDOWED, .types = TYPES_FLOAT, .variant = &average},

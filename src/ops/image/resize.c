@@ -58,6 +58,7 @@ static Status parse_upsample(ParseContext *ctx, void *state) {
   if (ctx->opset >= 9) return OK;
   if (ctx->opset >= 7) {
     parse_require(ctx, "scales");
+    parse_unless_input(ctx, "scales", 1);
     resize->stated_scales = parse_reals(ctx, "scales");
     return OK;
   }
@@ -394,8 +395,11 @@ static void resize_lanes(Lanes *lanes, const void *state) {
   .state_size = sizeof(Resize), .infer = infer, .run = run, .lanes = resize_lanes
 
 const Operator resize_operators[] = {
-    {"Resize", RESIZE, .since = 10, .max_inputs = 4, .parse = parse_resize},
-    {"Upsample", RESIZE, .max_inputs = 2, .parse = parse_upsample},
+    {"Resize", RESIZE, .since = 10, .max_inputs = 4, .parse = parse_resize,
+     .size_inputs = INPUT_BIT(3), .steering_inputs = INPUT_BIT(1) | INPUT_BIT(2),
+     .axes = AXES_OF_IMAGE},
+    {"Upsample", RESIZE, .max_inputs = 2, .parse = parse_upsample, .steering_inputs = INPUT_BIT(1),
+     .axes = AXES_OF_IMAGE},
     {"Resize", DOMAIN_INTERNAL, RESIZE, .max_inputs = 4, .parse = parse_resize},
     {"Upsample", DOMAIN_INTERNAL, RESIZE, .max_inputs = 2, .parse = parse_upsample},
     {0},

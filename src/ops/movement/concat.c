@@ -6,7 +6,7 @@
 
 static Status parse_concat(ParseContext *ctx, void *state) {
   if (ctx->opset >= 4) parse_require(ctx, "axis");
-  ((AlongAxis *)state)->axis = parse_integer(ctx, "axis", 1);
+  ((AlongAxis *)state)->axis = parse_axis(ctx);
   return OK;
 }
 
@@ -72,7 +72,7 @@ typedef struct {
 
 static Status parse_split(ParseContext *ctx, void *state) {
   Split *op = state;
-  op->axis = parse_integer(ctx, "axis", 0);
+  op->axis = parse_axis(ctx);
   op->lengths = parse_integers(ctx, "split");
   op->last_may_be_shorter = ctx->opset >= 18;
   int outputs = ctx->node->output_count;
@@ -156,9 +156,10 @@ static void lanes_split(Lanes *lanes, const void *state) {
 const Operator piece_operators[] = {
     {"Concat", .min_inputs = 1, .max_inputs = VARIADIC, .moves = ALL_INPUTS,
      .state_size = sizeof(AlongAxis), .parse = parse_concat, .infer = infer_concat,
-     .run = run_concat, .lanes = lanes_concat},
+     .run = run_concat, .lanes = lanes_concat, .flags = OP_SHAPED_BY_SHAPES, .axes = AXES_ONE,
+     .default_axis = 1},
     {"Split", .min_inputs = 1, .max_inputs = 2, .max_outputs = VARIADIC, .moves = INPUT_BIT(0),
      .state_size = sizeof(Split), .parse = parse_split, .infer = infer_split, .run = run_split,
-     .lanes = lanes_split},
+     .lanes = lanes_split, .size_inputs = INPUT_BIT(1), .axes = AXES_ONE},
     {0},
 };

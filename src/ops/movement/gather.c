@@ -292,7 +292,7 @@ static void lanes_gather_nd(Lanes *lanes, const void *state) {
 const Operator gather_operators[] = {
     {"Gather", .min_inputs = 2, .types = TYPES_UNPACKED, .moves = INPUT_BIT(0),
      .state_size = sizeof(AlongAxis), .parse = parse_along_axis, .infer = infer_gather,
-     .run = run_gather, .lanes = lanes_gather},
+     .run = run_gather, .lanes = lanes_gather, .flags = OP_SHAPED_BY_SHAPES, .axes = AXES_PICKED},
     {"GatherElements", .min_inputs = 2, .types = TYPES_UNPACKED, .moves = INPUT_BIT(0),
      .state_size = sizeof(AlongAxis), .parse = parse_along_axis, .infer = infer_gather_elements,
      .run = run_gather_elements, .lanes = lanes_gather_elements},

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 Status parse_along_axis(ParseContext *ctx, void *state) {
-  ((AlongAxis *)state)->axis = parse_integer(ctx, "axis", 0);
+  ((AlongAxis *)state)->axis = parse_axis(ctx);
   return OK;
 }
 

@@ -218,10 +218,12 @@ static void lanes_center(Lanes *lanes, const void *state) {
 
 const Operator pad_operators[] = {
     {"Pad", .until = 10, .min_inputs = 1, .types = TYPES_NUMBER, .state_size = sizeof(Pad),
-     .parse = parse_pad, .infer = infer_pad, .run = run_pad, .lanes = lanes_pad},
+     .parse = parse_pad, .infer = infer_pad, .run = run_pad, .lanes = lanes_pad,
+     .size_inputs = INPUT_BIT(1), .steering_inputs = INPUT_BIT(3), .axes = AXES_PADDED},
     {"Pad", .since = 11, .min_inputs = 2, .max_inputs = 4, .moves = INPUT_BIT(0) | INPUT_BIT(FILL),
      .state_size = sizeof(Pad), .parse = parse_pad, .infer = infer_pad, .run = run_pad,
-     .lanes = lanes_pad},
+     .lanes = lanes_pad, .size_inputs = INPUT_BIT(1), .steering_inputs = INPUT_BIT(3),
+     .axes = AXES_PADDED},
     {"CenterCropPad", .min_inputs = 2, .state_size = sizeof(Pad), .parse = parse_center,
      .infer = infer_center, .run = run_pad, .lanes = lanes_center},
     {0},

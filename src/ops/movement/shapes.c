@@ -153,15 +153,16 @@ static void lanes_tile(Lanes *lanes, const void *state) {
 
 const Operator shape_operators[] = {
     {"Shape", .min_inputs = 1, .flags = OP_READS_SHAPE | OP_PARTIAL_FACTS,
-     .state_size = sizeof(Shape), .parse = parse_shape, .infer = infer_shape, .run = run_shape},
+     .state_size = sizeof(Shape), .parse = parse_shape, .infer = infer_shape, .run = run_shape,
+     .axes = AXES_MEASURED},
     {"Size", .min_inputs = 1, .flags = OP_READS_SHAPE | OP_PARTIAL_FACTS, .infer = infer_size,
      .run = run_size},
     {"ConstantOfShape", .min_inputs = 1, .state_size = sizeof(ConstantOfShape),
      .parse = parse_constant_of_shape, .infer = infer_constant_of_shape,
-     .run = run_constant_of_shape},
+     .run = run_constant_of_shape, .size_inputs = INPUT_BIT(0)},
     {"Expand", .min_inputs = 2, .moves = INPUT_BIT(0), .infer = infer_expand,
-     .run = run_planned_copy, .lanes = lanes_expand},
+     .run = run_planned_copy, .lanes = lanes_expand, .size_inputs = INPUT_BIT(1)},
     {"Tile", .since = 6, .min_inputs = 2, .moves = INPUT_BIT(0), .infer = infer_tile,
-     .run = run_planned_copy, .lanes = lanes_tile},
+     .run = run_planned_copy, .lanes = lanes_tile, .size_inputs = INPUT_BIT(1)},
     {0},
 };

@@ -1,4 +1,6 @@
 // Operators that put axes, or parts of axes, in another order.
+#include "ops/movement/transpose.h"
+
 #include <inttypes.h>
 
 #include "ops/movement/copy.h"
@@ -21,6 +23,14 @@ static Status parse_transpose(ParseContext *ctx, void *state) {
   for (int axis = 0; axis < op->rank; axis++)
     op->perm[axis] = axis_from_start(perm.items[axis], op->rank);
   return OK;
+}
+
+void read_permutation(const Node *transpose, int rank, int64_t *permutation) {
+  const Attribute *stated = node_attribute(transpose, "perm");
+  for (int axis = 0; axis < rank; axis++)
+    permutation[axis] = stated && stated->count == rank
+                            ? axis_from_start(stated->integers[axis], rank)
+                            : rank - 1 - axis;
 }
 
 static int source_axis(const Transpose *op, int axis, int rank) {
@@ -125,7 +135,7 @@ static Status infer_space_to_depth(InferContext *ctx, const void *state) {
 const Operator transpose_operators[] = {
     {"Transpose", .min_inputs = 1, .flags = OP_PARTIAL_FACTS, .moves = INPUT_BIT(0),
      .state_size = sizeof(Transpose), .parse = parse_transpose, .infer = infer_transpose,
-     .run = run_planned_copy, .lanes = lanes_transpose},
+     .run = run_planned_copy, .lanes = lanes_transpose, .axes = AXES_PERMUTED},
     {"DepthToSpace", .min_inputs = 1, .state_size = sizeof(Blocks), .parse = parse_blocks,
      .infer = infer_depth_to_space, .run = run_planned_copy, .lanes = lanes_leading},
     {"SpaceToDepth", .min_inputs = 1, .state_size = sizeof(Blocks), .parse = parse_blocks,

@@ -297,9 +297,9 @@ static void response_lanes(Lanes *lanes, const void *state) {
   NORMALIZATION, .min_inputs = 3, .infer = infer_grouped, .run = run_grouped, .lanes = grouped_lanes
 
 const Operator image_normalization_operators[] = {
-    {"BatchNormalization", BATCH},
-    {"InstanceNormalization", GROUPED, .parse = parse_instance},
-    {"GroupNormalization", GROUPED, .since = 18, .parse = parse_group},
+    {"BatchNormalization", BATCH, .axes = AXES_OF_IMAGE},
+    {"InstanceNormalization", GROUPED, .parse = parse_instance, .axes = AXES_OF_IMAGE},
+    {"GroupNormalization", GROUPED, .since = 18, .parse = parse_group, .axes = AXES_OF_IMAGE},
     {"BatchNormalization", DOMAIN_INTERNAL, BATCH},
     {"InstanceNormalization", DOMAIN_INTERNAL, GROUPED, .parse = parse_instance},
     {"GroupNormalization", DOMAIN_INTERNAL, GROUPED, .parse = parse_group},

@@ -32,7 +32,7 @@ typedef struct {
 static Status parse_normalization(ParseContext *ctx, void *state) {
   const Form *form = ctx->variant;
   Normalization *op = state;
-  *op = (Normalization){form, form->skip == NONE ? parse_integer(ctx, "axis", -1) : -1,
+  *op = (Normalization){form, form->skip == NONE ? parse_axis(ctx) : -1,
                         parse_real(ctx, "epsilon", form->epsilon),
                         parse_type(ctx, "stash_type", TYPE_F32)};
   if (!type_in(op->stash_type, TYPES_FLOAT))
@@ -183,10 +183,12 @@ static void normalization_lanes(Lanes *lanes, const void *state) {
 // ONNX Runtime wrote the first two into the default domain long before any opset had them.
 const Operator layer_normalization_operators[] = {
     {"LayerNormalization", .min_inputs = 2, .max_inputs = 3, .max_outputs = 3, .variant = &layer,
-     .flags = OP_OPEN_ATTRIBUTES, NORMALIZATION},
+     .flags = OP_OPEN_ATTRIBUTES, NORMALIZATION, .broadcast_inputs = ALL_INPUTS,
+     .axes = AXES_ONWARD, .default_axis = -1},
     {"SimplifiedLayerNormalization", .min_inputs = 2, .max_outputs = 2, .variant = &simplified,
-     .flags = OP_OPEN_ATTRIBUTES, NORMALIZATION},
-    {"RMSNormalization", .since = 23, .min_inputs = 2, .variant = &simplified, NORMALIZATION},
+     .flags = OP_OPEN_ATTRIBUTES, NORMALIZATION, .axes = AXES_ONWARD, .default_axis = -1},
+    {"RMSNormalization", .since = 23, .min_inputs = 2, .variant = &simplified, NORMALIZATION,
+     .broadcast_inputs = ALL_INPUTS, .axes = AXES_ONWARD, .default_axis = -1},
     {"SkipLayerNormalization", DOMAIN_MICROSOFT, .min_inputs = 3, .max_inputs = 5, .max_outputs = 4,
      .variant = &skip_layer, NORMALIZATION},
     {"SkipSimplifiedLayerNormalization", DOMAIN_MICROSOFT, .min_inputs = 3, .max_inputs = 4,

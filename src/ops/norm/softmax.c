@@ -13,7 +13,7 @@ typedef struct {
 static Status parse_softmax(ParseContext *ctx, void *state) {
   Softmax *op = state;
   op->flattens = ctx->opset < 13;
-  op->axis = parse_integer(ctx, "axis", op->flattens ? 1 : -1);
+  op->axis = parse_axis(ctx);
   return OK;
 }
 
@@ -80,9 +80,13 @@ static void softmax_lanes(Lanes *lanes, const void *state) {
   .min_inputs = 1, .types = TYPES_FLOAT, .compute = COMPUTE_WIDENED, .in_place = INPUT_BIT(0),     \
   .state_size = sizeof(Softmax), .infer = infer_softmax, .run = run_softmax,                       \
   .lanes = softmax_lanes
+#define FLATTENING .until = 12, SOFTMAX, .axes = AXES_ONWARD, .default_axis = 1
+#define ALONG_AXIS .since = 13, SOFTMAX, .axes = AXES_ONE, .default_axis = -1
 
 const Operator softmax_operators[] = {
-    {"Softmax", SOFTMAX, .parse = parse_softmax},
-    {"LogSoftmax", SOFTMAX, .parse = parse_log_softmax},
+    {"Softmax", FLATTENING, .parse = parse_softmax},
+    {"Softmax", ALONG_AXIS, .parse = parse_softmax},
+    {"LogSoftmax", FLATTENING, .parse = parse_log_softmax},
+    {"LogSoftmax", ALONG_AXIS, .parse = parse_log_softmax},
     {0},
 };

@@ -143,7 +143,7 @@ static void find_extremes(RunContext *ctx, const Ranking *op, AxisSplit shape, i
 
 static Status parse_position(ParseContext *ctx, void *state) {
   *(Ranking *)state =
-      (Ranking){parse_integer(ctx, "axis", 0), *(const bool *)ctx->variant,
+      (Ranking){parse_axis(ctx), *(const bool *)ctx->variant,
                 parse_flag(ctx, "select_last_index", false), parse_flag(ctx, "keepdims", true)};
   return OK;
 }
@@ -181,9 +181,7 @@ static void lanes_ranking(Lanes *lanes, const void *state) {
 }
 
 static Status parse_hardmax(ParseContext *ctx, void *state) {
-  bool flattens = ctx->opset < 13;
-  *(Ranking *)state = (Ranking){parse_integer(ctx, "axis", flattens ? 1 : -1), .keeps_axis = true,
-                                .flattens = flattens};
+  *(Ranking *)state = (Ranking){parse_axis(ctx), .keeps_axis = true, .flattens = ctx->opset < 13};
   return OK;
 }
 
@@ -211,8 +209,7 @@ static Status run_hardmax(RunContext *ctx, const void *state) {
 
 static Status parse_top(ParseContext *ctx, void *state) {
   Ranking *op = state;
-  *op = (Ranking){parse_integer(ctx, "axis", -1), !parse_flag(ctx, "largest", true),
-                  .keeps_axis = true};
+  *op = (Ranking){parse_axis(ctx), !parse_flag(ctx, "largest", true), .keeps_axis = true};
   parse_ignore(ctx, "sorted"); // 0 allows any order
   if (ctx->opset >= 10) return OK;
   parse_require(ctx, "k");
@@ -348,16 +345,19 @@ static Status run_top(RunContext *ctx, const void *state) {
 #define RANKING .state_size = sizeof(Ranking), .lanes = lanes_ranking
 #define POSITION                                                                                   \
   RANKING, .min_inputs = 1, .types = TYPES_NUMBER, .parse = parse_position,                        \
-           .infer = infer_position, .run = run_position
+           .infer = infer_position, .run = run_position, .axes = AXES_PICKED
+#define HARDMAX                                                                                    \
+  RANKING, .min_inputs = 1, .types = TYPES_FLOAT, .parse = parse_hardmax, .infer = infer_hardmax,  \
+           .run = run_hardmax
 #define TOP                                                                                        \
   RANKING, .max_outputs = 2, .types = TYPES_NUMBER, .parse = parse_top, .infer = infer_top,        \
-           .run = run_top
+           .run = run_top, .size_inputs = INPUT_BIT(1), .axes = AXES_ONE, .default_axis = -1
 
 const Operator ranking_operators[] = {
     {"ArgMax", POSITION, .variant = &(const bool){false}},
     {"ArgMin", POSITION, .variant = &(const bool){true}},
-    {"Hardmax", RANKING, .min_inputs = 1, .types = TYPES_FLOAT, .parse = parse_hardmax,
-     .infer = infer_hardmax, .run = run_hardmax},
+    {"Hardmax", .until = 12, HARDMAX, .axes = AXES_ONWARD, .default_axis = 1},
+    {"Hardmax", .since = 13, HARDMAX, .axes = AXES_ONE, .default_axis = -1},
     {"TopK", .until = 9, TOP, .min_inputs = 1},
     {"TopK", .since = 10, TOP, .min_inputs = 2},
     {0},

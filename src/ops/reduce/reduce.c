@@ -282,7 +282,7 @@ static Status run_reduce(RunContext *ctx, const void *state) {
 static Status parse_lp_normalization(ParseContext *ctx, void *state) {
   Reduce *op = state;
   int64_t *axis = NEW(ctx->arena, int64_t);
-  *axis = parse_integer(ctx, "axis", -1);
+  *axis = parse_axis(ctx);
   op->axes = (Integers){axis, 1};
   op->recipe = parse_bounded(ctx, "p", 2, 1, 2) == 1 ? (Recipe){FOLD_MAGNITUDES}
                                                      : (Recipe){FOLD_SQUARES, THEN_ROOT};
@@ -349,7 +349,7 @@ static Status run_standardization(RunContext *ctx, const void *state) {
 #define REDUCE(...)                                                                                \
   .min_inputs = 1, .max_inputs = 2, .variant = &(const Recipe){__VA_ARGS__},                       \
   .state_size = sizeof(Reduce), .parse = parse_reduce, .infer = infer_reduce, .run = run_reduce,   \
-  .lanes = lanes_reduce
+  .lanes = lanes_reduce, .steering_inputs = INPUT_BIT(1), .axes = AXES_REDUCED
 #define NORMALIZATION                                                                              \
   .min_inputs = 1, .types = TYPES_FLOAT, .compute = COMPUTE_WIDENED, .in_place = INPUT_BIT(0),     \
   .state_size = sizeof(Reduce), .infer = infer_normalization, .lanes = lanes_normalization
@@ -365,8 +365,8 @@ const Operator reduce_operators[] = {
     {"ReduceSumSquare", REDUCE(FOLD_SQUARES), .types = TYPES_NUMBER},
     {"ReduceLogSum", REDUCE(FOLD_SUM, THEN_LOG), .types = TYPES_NUMBER},
     {"ReduceLogSumExp", REDUCE(FOLD_SUM, LOG_OF_EXPONENTIALS), .types = TYPES_NUMBER},
-    {"LpNormalization", NORMALIZATION, .parse = parse_lp_normalization,
-     .run = run_lp_normalization},
+    {"LpNormalization", NORMALIZATION, .parse = parse_lp_normalization, .run = run_lp_normalization,
+     .axes = AXES_ONE, .default_axis = -1},
     {"MeanVarianceNormalization", NORMALIZATION, .parse = parse_standardization,
      .run = run_standardization},
     {0},

@@ -2,6 +2,7 @@
 // transposes around them.
 #include "kernels/attention/attention.h"
 #include "ops/attention/fused_attention.h"
+#include "ops/movement/transpose.h"
 #include "optimize/fusion/matrix_passes.h"
 
 #include <math.h>
@@ -62,14 +63,6 @@ static bool peel_factor(const Match *match, Value **value, double *scale) {
   return true;
 }
 
-// The rule has checked the attribute.
-static void read_perm(const Node *transpose, int rank, int64_t *perm) {
-  const Attribute *attribute = node_attribute(transpose, "perm");
-  for (int axis = 0; axis < rank; axis++)
-    perm[axis] = attribute && attribute->count == rank ? (attribute->integers[axis] + rank) % rank
-                                                       : rank - 1 - axis;
-}
-
 // The source of a Reshape, Transpose and Reshape that together swap the last two of four axes.
 static Value *swapped_through_reshapes(const Match *match, const Value *value) {
   const Node *outer = producer_if(value, "Reshape");
@@ -81,7 +74,7 @@ static Value *swapped_through_reshapes(const Match *match, const Value *value) {
   const Dim *from = rewrite_fact(match->rewriter, inner->inputs[0])->dims;
   const Dim *to = rewrite_fact(match->rewriter, value)->dims;
   int64_t perm[3];
-  read_perm(swap, 3, perm);
+  read_permutation(swap, 3, perm);
   bool proved = perm[0] == 0 && perm[1] == 2 && dim_equal(flat->dims[1], from[2]) &&
                 dim_equal(flat->dims[2], from[3]) && dim_equal(to[0], from[0]) &&
                 dim_equal(to[1], from[1]) && dim_equal(to[2], from[3]) && dim_equal(to[3], from[2]);
@@ -97,7 +90,7 @@ static Operand peel_operand(const Match *match, Value *value, double *scale) {
     Value *source = swapped_through_reshapes(match, operand.source);
     const Node *transpose = producer_if(operand.source, "Transpose");
     if (transpose) {
-      read_perm(transpose, match->rank, perm);
+      read_permutation(transpose, match->rank, perm);
       source = transpose->inputs[0];
     }
     if (!source) return operand;
@@ -214,15 +207,27 @@ static Value *skip_nan_guard(Match *match, Value *weights) {
   return choice->outputs[0];
 }
 
+// A Softmax whose result no MatMul reads is not worth a word in the log.
 static bool match_attention(Match *match, const Node *softmax) {
-  int64_t axis = node_integer(softmax, "axis", softmax->opset < 13 ? 1 : -1);
-  if (match->rank < 2 || match->rank > ATTENTION_RANK || (axis != -1 && axis != match->rank - 1))
-    return false;
+  const Rewriter *rewriter = match->rewriter;
   Value *weights = skip_nan_guard(match, softmax->outputs[0]);
-  const Node *mix = value_sole_reader(weights);
-  if (!node_is(mix, "MatMul") || mix->inputs[0] != weights || !has_rank(match, mix->inputs[1]) ||
-      !match_scores(match, softmax->inputs[0], 0))
-    return false;
+  const Node *mix = NULL;
+  FOR_EACH_USE(use, weights)
+    if (node_is(use->node, "MatMul") && use->slot == 0) mix = use->node;
+  if (!mix) return false;
+  if (value_sole_reader(weights) != mix)
+    return rewrite_decline(rewriter, softmax, "its result is also needed outside the attention");
+  if (match->rank < 2 || match->rank > ATTENTION_RANK)
+    return rewrite_decline(rewriter, softmax, "its input is not known to have 2 to 4 axes");
+  const int64_t axis = node_axis(softmax);
+  if (axis != -1 && axis != match->rank - 1)
+    return rewrite_decline(rewriter, softmax, "it is not along the last axis");
+  if (!has_rank(match, mix->inputs[1]))
+    return rewrite_decline(rewriter, softmax, "the values are not float32 of the scores' rank");
+  if (!match_scores(match, softmax->inputs[0], 0))
+    return rewrite_decline(rewriter, softmax,
+                           "its input is not a MatMul of its own rank, followed only by constant "
+                           "factors, a cap, a Where and two masks, whose steps have no other use");
   match->operands[ATTENTION_VALUE] = peel_operand(match, mix->inputs[1], NULL);
   peel_groups(match);
 
@@ -230,7 +235,7 @@ static bool match_attention(Match *match, const Node *softmax) {
   const Node *transpose = value_sole_reader(mix->outputs[0]);
   if (node_is(transpose, "Transpose")) {
     Operand transposed = {transpose->outputs[0]};
-    read_perm(transpose, match->rank, transposed.order);
+    read_permutation(transpose, match->rank, transposed.order);
     if (transposed.order[match->rank - 1] == match->rank - 1) match->output = transposed;
   }
   return true;

@@ -3,22 +3,27 @@
 #include "optimize/fusion/convolution_passes.h"
 #include "optimize/patterns/activations.h"
 
+static bool has_activation(const Node *node) {
+  return node_activation(node).kind != ACTIVATION_NONE;
+}
+
 static Status make_internal(Rewriter *rewriter, Node *node) {
   const Operation *operation = inference_operation(rewriter->inference, node);
   if (!operation) return OK;
   const Fact *output = rewrite_fact(rewriter, node->outputs[0]);
-  if (output->type != TYPE_F32 || output->rank < 0) return OK;
+  if (output->type != TYPE_F32 || output->rank < 0) {
+    rewrite_decline(rewriter, node, "its result is not float32 of a known rank");
+    return OK;
+  }
   const Conv *conv = operation->state;
   node_set_operator(node, DOMAIN_INTERNAL, conv->window.transposed ? "ConvTranspose" : "Conv");
   node_set_activation(node, conv->activation);
+  if (!has_activation(node) && !value_sole_reader(node->outputs[0]))
+    explain_shared_result(rewriter, node->outputs[0]);
   node_set_integer(node, "residual_last", false);
   node_set_integer(node, "input_channels_last", false);
   node_set_integer(node, "output_channels_last", false);
   return rewrite_commit(rewriter, node);
-}
-
-static bool has_activation(const Node *node) {
-  return node_activation(node).kind != ACTIVATION_NONE;
 }
 
 static bool takes_activation(const Node *node) {
@@ -42,12 +47,15 @@ static Node *sole_source(const Node *reader, int index) {
 }
 
 static Status fuse_residual(Rewriter *rewriter, Node *sum) {
-  if (!fact_same_shape(rewrite_fact(rewriter, sum->inputs[0]),
-                       rewrite_fact(rewriter, sum->inputs[1])))
-    return OK;
+  const bool shapes_agree = fact_same_shape(rewrite_fact(rewriter, sum->inputs[0]),
+                                            rewrite_fact(rewriter, sum->inputs[1]));
   for (int index = 0; index < 2; index++) {
     Node *conv = sole_source(sum, index);
     if (!is_internal_convolution(conv) || node_input(conv, CONV_RESIDUAL)) continue;
+    if (!shapes_agree) {
+      rewrite_decline(rewriter, sum, "its operands are not known to have the same shape");
+      return OK;
+    }
     node_move_before(conv, sum);
     node_set_input(conv, CONV_RESIDUAL, sum->inputs[1 - index]);
     node_set_integer(conv, "residual_last", has_activation(conv));

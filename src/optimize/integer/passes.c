@@ -1,6 +1,5 @@
 #include "optimize/integer/passes.h"
 
-#include "optimize/fusion/matrix_passes.h"
 #include "optimize/patterns/activations.h"
 #include "tensor/convert.h"
 
@@ -85,50 +84,15 @@ void set_level_bounds(Node *node, ByteFormat format) {
   node_set_integer(node, "high", format.high);
 }
 
-Node *constant_dequantizer(Rewriter *rewriter, const Value *real) {
-  Node *node = real->producer;
-  const Fact *fact = rewrite_fact(rewriter, real);
-  if (!is_dequantize(node) || !fact_is_concrete(fact)) return NULL;
-  for (int i = 0; i < node->input_count; i++)
-    if (node->inputs[i] && !value_constant(node->inputs[i])) return NULL;
-  return node;
-}
-
 int scaled_axis(const Node *dequantize) {
   if (value_constant(dequantize->inputs[1])->count == 1) return -1;
   const int64_t axis = node_integer(dequantize, "axis", 1);
   return (int)(axis < 0 ? axis + value_constant(dequantize->inputs[0])->rank : axis);
 }
 
-static bool is_column_bias(Rewriter *rewriter, const Value *value, int64_t columns) {
-  const Fact *fact = rewrite_fact(rewriter, value);
-  return (value_constant(value) || constant_dequantizer(rewriter, value)) &&
-         fact->type == TYPE_F32 && fact->rank == 1 && dim_is(fact->dims[0], columns);
-}
-
-bool find_plain_product(Rewriter *rewriter, const Node *node, PlainProduct *product) {
-  const bool is_gemm = node_is(node, "Gemm");
-  if ((!is_gemm && !node_is(node, "MatMul")) || !inference_operation(rewriter->inference, node))
-    return false;
-  const Fact *weights = rewrite_fact(rewriter, node->inputs[1]),
-             *output = rewrite_fact(rewriter, node->outputs[0]);
-  if (weights->rank != 2 || !fact_is_concrete(weights) || output->type != TYPE_F32 ||
-      output->rank < 0)
-    return false;
-  const bool transposed = is_gemm && node_integer(node, "transB", 0);
-  *product = (PlainProduct){node->inputs[0], node->inputs[1], node_input(node, 2),
-                            weights->dims[!transposed].value, transposed};
-  return !is_gemm ||
-         (!node_integer(node, "transA", 0) && node_real(node, "alpha", 1) == 1 &&
-          (!product->bias || (node_real(node, "beta", 1) == 1 &&
-                              is_column_bias(rewriter, product->bias, product->columns))));
-}
-
-void absorb_bias(Rewriter *rewriter, PlainProduct *product, Value **result) {
-  const Node *add = value_sole_reader(*result);
-  if (product->bias || !add || !is_arithmetic(add, "Add") ||
-      !is_column_bias(rewriter, other_operand(add, *result), product->columns))
-    return;
-  product->bias = other_operand(add, *result);
-  *result = add->outputs[0];
+const char *match_quantized_layer(Rewriter *rewriter, const Node *node, LinearLayer *layer) {
+  const char *obstacle = match_linear_layer(rewriter, node, QUANTIZED_BIAS_RANK, layer);
+  if (obstacle) return obstacle;
+  if (rewrite_fact(rewriter, layer->result)->rank < 0) return "the rank of its result is not known";
+  return layer->alpha == 1 ? NULL : "it is scaled by alpha";
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/quantized/byte_operands.h"
-#include "optimize/pass.h"
+#include "optimize/match.h"
 
 // Turns the QLinear operators whose layout can change into the forms that the other passes make.
 Status lower_linear_operators(Rewriter *rewriter);
@@ -22,15 +22,6 @@ Status fuse_level_residuals(Rewriter *rewriter);
 Status fuse_narrow_weights(Rewriter *rewriter);
 // The quantized constants that are left become floats, which their readers can pack.
 Status dequantize_constants(Rewriter *rewriter);
-
-// Both accept NULL.
-static inline bool is_quantize(const Node *node) {
-  return node_is(node, "QuantizeLinear") || node_is_in(node, DOMAIN_MICROSOFT, "QuantizeLinear");
-}
-static inline bool is_dequantize(const Node *node) {
-  return node_is(node, "DequantizeLinear") ||
-         node_is_in(node, DOMAIN_MICROSOFT, "DequantizeLinear");
-}
 
 // 8-bit levels with one constant, positive scale and one zero point.
 typedef struct {
@@ -52,17 +43,10 @@ void set_format_inputs(Rewriter *rewriter, Node *node, int index, const Quantize
 // The attributes `low` and `high`.
 void set_level_bounds(Node *node, ByteFormat format);
 
-// The DequantizeLinear that makes a float value from constants, or NULL.
-Node *constant_dequantizer(Rewriter *rewriter, const Value *real);
-// The axis along which its scales differ, or -1 if it has only one.
+// The axis along which a constant DequantizeLinear's scales differ, or -1 if it has only one.
 int scaled_axis(const Node *dequantize);
 
-// A MatMul or a Gemm as input * weights + bias, where the weights are a matrix.
-typedef struct {
-  Value *input, *weights, *bias; // The bias is NULL, or has one value for each column
-  int64_t columns;
-  bool transposed; // Of the weights
-} PlainProduct;
-bool find_plain_product(Rewriter *rewriter, const Node *node, PlainProduct *product);
-// If all that reads `*result` is an Add of such a bias, takes that in and moves on to its output.
-void absorb_bias(Rewriter *rewriter, PlainProduct *product, Value **result);
+// The kernels for quantized weights take a bias of one axis.
+enum { QUANTIZED_BIAS_RANK = 1 };
+// As match_linear_layer, for those kernels.
+const char *match_quantized_layer(Rewriter *rewriter, const Node *node, LinearLayer *layer);

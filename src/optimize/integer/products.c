@@ -1,6 +1,5 @@
 // Finds the products whose operands are both 8-bit levels.
 #include "ops/elementwise/fused_activation.h"
-#include "optimize/fusion/matrix_passes.h"
 #include "optimize/integer/passes.h"
 #include "optimize/patterns/activations.h"
 
@@ -52,11 +51,24 @@ static Node *add_product(Rewriter *rewriter, Node *node, const char *op_type,
   return fused;
 }
 
+// Whether a node with these byte weights (or NULL) reads bytes too. If not, and its weights are
+// quantized, logs why: the `obstacle`, if the caller has found one.
+static bool find_operands(Rewriter *rewriter, const Node *node, const char *obstacle,
+                          const Node *weights, QuantizedValue *input) {
+  if (weights && find_dequantized(rewriter, node->inputs[0], input)) return true;
+  if (!constant_dequantizer(rewriter, node->inputs[1])) return false;
+  if (!obstacle)
+    obstacle = weights ? "its input is not dequantized from 8 bits with one constant scale"
+                       : "its weights do not have 8 bits, a float32 scale for all or for each "
+                         "output channel, and at most 32,768 terms in a sum";
+  return rewrite_decline(rewriter, node, obstacle);
+}
+
 static Status fuse_convolution(Rewriter *rewriter, Node *node) {
   QuantizedValue input;
   if (rewrite_fact(rewriter, node->outputs[0])->rank < 0) return OK;
   const Node *weights = byte_weights(rewriter, node->inputs[1], 0);
-  if (!weights || !find_dequantized(rewriter, node->inputs[0], &input)) return OK;
+  if (!find_operands(rewriter, node, NULL, weights, &input)) return OK;
   Node *fused = add_product(rewriter, node, "QuantizedConv", &input, weights, node_input(node, 2));
   node_copy_attributes(fused, node);
   return finish_product(rewriter, fused, node->outputs[0]);
@@ -82,18 +94,16 @@ static Status fuse_variable_product(Rewriter *rewriter, Node *node) {
 }
 
 static Status fuse_matrix_product(Rewriter *rewriter, Node *node) {
-  PlainProduct product;
+  LinearLayer layer;
+  const char *obstacle = match_quantized_layer(rewriter, node, &layer);
+  const Node *weights = obstacle ? NULL : byte_weights(rewriter, layer.weights, !layer.transposed);
   QuantizedValue input;
-  const Node *weights = find_plain_product(rewriter, node, &product)
-                            ? byte_weights(rewriter, product.weights, !product.transposed)
-                            : NULL;
-  if (!weights) return node_is(node, "MatMul") ? fuse_variable_product(rewriter, node) : OK;
-  if (!find_dequantized(rewriter, product.input, &input)) return OK;
-  Value *result = node->outputs[0];
-  absorb_bias(rewriter, &product, &result);
-  Node *fused = add_product(rewriter, node, "QuantizedLinear", &input, weights, product.bias);
-  node_set_integer(fused, "transB", product.transposed);
-  return finish_product(rewriter, fused, result);
+  if (!find_operands(rewriter, node, obstacle, weights, &input))
+    return !weights && node_is(node, "MatMul") ? fuse_variable_product(rewriter, node) : OK;
+  absorb_bias(rewriter, QUANTIZED_BIAS_RANK, &layer);
+  Node *fused = add_product(rewriter, node, "QuantizedLinear", &input, weights, layer.bias);
+  node_set_integer(fused, "transB", layer.transposed);
+  return finish_product(rewriter, fused, layer.result);
 }
 
 static bool is_one_number(Rewriter *rewriter, const Value *value) {
@@ -129,11 +139,11 @@ static Status fuse_scaled_sums(Rewriter *rewriter, Node *node) {
     return OK;
   const Node *scaling = value_sole_reader(cast->outputs[0]);
   if (!scaling || !is_arithmetic(scaling, "Mul")) return OK;
-  PlainProduct product = {.columns = weights->dims[!convolves]};
-  Value *scale = other_operand(scaling, cast->outputs[0]), *result = scaling->outputs[0];
+  LinearLayer layer = {.result = scaling->outputs[0], .columns = weights->dims[!convolves]};
+  Value *scale = other_operand(scaling, cast->outputs[0]);
   if (!is_one_number(rewriter, node_input(node, 2)) ||
-      !fits_columns(rewriter, node_input(node, 3), product.columns) ||
-      !fits_columns(rewriter, scale, convolves ? 1 : product.columns))
+      !fits_columns(rewriter, node_input(node, 3), layer.columns) ||
+      !fits_columns(rewriter, scale, convolves ? 1 : layer.columns))
     return OK;
   Value *scales[] = {NULL, scale};
   const Node *both = rewrite_private_producer(rewriter, scale, "Mul");
@@ -142,15 +152,15 @@ static Status fuse_scaled_sums(Rewriter *rewriter, Node *node) {
       scales[0] = both->inputs[i];
       scales[1] = both->inputs[1 - i];
     }
-  if (!convolves) absorb_bias(rewriter, &product, &result);
+  if (!convolves) absorb_bias(rewriter, QUANTIZED_BIAS_RANK, &layer);
   Node *fused = graph_add_node(
       rewriter->graph, node,
       (NodeSpec){convolves ? "QuantizedConv" : "QuantizedLinear", DOMAIN_INTERNAL, node,
-                 INPUTS(node->inputs[0], node->inputs[1], product.bias, NULL, scales[0],
+                 INPUTS(node->inputs[0], node->inputs[1], layer.bias, NULL, scales[0],
                         node_input(node, 2), scales[1], node_input(node, 3))});
   if (convolves) node_copy_attributes(fused, node);
   node_set_integer(fused, "inputs_are_low", are_rectified(rewriter, node->inputs[0]));
-  return finish_product(rewriter, fused, result);
+  return finish_product(rewriter, fused, layer.result);
 }
 
 Status fuse_integer_products(Rewriter *rewriter) {
@@ -159,7 +169,7 @@ Status fuse_integer_products(Rewriter *rewriter) {
         rewrite_fact(rewriter, node->outputs[0])->rank < 0)
       continue;
     if (node_is(node, "Conv")) TRY(fuse_convolution(rewriter, node));
-    if (node_is(node, "MatMul") || node_is(node, "Gemm")) TRY(fuse_matrix_product(rewriter, node));
+    if (is_matrix_product(node)) TRY(fuse_matrix_product(rewriter, node));
     if (node_is(node, "MatMulInteger") || node_is(node, "ConvInteger"))
       TRY(fuse_scaled_sums(rewriter, node));
   }

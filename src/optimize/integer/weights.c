@@ -1,4 +1,5 @@
 // Quantized weights that meet floats.
+#include "ops/movement/transpose.h"
 #include "optimize/integer/passes.h"
 #include "optimize/portable/passes.h"
 
@@ -19,32 +20,37 @@ static int64_t block_size_of(const Node *dequantize) {
 }
 
 static bool swaps_axes(const Node *node) {
-  const Attribute *order = node_is(node, "Transpose") ? node_attribute(node, "perm") : NULL;
-  return node_is(node, "Transpose") && (!order || (order->count == 2 && order->integers[0] == 1));
+  if (!node_is(node, "Transpose")) return false;
+  int64_t permutation[2];
+  read_permutation(node, 2, permutation);
+  return permutation[0] == 1;
 }
 
 static Status fuse_narrow_product(Rewriter *rewriter, Node *node) {
-  PlainProduct product;
-  if (!find_plain_product(rewriter, node, &product)) return OK;
-  if (swaps_axes(product.weights->producer)) {
-    product.weights = product.weights->producer->inputs[0];
-    product.transposed = !product.transposed;
+  LinearLayer layer;
+  if (!is_matrix_product(node) || match_quantized_layer(rewriter, node, &layer)) return OK;
+  if (swaps_axes(layer.weights->producer)) {
+    layer.weights = layer.weights->producer->inputs[0];
+    layer.transposed = !layer.transposed;
   }
-  const Node *weights = narrow_weights(rewriter, product.weights);
+  const Node *weights = narrow_weights(rewriter, layer.weights);
   if (!weights) return OK;
   // Blocks run along the sum, and other scales across it.
   const int axis = scaled_axis(weights);
-  if (axis >= 0 && (axis == product.transposed) != (block_size_of(weights) > 0)) return OK;
-  Value *result = node->outputs[0];
-  absorb_bias(rewriter, &product, &result);
+  if (axis >= 0 && (axis == layer.transposed) != (block_size_of(weights) > 0)) {
+    rewrite_decline(rewriter, node,
+                    "its scales are neither for each column nor for blocks along K");
+    return OK;
+  }
+  absorb_bias(rewriter, QUANTIZED_BIAS_RANK, &layer);
   Node *fused =
-      graph_add_node(rewriter->graph, result->producer,
+      graph_add_node(rewriter->graph, layer.result->producer,
                      (NodeSpec){"DequantizedMatMul", DOMAIN_INTERNAL, node,
-                                INPUTS(product.input, weights->inputs[0], weights->inputs[1],
-                                       node_input(weights, 2), NULL, product.bias)});
-  node_set_integer(fused, "transB", product.transposed);
+                                INPUTS(layer.input, weights->inputs[0], weights->inputs[1],
+                                       node_input(weights, 2), NULL, layer.bias)});
+  node_set_integer(fused, "transB", layer.transposed);
   node_set_integer(fused, "block_size", block_size_of(weights));
-  return rewrite_replace(rewriter, result, fused);
+  return rewrite_replace(rewriter, layer.result, fused);
 }
 
 static Status fuse_narrow_gather(Rewriter *rewriter, Node *node) {

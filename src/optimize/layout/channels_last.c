@@ -2,7 +2,9 @@
 // outputs is then made by a Transpose back to ONNX's order. Most of those lose all their readers as
 // later nodes turn to the twins, and are removed as dead code.
 #include "ops/conv/convolution.h"
+#include "ops/movement/transpose.h"
 #include "optimize/fusion/convolution_passes.h"
+#include "optimize/match.h"
 #include "tensor/convert.h"
 
 typedef struct {
@@ -31,14 +33,6 @@ static const Fact *fact_of(const Layout *layout, const Value *value) {
 
 static bool is_last_already(const Layout *layout, const Value *value) {
   return value && layout->twins[value->id].is_source;
-}
-
-static void read_permutation(const Node *transpose, int rank, int64_t *permutation) {
-  const Attribute *stated = node_attribute(transpose, "perm");
-  for (int i = 0; i < rank; i++) {
-    permutation[i] = stated && stated->count == rank ? stated->integers[i] : rank - 1 - i;
-    if (permutation[i] < 0) permutation[i] += rank;
-  }
 }
 
 static bool keeps_order(const int64_t *permutation, int rank) {
@@ -162,37 +156,29 @@ static Status move_to_internal(Layout *layout, Node *node) {
   const int opset = node->opset; // An internal form reads its attributes as the standard one does
   node_set_operator(node, DOMAIN_INTERNAL, node->op_type);
   node->opset = opset;
-  node_remove_attribute(node, "activation");
   return move_first_input(layout, node);
 }
 
 // For the operators all of whose inputs are images, or are broadcast to one.
-static Status move_all_inputs(Layout *layout, Node *node) {
+static Status move_all_inputs(Layout *layout, Node *node, bool joins) {
   for (int i = 0; i < node->input_count; i++) {
     const Fact *fact = node->inputs[i] ? fact_of(layout, node->inputs[i]) : NULL;
     if (fact && (fact->rank < 0 || !type_in(fact->type, TYPES_UNPACKED))) return OK;
   }
-  const bool joins = node_is(node, "Concat");
   for (int i = 0; i < node->input_count; i++) {
     const Fact *fact = node->inputs[i] ? fact_of(layout, node->inputs[i]) : NULL;
     if (fact && (fact->rank == layout->rank || !dim_is(fact_count(fact), 1)))
       TRY(read_twin(layout, node, i));
   }
-  if (joins)
-    node_set_integer(node, "axis", moved_axis(node_integer(node, "axis", 1), layout->rank));
+  if (joins) node_set_integer(node, "axis", moved_axis(node_axis(node), layout->rank));
   return restore_outputs(layout, node);
 }
 
-static Status move_split(Layout *layout, Node *node) {
-  node_set_integer(node, "axis", moved_axis(node_integer(node, "axis", 0), layout->rank));
-  return move_first_input(layout, node);
-}
-
-static Status move_softmax(Layout *layout, Node *node) {
-  if (node->opset < 13 ||
-      moved_axis(node_integer(node, "axis", -1), layout->rank) != layout->rank - 1)
-    return OK;
-  node_set_integer(node, "axis", -1);
+// Copying is as quick along any axis, but arithmetic only along the last.
+static Status move_along_axis(Layout *layout, Node *node, const Operator *op) {
+  const int64_t axis = moved_axis(node_axis(node), layout->rank);
+  if (!op->moves && axis != layout->rank - 1) return OK;
+  node_set_integer(node, "axis", axis);
   return move_first_input(layout, node);
 }
 
@@ -317,7 +303,7 @@ static Status gather_shape(Layout *layout, Node *node) {
 
 // Quantization with one scale, and the averages of levels, which can be told their layout.
 static Status move_quantized(Layout *layout, Node *node) {
-  if (strstr(node->op_type, "AveragePool")) {
+  if (!is_quantize(node) && !is_dequantize(node)) {
     if (node_integer(node, "channels_last", 0)) return OK;
     node_set_integer(node, "channels_last", true);
   } else {
@@ -334,29 +320,24 @@ static bool chooses_layout(const Node *node) {
   return is_internal_convolution(node) || node_is_in(node, DOMAIN_INTERNAL, "QuantizedConv");
 }
 
+static bool is_quantized_image_operator(const Node *node) {
+  return is_quantize(node) || is_dequantize(node) ||
+         node_is_in(node, DOMAIN_MICROSOFT, "QLinearAveragePool") ||
+         node_is_in(node, DOMAIN_MICROSOFT, "QLinearGlobalAveragePool");
+}
+
 // For an operator whose input 0 has a twin.
-static Status move_by_name(Layout *layout, Node *node) {
-  static const struct {
-    const char *op_type;
-    Status (*move)(Layout *layout, Node *node);
-  } moves[] = {{"Split", move_split},         {"Slice", move_slice},        {"Pad", move_pad},
-               {"Softmax", move_softmax},     {"LogSoftmax", move_softmax}, {"Shape", gather_shape},
-               {"Transpose", join_transposes}};
-  static const char *const with_internal_form[] = {
-      "MaxPool",  "AveragePool",        "GlobalMaxPool",         "GlobalAveragePool", "Resize",
-      "Upsample", "BatchNormalization", "InstanceNormalization", "GroupNormalization"};
-  static const char *const quantized[] = {"QuantizeLinear", "DequantizeLinear",
-                                          "QLinearAveragePool", "QLinearGlobalAveragePool"};
-  for (int i = 0; i < COUNT_OF(quantized); i++)
-    if (node_is(node, quantized[i]) || node_is_in(node, DOMAIN_MICROSOFT, quantized[i]))
-      return move_quantized(layout, node);
-  if (*node->domain) return OK;
-  for (int i = 0; i < COUNT_OF(moves); i++)
-    if (node_is(node, moves[i].op_type)) return moves[i].move(layout, node);
-  if (strncmp(node->op_type, "Reduce", strlen("Reduce")) == 0) return move_reduction(layout, node);
-  for (int i = 0; i < COUNT_OF(with_internal_form); i++)
-    if (node_is(node, with_internal_form[i])) return move_to_internal(layout, node);
-  return OK;
+static Status renumber_axes(Layout *layout, Node *node, const Operator *op) {
+  switch (op->axes) {
+  case AXES_ONE: return move_along_axis(layout, node, op);
+  case AXES_REDUCED: return move_reduction(layout, node);
+  case AXES_SLICED: return move_slice(layout, node);
+  case AXES_PADDED: return move_pad(layout, node);
+  case AXES_PERMUTED: return join_transposes(layout, node);
+  case AXES_MEASURED: return gather_shape(layout, node);
+  case AXES_OF_IMAGE: return move_to_internal(layout, node);
+  default: return is_quantized_image_operator(node) ? move_quantized(layout, node) : OK;
+  }
 }
 
 static Status move_node(Layout *layout, Node *node) {
@@ -367,15 +348,22 @@ static Status move_node(Layout *layout, Node *node) {
   layout->rank = output->rank;
   if (chooses_layout(node)) return move_convolution(layout, node);
   const bool broadcasts = node->opset >= 7 || *node->domain || node->input_count == 1;
-  if ((operation->op->flags & OP_ELEMENTWISE && broadcasts) || node_is(node, "Concat")) {
+  const Operator *op = operation->op;
+  const bool joins = op->axes == AXES_ONE && op->moves == ALL_INPUTS;
+  if ((op->flags & OP_ELEMENTWISE && broadcasts) || joins) {
     for (int i = 0; i < node->input_count; i++)
       if (is_last_already(layout, node->inputs[i]) &&
           fact_of(layout, node->inputs[i])->rank == layout->rank)
-        return move_all_inputs(layout, node);
+        return move_all_inputs(layout, node, joins);
     return OK;
   }
   layout->rank = fact_of(layout, node->inputs[0])->rank;
-  return is_last_already(layout, node->inputs[0]) ? move_by_name(layout, node) : OK;
+  const Value *planar = node->inputs[0];
+  if (!is_last_already(layout, planar)) return OK;
+  TRY(renumber_axes(layout, node, op));
+  if (node->graph && node->inputs[0] == planar)
+    rewrite_decline(layout->rewriter, node, "it needs its input transposed back to channels first");
+  return OK;
 }
 
 Status put_channels_last(Rewriter *rewriter) {

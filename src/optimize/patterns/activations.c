@@ -56,3 +56,10 @@ bool rewrite_activation(Rewriter *rewriter, const Node *node, Activation *activa
   *activation = found;
   return true;
 }
+
+void explain_shared_result(Rewriter *rewriter, const Value *result) {
+  Activation activation;
+  FOR_EACH_USE(use, result)
+    if (use->node && use->slot == 0 && rewrite_activation(rewriter, use->node, &activation))
+      rewrite_decline(rewriter, use->node, "its input is also needed without the activation");
+}

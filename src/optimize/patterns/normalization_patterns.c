@@ -69,15 +69,25 @@ static Status fuse_around_root(Rewriter *rewriter, const Node *root) {
   if (!is_arithmetic(sum, "Add")) return OK;
   int side = value_constant(sum->inputs[0]) != NULL;
   const Node *variance = producer_if(sum->inputs[side], "ReduceMean");
-  int axes = trailing_mean_axes(rewriter, variance);
-  Value *x = axes ? squared_value(rewriter, variance->inputs[0]) : NULL;
+  Value *x = variance ? squared_value(rewriter, variance->inputs[0]) : NULL;
   if (!x) return OK;
+  const int axes = trailing_mean_axes(rewriter, variance);
   const Fact *fact = rewrite_fact(rewriter, x);
-  double epsilon;
   const Node *division = find_division(x, root->outputs[0], fact->rank);
-  if (fact->type != TYPE_F32 || !division ||
-      !scalar_within(sum->inputs[!side], fact->rank, &epsilon))
+  double epsilon = 0;
+  const char *obstacle = NULL;
+  if (!axes)
+    obstacle = "the mean does not run over the last axes and keep them";
+  else if (fact->type != TYPE_F32)
+    obstacle = "it is not float32";
+  else if (!division)
+    obstacle = "its only use is not to divide the value that was squared";
+  else if (!scalar_within(sum->inputs[!side], fact->rank, &epsilon))
+    obstacle = "epsilon is not one constant";
+  if (obstacle) {
+    rewrite_decline(rewriter, root, obstacle);
     return OK;
+  }
 
   const Node *mean =
       is_arithmetic(x->producer, "Sub") ? producer_if(x->producer->inputs[1], "ReduceMean") : NULL;

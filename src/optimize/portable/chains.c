@@ -1,16 +1,10 @@
 // A Transpose of a Transpose, and a Reshape of another change of shape, skip the first step.
+#include "ops/movement/transpose.h"
 #include "optimize/portable/passes.h"
 #include "tensor/convert.h"
 
 // In one round, so that a long chain with many readers does not take quadratic time.
 enum { MOST_SKIPPED = 8 };
-
-// For a sound node, whose rule has checked the attribute.
-static int64_t source_axis(const Node *transpose, int rank, int64_t axis) {
-  const Attribute *perm = node_attribute(transpose, "perm");
-  if (!perm || !perm->count) return rank - 1 - axis;
-  return perm->integers[axis] < 0 ? perm->integers[axis] + rank : perm->integers[axis];
-}
 
 static Status shorten_transposes(Rewriter *rewriter, Node *node) {
   const int rank = rewrite_fact(rewriter, node->outputs[0])->rank;
@@ -19,11 +13,12 @@ static Status shorten_transposes(Rewriter *rewriter, Node *node) {
   const bool is_chain = node_is(first, "Transpose") && node_is_sound(rewriter, first);
   if (is_chain) source = first->inputs[0];
 
-  int64_t perm[MAX_RANK];
+  int64_t perm[MAX_RANK], earlier[MAX_RANK];
+  read_permutation(node, rank, perm);
+  if (is_chain) read_permutation(first, rank, earlier);
   bool moves = false;
   for (int axis = 0; axis < rank; axis++) {
-    perm[axis] = source_axis(node, rank, axis);
-    if (is_chain) perm[axis] = source_axis(first, rank, perm[axis]);
+    if (is_chain) perm[axis] = earlier[perm[axis]];
     moves |= perm[axis] != axis;
   }
   if (!moves) {

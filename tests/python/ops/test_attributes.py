@@ -4,6 +4,7 @@ import pickle
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -72,7 +73,7 @@ class Stated:
     description: str
 
 
-@dataclass
+@dataclass(eq=False)
 class Schema:
     domain: str
     name: str
@@ -152,6 +153,7 @@ def outcome(schema, example):
         return str(error)
 
 
+@cache
 def working_examples(schema):
     fitting = (
         example

@@ -7,7 +7,16 @@ from pathlib import Path
 import gimbal
 import numpy as np
 import pytest
-from support import LEVELS, assert_same, make_model, node, run, run_in_pieces, run_ort
+from support import (
+    LEVELS,
+    assert_agrees,
+    assert_same,
+    make_model,
+    node,
+    run,
+    run_in_pieces,
+    run_ort,
+)
 
 
 class Network:
@@ -238,3 +247,14 @@ def test_an_addend_that_broadcasts_is_not_a_residual():
     shapes = {"x": ["n", 3, 2, 2], "z": ["n", 4, 2, 2]}
     model = make_model(network.nodes, feeds, network.last, network.constants, shapes=shapes)
     assert_same(run(model, feeds), run_ort(model, feeds))
+
+
+@pytest.mark.parametrize("axis", [1, -3, 2])
+@pytest.mark.parametrize("op_type", ["Hardmax", "LpNormalization", "TopK"])
+def test_work_along_one_axis_after_a_convolution(op_type, axis):
+    rng = np.random.default_rng(0)
+    feeds = {"x": rng.normal(size=(2, 3, 5, 4)).astype(np.float32)}
+    constants = {"w": rng.normal(size=(6, 3, 1, 1)).astype(np.float32), "k": [2]}
+    inputs, outputs = ("c k", "y at") if op_type == "TopK" else ("c", "y")
+    steps = [node("Conv", "x w", "c"), node(op_type, inputs, outputs, axis=axis)]
+    assert_agrees(make_model(steps, feeds, outputs, constants), feeds, run_ort)
