@@ -3,6 +3,9 @@
 #ifdef HAVE_PCRE2
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
+#include <string.h>
+
+#include "base/text.h"
 
 enum { FIRST_WORKSPACE = 1 << 10, LARGEST_WORKSPACE = 1 << 18 };
 
@@ -22,7 +25,7 @@ static const char *explain(Arena *arena, int error) {
   return arena_string(arena, (const char *)message);
 }
 
-Status regex_compile(Arena *arena, const char *pattern, const Regex **regex) {
+static Status compile(Arena *arena, const char *pattern, const Regex **regex) {
   int error;
   PCRE2_SIZE offset;
   pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
@@ -38,6 +41,43 @@ Status regex_compile(Arena *arena, const char *pattern, const Regex **regex) {
   if (references == 0) return OK;
   return fail(INVALID_MODEL,
               "the pattern \"%.200s\" has a back-reference, which RE2's syntax lacks", pattern);
+}
+
+// What PCRE2 must be given for an escape of RE2's, or NULL. In RE2 the vertical tab is no white
+// space, and is all that \v stands for.
+static const char *translated_escape(char letter, bool in_class) {
+  switch (letter) {
+  case 's': return in_class ? "\\t\\n\\f\\r " : "[\\t\\n\\f\\r ]";
+  case 'S': return in_class ? "\\S\\x0b" : "[\\S\\x0b]";
+  case 'v': return "\\x0b";
+  default: return NULL;
+  }
+}
+
+// The length of the next part of a sound pattern that holds no escape to translate.
+static size_t part_length(const char *at, bool *in_class) {
+  if (!strncmp(at, "\\Q", 2)) return strstr(at, "\\E") ? (size_t)(strstr(at, "\\E") - at) : strlen(at);
+  if (at[0] == '\\' && at[1]) return 2;
+  if (*in_class && !strncmp(at, "[:", 2) && strstr(at, ":]")) return strstr(at, ":]") + 2 - at;
+  if (*at == ']') *in_class = false;
+  if (*in_class || *at != '[') return 1;
+  *in_class = true;
+  const size_t opening = 1 + (at[1] == '^');
+  return opening + (at[opening] == ']'); // Which there stands for itself
+}
+
+Status regex_compile(Arena *arena, const char *pattern, const Regex **regex) {
+  TRY(compile(arena, pattern, regex)); // Errors speak of the pattern as it was written
+  Text text = {arena};
+  bool in_class = false, differs = false;
+  for (const char *at = pattern; *at;) {
+    const char *escape = *at == '\\' ? translated_escape(at[1], in_class) : NULL;
+    const size_t length = part_length(at, &in_class);
+    text_add(&text, "%.*s", (int)(escape ? strlen(escape) : length), escape ? escape : at);
+    differs |= escape != NULL;
+    at += length;
+  }
+  return differs ? compile(arena, text_string(&text), regex) : OK;
 }
 
 Matcher *matcher_new(Arena *arena) {

@@ -55,6 +55,16 @@ def test_regex_full_match(pattern):
     assert_same(run(*one_node("RegexFullMatch", x, pattern=pattern)), [want])
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [r"\s", r"\S", r"\v", r"[a\s]", r"[^\S]", r"[]\s]", r"[[:alpha:]\s]", r"\\s", r"\Q\s\E|\s"],
+)
+def test_white_space_is_that_of_re2(pattern):
+    x = np.array([*"a] \t\n\v\f\r\x85\u2028", "\\s"], object)
+    model, feeds = one_node("RegexFullMatch", x, pattern=pattern)
+    assert_same(run(model, feeds), run_ort(model, feeds))
+
+
 def test_patterns_that_backtracking_cannot_finish_and_wrong_ones():
     x = np.array(["a" * 100, "a" * 100 + "b"], object)
     assert run(*one_node("RegexFullMatch", x, pattern="(a|aa)*a*b"))[0].tolist() == [False, True]
