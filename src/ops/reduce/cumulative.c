@@ -79,6 +79,20 @@ SCAN_TASK(scan_16_bits, uint16_t, unsigned)
 SCAN_TASK(scan_32_bits, uint32_t, uint32_t)
 SCAN_TASK(scan_64_bits, uint64_t, uint64_t)
 
+// Inlined, so that the total of a single column stays in a register.
+static inline __attribute__((always_inline)) void scan_tile(Cumulative op, float *restrict tile,
+                                                            int64_t rows, int64_t columns,
+                                                            float *restrict totals) {
+  for (int64_t i = 0; i < rows; i++) {
+    float *row = tile + (op.reverse ? rows - 1 - i : i) * columns;
+    for (int64_t j = 0; j < columns; j++) {
+      const float before = totals[j];
+      totals[j] = op.multiplies ? before * row[j] : before + row[j];
+      row[j] = op.exclusive ? before : totals[j];
+    }
+  }
+}
+
 // Goes down the columns from element `start` with totals in float, a tile at a time. A tile is
 // several whole rows, or part of one.
 static void scan_half_columns(const Scan *scan, int64_t start, int64_t columns) {
@@ -91,14 +105,10 @@ static void scan_half_columns(const Scan *scan, int64_t start, int64_t columns) 
     rows = min_i64(max_i64(TILE / shape.inner, 1), shape.count - done);
     const int64_t first = start + (op.reverse ? shape.count - done - rows : done) * shape.inner;
     convert_elements(scan->type, scan->from, first, TYPE_F32, tile, 0, rows * columns);
-    for (int64_t i = 0; i < rows; i++) {
-      float *row = tile + (op.reverse ? rows - 1 - i : i) * columns;
-      for (int64_t j = 0; j < columns; j++) {
-        const float before = totals[j];
-        totals[j] = op.multiplies ? before * row[j] : before + row[j];
-        row[j] = op.exclusive ? before : totals[j];
-      }
-    }
+    if (columns == 1)
+      scan_tile(op, tile, rows, 1, totals);
+    else
+      scan_tile(op, tile, rows, columns, totals);
     convert_elements(TYPE_F32, tile, 0, scan->type, scan->to, first, rows * columns);
   }
 }

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { TASK_ELEMENTS = 16384, STRIP = 256, MOST_WIDENED = 1 << 19 };
+enum { TASK_ELEMENTS = 16384, STRIP = 256, MOST_WIDENED = 1 << 18 };
 #define MIDDLE_KEY (UINT64_C(1) << 63)
 
 typedef struct {
@@ -54,11 +54,17 @@ static inline uint64_t order_key(ElementType type, const void *data, int64_t ind
   }
 }
 
-// Halves are widened for the vector kernels, unless the copy would be large.
-static const Tensor *ranked_elements(RunContext *ctx) {
-  const Tensor *input = ctx->inputs[0];
-  const bool widens = type_in(input->type, TYPES_HALF) && input->count <= MOST_WIDENED;
-  return widens ? tensor_as(ctx->scratch, input, TYPE_F32) : input;
+// Each worker's room for the halves that it widens for the vector kernels.
+typedef struct {
+  float *floats; // NULL for other types, and for an axis that is longer than the room
+  int64_t room;
+} Widening;
+
+static Widening widening_for(RunContext *ctx, AxisSplit shape, int64_t lines) {
+  if (!type_in(ctx->inputs[0]->type, TYPES_HALF) || shape.count > MOST_WIDENED)
+    return (Widening){0};
+  const int64_t room = min_i64(shape.count * lines, MOST_WIDENED);
+  return (Widening){NEW_BUFFER(ctx->scratch, float, room *pool_size(ctx->pool)), room};
 }
 
 typedef struct {
@@ -66,11 +72,12 @@ typedef struct {
   const Tensor *input;
   AxisSplit shape;
   int64_t *positions;
+  Widening widening;
 } Search;
 
 // NaN wins, for the smallest as for the largest.
-static int64_t extreme_position(const Search *search, int64_t start) {
-  ElementType type = search->input->type;
+static inline __attribute__((always_inline)) int64_t search_line(const Search *search,
+                                                                 ElementType type, int64_t start) {
   bool has_nan = type_in(type, TYPES_FLOAT), smallest = search->op->smallest;
   uint64_t best = 0;
   int64_t position = 0;
@@ -83,6 +90,17 @@ static int64_t extreme_position(const Search *search, int64_t start) {
     }
   }
   return position;
+}
+
+// The common types have loops of their own.
+static int64_t extreme_position(const Search *search, int64_t start) {
+  switch (search->input->type) {
+  case TYPE_I32: return search_line(search, TYPE_I32, start);
+  case TYPE_I64: return search_line(search, TYPE_I64, start);
+  case TYPE_F32: return search_line(search, TYPE_F32, start);
+  case TYPE_F64: return search_line(search, TYPE_F64, start);
+  default: return search_line(search, search->input->type, start);
+  }
 }
 
 // The first extremes of some columns of floats: their values first, and then their places.
@@ -135,10 +153,41 @@ static void search_range(void *context, int64_t begin, int64_t end, int worker) 
   }
 }
 
+// Widens some rows, or some columns, and searches those as a tensor of their own.
+static void search_halves(void *context, int64_t begin, int64_t end, int worker) {
+  const Search *search = context;
+  const AxisSplit shape = search->shape;
+  const Tensor *input = search->input;
+  Tensor wide = {.type = TYPE_F32,
+                 .data = search->widening.floats + worker * search->widening.room};
+  for (int64_t at = begin, lines; at < end; at += lines) {
+    const int64_t column = at % shape.inner, start = (at - column) * shape.count + column;
+    lines = min_i64(end - at, search->widening.room / shape.count);
+    Search part = {.op = search->op, .input = &wide, .positions = search->positions + at};
+    if (shape.inner == 1) {
+      part.shape = (AxisSplit){lines, shape.count, 1};
+      convert_elements(input->type, input->data, start, TYPE_F32, wide.data, 0,
+                       lines * shape.count);
+    } else {
+      lines = min_i64(lines, shape.inner - column);
+      part.shape = (AxisSplit){1, shape.count, lines};
+      for (int64_t i = 0; i < shape.count; i++)
+        convert_elements(input->type, input->data, start + i * shape.inner, TYPE_F32, wide.data,
+                         i * lines, lines);
+    }
+    search_range(&part, 0, lines, worker);
+  }
+}
+
 static void find_extremes(RunContext *ctx, const Ranking *op, AxisSplit shape, int64_t *positions) {
-  Search search = {.op = op, .input = ranked_elements(ctx), .shape = shape, .positions = positions};
+  Search search = {.op = op,
+                   .input = ctx->inputs[0],
+                   .shape = shape,
+                   .positions = positions,
+                   .widening = widening_for(ctx, shape, STRIP)};
   int64_t grain = max_i64(ceil_div(TASK_ELEMENTS, shape.count), min_i64(shape.inner, 64));
-  pool_run_ranges(ctx->pool, shape.outer * shape.inner, grain, search_range, &search);
+  pool_run_ranges(ctx->pool, shape.outer * shape.inner, grain,
+                  search.widening.floats ? search_halves : search_range, &search);
 }
 
 static Status parse_position(ParseContext *ctx, void *state) {
@@ -268,20 +317,20 @@ static Candidate *sort_candidates(Candidate *from, Candidate *to, int64_t count)
 }
 
 typedef struct {
-  const Tensor *keys; // The input, perhaps widened
   const RunContext *ctx;
   AxisSplit shape;
   int64_t k, room;
   uint64_t flip;
   Candidate *candidates; // Twice `room` for each worker
+  Widening widening;
 } Selection;
 
 // Gathers the elements that beat the k-th best so far, and sorts them whenever the room is full.
 static inline __attribute__((always_inline)) const Candidate *
-select_best(const Selection *job, ElementType type, int64_t start, Candidate *room) {
+select_best(const Selection *job, ElementType type, const void *data, int64_t start,
+            Candidate *room) {
   const Selection my = *job;
   const ReduceKernels *kernels = reduce_kernels();
-  const void *data = my.keys->data;
   int64_t held = 0, i = 0;
   for (; held < my.k; held++, i++)
     room[held] = (Candidate){order_key(type, data, start + i * my.shape.inner) ^ my.flip, i};
@@ -303,18 +352,30 @@ select_best(const Selection *job, ElementType type, int64_t start, Candidate *ro
   }
 }
 
+static const Candidate *select_in_line(const Selection *job, int64_t start, int worker) {
+  const Tensor *input = job->ctx->inputs[0];
+  Candidate *room = job->candidates + 2 * job->room * worker;
+  const void *data = input->data;
+  if (job->widening.floats) {
+    float *wide = job->widening.floats + worker * job->widening.room;
+    convert_elements(input->type, data, start, TYPE_F32, wide, 0, job->shape.count);
+    data = wide;
+    start = 0;
+  } else if (input->type != TYPE_F32) {
+    return select_best(job, input->type, data, start, room);
+  }
+  return select_best(job, TYPE_F32, data, start, room);
+}
+
 static void select_range(void *context, int64_t begin, int64_t end, int worker) {
   const Selection *job = context;
   const AxisSplit shape = job->shape;
   const Tensor *input = job->ctx->inputs[0], *values = run_output(job->ctx, 0),
                *indices = run_output(job->ctx, 1);
   size_t size = type_size(input->type);
-  Candidate *room = job->candidates + 2 * job->room * worker;
   for (int64_t at = begin; at < end; at++) {
     int64_t column = at % shape.inner, start = (at - column) * shape.count + column;
-    const Candidate *best = job->keys->type == TYPE_F32
-                                ? select_best(job, TYPE_F32, start, room)
-                                : select_best(job, job->keys->type, start, room);
+    const Candidate *best = select_in_line(job, start, worker);
     for (int64_t i = 0, to = (at - column) * job->k + column; i < job->k; i++, to += shape.inner) {
       if (values)
         memcpy((char *)values->data + to * size,
@@ -330,13 +391,14 @@ static Status run_top(RunContext *ctx, const void *state) {
   int axis = ranked_axis(op, input->rank);
   AxisSplit shape = split_at_axes(input, axis, axis + 1);
   int64_t k = ctx->outputs[ctx->outputs[0] ? 0 : 1]->dims[axis], room = 2 * k + 2;
-  Selection job = {ranked_elements(ctx),
-                   ctx,
-                   shape,
-                   k,
-                   room,
-                   op->smallest ? UINT64_MAX : 0,
-                   NEW_BUFFER(ctx->scratch, Candidate, 2 * room * pool_size(ctx->pool))};
+  Selection job = {.ctx = ctx,
+                   .shape = shape,
+                   .k = k,
+                   .room = room,
+                   .flip = op->smallest ? UINT64_MAX : 0,
+                   .candidates =
+                       NEW_BUFFER(ctx->scratch, Candidate, 2 * room * pool_size(ctx->pool)),
+                   .widening = shape.inner == 1 ? widening_for(ctx, shape, 1) : (Widening){0}};
   pool_run_ranges(ctx->pool, shape.outer * shape.inner, ceil_div(TASK_ELEMENTS / 4, shape.count),
                   select_range, &job);
   return OK;

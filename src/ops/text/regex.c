@@ -56,7 +56,8 @@ static const char *translated_escape(char letter, bool in_class) {
 
 // The length of the next part of a sound pattern that holds no escape to translate.
 static size_t part_length(const char *at, bool *in_class) {
-  if (!strncmp(at, "\\Q", 2)) return strstr(at, "\\E") ? (size_t)(strstr(at, "\\E") - at) : strlen(at);
+  if (!strncmp(at, "\\Q", 2))
+    return strstr(at, "\\E") ? (size_t)(strstr(at, "\\E") - at) : strlen(at);
   if (at[0] == '\\' && at[1]) return 2;
   if (*in_class && !strncmp(at, "[:", 2) && strstr(at, ":]")) return strstr(at, ":]") + 2 - at;
   if (*at == ']') *in_class = false;
