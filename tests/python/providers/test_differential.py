@@ -249,8 +249,9 @@ CHAINS = {
     ("provider", "name"), [on(provider, name) for provider in CLAIMS for name in CHAINS]
 )
 def test_chain(provider, name, capfd):
-    # Fused, the CPU normalizes rows whose squares overflow in the graph as it is written.
-    level = "ORT_DISABLE_ALL" if name == "written_out_normalization" else "ORT_ENABLE_ALL"
+    # Fused, the CPU normalizes rows whose squares overflow in the graph as a GPU runs it.
+    is_literal = name == "written_out_normalization" and provider != OPENVINO
+    level = "ORT_DISABLE_ALL" if is_literal else "ORT_ENABLE_ALL"
     compare(provider, CHAINS[name], np.random.default_rng(1), capfd, True, level)
 
 
