@@ -16,7 +16,16 @@ foreach(source ${engine_sources})
 endforeach()
 file(CONFIGURE OUTPUT generated/families.inc CONTENT "${families}")
 
-add_library(gimbal_objects OBJECT ${engine_sources})
+file(GLOB_RECURSE packing_sources CONFIGURE_DEPENDS src/kernels/*.[ch] src/ops/*.[ch]
+     src/weights/*.[ch] src/exec/program.c)
+add_custom_command(
+  OUTPUT generated/source_digest.h
+  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${packing_sources}" -DOUTPUT=generated/source_digest.h -P
+          ${PROJECT_SOURCE_DIR}/cmake/source_digest.cmake
+  DEPENDS ${packing_sources}
+  VERBATIM)
+
+add_library(gimbal_objects OBJECT ${engine_sources} generated/source_digest.h)
 target_include_directories(gimbal_objects PRIVATE src include ${PROJECT_BINARY_DIR}/generated)
 set_source_files_properties(src/api/error.c PROPERTIES
                             COMPILE_DEFINITIONS GIMBAL_VERSION="${PROJECT_VERSION}")

@@ -10,7 +10,7 @@ ROWS = (
     ("platform", "base"),
     ("kernels", "dim", "formats"),
     ("tensor",),
-    ("graph",),
+    ("graph", "weights"),
     ("onnx", "ops"),
     ("infer",),
     ("exec", "optimize"),

@@ -25,7 +25,7 @@ typedef struct {
 static float *some_floats(Arena *arena, int64_t count) {
   float *values = NEW_BUFFER(arena, float, count);
   for (int64_t i = 0; i < count; i++)
-    values[i] = (float)(i % 17 - 8) / 16;
+    values[i] = ((float)(i % 17) - 7.7f) / 17;
   return values;
 }
 
@@ -48,7 +48,8 @@ static void make_layer(Pool *pool, Arena *arena, const int64_t *fields, Layer *l
   const float *weights = some_floats(arena, count);
   layer->filter_count = clamp_i64(WEIGHT_FLOATS / count, 1, MOST_FILTERS);
   for (int i = 0; i < layer->filter_count; i++)
-    layer->filters[i] = filter_pack(pool, arena, arena, &layer->job.shape, weights, true);
+    layer->filters[i] =
+        filter_new(&(Packer){pool, arena, arena, true}, &layer->job.shape, weights, true);
 }
 
 static void report(const Layer *layer) {

@@ -21,10 +21,10 @@ static float *filled(Arena *arena, int64_t count) {
 }
 
 static Gemm product_of(Arena *arena, int64_t rows, int64_t columns, int64_t depth) {
-  return (Gemm){rows,
-                columns,
-                depth,
-                {filled(arena, rows * depth), depth, 1},
+  return (Gemm){.rows = rows,
+                .columns = columns,
+                .depth = depth,
+                .a = {filled(arena, rows * depth), depth, 1},
                 .c = filled(arena, rows * columns),
                 .c_stride = columns};
 }
@@ -51,7 +51,8 @@ static double median(double *values, int count) {
 static void measure(Pool *pool, Arena *arena, const float *weights, const int64_t sizes[3]) {
   Gemm product = product_of(arena, sizes[0], sizes[1], sizes[2]);
   Gemm cached = product_of(arena, 24, 64, 256);
-  cached.packed_b = weights;
+  const Packed near = panels_as_weights(weights, false);
+  cached.weights = &near;
   Arena *scratch = arena_child(arena);
   int64_t size = gemm_packed_size(product.depth, product.columns);
   if (size <= 0 || size > WEIGHT_FLOATS) return;
@@ -59,7 +60,8 @@ static void measure(Pool *pool, Arena *arena, const float *weights, const int64_
   int64_t deadline = system_nanoseconds() + NANOSECONDS;
   int turns = 0;
   for (; turns < 5 || (turns < MOST_TURNS && system_nanoseconds() < deadline); turns++) {
-    product.packed_b = weights + turns % (WEIGHT_FLOATS / size) * size;
+    const Packed far = panels_as_weights(weights + turns % (WEIGHT_FLOATS / size) * size, false);
+    product.weights = &far;
     rates[turns] = gigaflops(pool, scratch, &product, 1);
     shares[turns] = rates[turns] / gigaflops(NULL, scratch, &cached, 40) / pool_size(pool);
   }

@@ -32,11 +32,13 @@ static Status time_shapes(Arena *arena, void *context) {
                                       {16, 1536, 384},  {1, 2048, 1000}};
   for (int i = 0; i < COUNT_OF(shapes); i++) {
     const int64_t rows = shapes[i][0], depth = shapes[i][1], columns = shapes[i][2];
-    const WeightSource source = {
-        bell_bytes(arena, depth * columns, 31, false), true, 1, columns, depth, 1, depth, 1};
+    const MatrixView weights = {bell_bytes(arena, depth * columns, 31, false), 1, depth};
+    WeightSource source = matrix_source(OPERAND_INT8, weights, depth, columns);
+    source.is_signed = true;
+    source.hint = LEVELS_LOW;
     const IntegerProduct product = {
         rows, bell_bytes(arena, rows * depth, 35, true), .format = byte_format(1, 0, false),
-        .weights = integer_weights_pack(NULL, arena, &source, LEVELS_LOW),
+        .weights = pack_for_one_run(NULL, arena, &source),
         .result = {RESULT_BYTES, NEW_BUFFER(arena, uint8_t, (rows * columns)), columns,
                    .format = byte_format(1000, 0, false)}};
     Arena *scratch = arena_child(arena);

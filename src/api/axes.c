@@ -139,7 +139,10 @@ static Status limit_memory(Arena **scratch) {
 static Status run_in_scratch(Arena *scratch, void *context) {
   Job *job = context;
   TRY(limit_memory(&scratch));
-  TRY(job->work(job, scratch));
+  Status status = job->work(job, scratch);
+  for (size_t i = 0; i == 0 || i < job->count; i++)
+    status = model_check_files(job->models[i]->model, status);
+  TRY(status);
   return job->wants_report ? report_handle_new(&job->report, &job->handle) : OK;
 }
 

@@ -31,7 +31,7 @@ Status file_arrays(Arena *arena, const char *path, NameList *arrays) {
   *arrays = (NameList){0};
   Arena *scratch = arena_child(arena);
   Bytes bytes;
-  TRY(file_map(scratch, path, &bytes));
+  TRY(file_read(scratch, path, &bytes));
   if (format_recognize(bytes).format == FORMAT_ZIP)
     TRY(status_prefix(npz_list(arena, bytes, arrays), "\"%s\": ", path));
   arena_free(scratch);
@@ -171,7 +171,7 @@ static Status read_input(Arena *scratch, void *context) {
   reading->port = port;
   reading->label = arena_format(scratch, "\"%s\"", reading->path);
   Bytes bytes;
-  TRY(file_map(scratch, reading->path, &bytes));
+  TRY(file_read(scratch, reading->path, &bytes));
   if (reading->reader->from_picture && format_is_picture(format_recognize(bytes).format))
     return read_picture(scratch, reading, bytes);
   return read_tensor(scratch, reading, bytes);

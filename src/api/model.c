@@ -94,9 +94,13 @@ static Status load_with_data(Arena *scratch, void *context) {
   const Loading *loading = context;
   Bytes contents;
   TRY(file_map(scratch, loading->path, &contents));
-  return status_prefix(
-      gimbal_model_parse(contents.data, contents.size, loading->folder, loading->model),
-      "in \"%s\": ", loading->path);
+  Status status = gimbal_model_parse(contents.data, contents.size, loading->folder, loading->model);
+  Status change = mapping_check(contents.data);
+  if (!change) return status_prefix(status, "in \"%s\": ", loading->path);
+  status_free(status);
+  gimbal_model_free(*loading->model);
+  *loading->model = NULL;
+  return change;
 }
 
 gimbal_error *gimbal_model_load_with_data(const char *path, const char *folder,

@@ -58,7 +58,7 @@ static Status load_value(Arena *scratch, void *context) {
   const Loading *loading = context;
   Bytes bytes;
   const Tensor *tensor = NULL;
-  TRY(file_map(scratch, loading->path, &bytes));
+  TRY(file_read(scratch, loading->path, &bytes));
   TRY(status_prefix(tensor_file_parse(scratch, bytes, NULL, &tensor), "\"%s\": ", loading->path));
   return value_handle_copy(tensor, loading->value);
 }

@@ -134,11 +134,12 @@ static Status quantize_and_report(Arena *scratch, void *context) {
   const gimbal_quantize_options *options = job->options;
   const Samples samples = {max_i64((int64_t)options->sample_count, 1), load_sample, job};
   Quantized quantized;
-  TRY(quantize_model(scratch, job->model_arena, job->model->model, &options->quantize, &samples,
-                     &quantized));
+  const Model *model = job->model->model;
+  TRY(model_check_files(model, quantize_model(scratch, job->model_arena, model, &options->quantize,
+                                              &samples, &quantized)));
   job->made = quantized.model;
-  const QuantizeSummary summary = {job->model->model, options->quantize.method,
-                                   options->sample_count, job->verdict};
+  const QuantizeSummary summary = {model, options->quantize.method, options->sample_count,
+                                   job->verdict};
   const Report report = report_quantization(scratch, &summary, &quantized);
   return report_handle_new(&report, &job->report);
 }

@@ -1,9 +1,6 @@
 #include "exec/program.h"
 
-#include <string.h>
-
-// A weight is copied in pieces, so that the file's pages and the copy are never both resident.
-enum { COPY_PIECE = 2 << 20 };
+#include "exec/constants.h"
 
 typedef struct {
   Arena *arena;
@@ -22,17 +19,10 @@ typedef struct {
 } Scope;
 
 static const Tensor *own_initializer(Compiler *compiler, const Value *value) {
-  if (compiler->owned[value->id]) return compiler->owned[value->id];
-  const Tensor *source = value->initializer;
-  Tensor *copy = tensor_new(compiler->arena, source->type, source->rank, source->dims);
-  for (int64_t done = 0, bytes = tensor_bytes(source); done < bytes; done += COPY_PIECE) {
-    Tensor piece = tensor_shaped(TYPE_U8, 1, &(int64_t){min_i64(COPY_PIECE, bytes - done)});
-    piece.data = (char *)source->data + done;
-    memcpy((char *)copy->data + done, piece.data, piece.count);
-    model_release_pages(compiler->model, &piece);
-  }
-  tensor_keep_strings(compiler->arena, copy);
-  return compiler->owned[value->id] = copy;
+  if (!compiler->owned[value->id])
+    compiler->owned[value->id] =
+        keep_constant(compiler->arena, compiler->options->store, value, false);
+  return compiler->owned[value->id];
 }
 
 static int add_slot(Scope *scope, const Tensor *constant) {
@@ -64,12 +54,13 @@ static Status prepare(Compiler *compiler, const Operation *operation, unsigned *
   const Fact **facts = NEW_ARRAY(compiler->options->scratch, const Fact *, node->input_count);
   for (int i = 0; i < node->input_count; i++)
     if (node->inputs[i]) facts[i] = inference_fact(compiler->inference, node->inputs[i]);
-  PrepareContext ctx = {node,
-                        facts,
-                        compiler->options->tuning,
-                        compiler->options->pool,
-                        compiler->arena,
-                        compiler->packing};
+  PrepareContext ctx = {.node = node,
+                        .facts = facts,
+                        .weights = operation->op->weights,
+                        .tuning = compiler->options->tuning,
+                        .store = compiler->options->store,
+                        .arena = compiler->arena,
+                        .scratch = compiler->packing};
   TRY(operation->op->prepare(&ctx, operation->state));
   arena_reset(compiler->packing);
   *consumed = ctx.consumed;
@@ -88,24 +79,31 @@ static ValueList variable_captures(Arena *arena, const Graph *body) {
   return variables;
 }
 
+static int input_slot(Scope *scope, const Operation *operation, int index, unsigned consumed) {
+  const Compiler *compiler = scope->compiler;
+  const bool *is_claimed = compiler->options->is_claimed;
+  const Value *input = operation->node->inputs[index];
+  const Tensor *constant = value_constant(input);
+  if (!constant) return slot_of(scope, input);
+  const bool is_handed_over =
+      is_claimed && is_claimed[operation->node->id] && tensor_bytes(constant) > SMALL_WEIGHT_BYTES;
+  if (is_handed_over || input_in(index, consumed)) return consumed_slot(scope, constant);
+  if (is_claimed || !input_in(index, operation->op->weights)) return slot_of(scope, input);
+  return add_slot(scope, keep_constant(compiler->arena, compiler->options->store, input, true));
+}
+
 static Status compile_node(Scope *scope, const Node *node) {
   Compiler *compiler = scope->compiler;
   Arena *arena = compiler->arena;
   Step step = {.first_body = scope->program->bodies.count, .body_count = node_body_count(node)};
   unsigned consumed;
+  TRY(interrupt_poll(&compiler->options->interrupt));
   TRY(status_in_node(operation_parse(arena, node, &step.operation), node));
   TRY(status_in_node(prepare(compiler, &step.operation, &consumed), node));
 
-  const bool is_claimed = compiler->options->is_claimed && compiler->options->is_claimed[node->id];
   LIST(int) reads = {0};
-  for (int i = 0; i < node->input_count; i++) {
-    const Tensor *constant = value_constant(node->inputs[i]);
-    const bool is_handed_over =
-        constant && is_claimed && tensor_bytes(constant) > SMALL_WEIGHT_BYTES;
-    PUSH(arena, reads,
-         is_handed_over || (constant && input_in(i, consumed)) ? consumed_slot(scope, constant)
-                                                               : slot_of(scope, node->inputs[i]));
-  }
+  for (int i = 0; i < node->input_count; i++)
+    PUSH(arena, reads, input_slot(scope, &step.operation, i, consumed));
   for (int index = 0; index < step.body_count; index++) {
     const ValueList captures =
         variable_captures(compiler->options->scratch, node_body(node, index));

@@ -1,6 +1,7 @@
 // A graph as a list of steps over numbered slots, with its weights packed. It never changes.
 #pragma once
 
+#include "base/interrupt.h"
 #include "infer/inference.h"
 
 typedef struct Program Program;
@@ -34,13 +35,14 @@ struct Program {
 
 typedef struct {
   Tuning tuning;
-  Pool *pool;
+  struct WeightStore *store; // NULL with `is_claimed`
   Arena *scratch;
+  Interrupt interrupt;
   // For a program that a provider runs, by node id: true unless the node is shape arithmetic. Such
   // nodes are not prepared, and only their small weights are kept.
   const bool *is_claimed;
 } ProgramOptions;
 
-// The program keeps the nodes, for their attributes and names, but copies or packs all weights.
+// The program keeps the nodes, for their attributes and names, but none of the model's weights.
 Status program_compile(Arena *arena, const Model *model, Inference *inference,
                        const ProgramOptions *options, const Program **program);

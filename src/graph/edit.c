@@ -210,6 +210,7 @@ void value_set_initializer(Value *value, const Tensor *tensor) {
   }
   if (!value->initializer) PUSH(value->graph->model->arena, value->graph->initializers, value);
   value->initializer = tensor;
+  value->halves = NULL;
   graph_touch(value->graph);
 }
 

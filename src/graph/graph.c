@@ -94,10 +94,16 @@ int model_opset(const Model *model, const char *domain) {
 }
 
 void model_release_pages(const Model *model, const Tensor *tensor) {
-  if (tensor->kind != KIND_TENSOR) return;
+  if (tensor->kind == KIND_TENSOR && model->mappings.count)
+    mapping_release(tensor->data, tensor_bytes(tensor));
+}
+
+Status model_check_files(const Model *model, Status outcome) {
   for (int i = 0; i < model->mappings.count; i++) {
-    const Bytes mapping = model->mappings.items[i];
-    if ((uintptr_t)tensor->data - (uintptr_t)mapping.data < mapping.size)
-      file_release_pages(tensor->data, tensor_bytes(tensor));
+    Status change = mapping_check(model->mappings.items[i].data);
+    if (!change) continue;
+    status_free(outcome);
+    return change;
   }
+  return outcome;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "platform/file.h"
+#include "platform/mapping.h"
 #include "tensor/tensor.h"
 
 typedef struct Model Model;
@@ -57,6 +57,9 @@ struct Value {
   bool is_input;
   // The contents, or for an input the default. Above 4 kB they may be misaligned, in the file.
   const Tensor *initializer;
+  // Or NULL: the float16 or bfloat16 constant that a float one was widened from. If only operators
+  // that pack it read the float one, that has no elements.
+  const Tensor *halves;
   const Declared *declared;           // An input's type, or what value_info claims; may be NULL
   const struct ValueStorage *storage; // How the file kept the above
 };
@@ -223,6 +226,9 @@ Node *value_sole_reader(const Value *value);
 int model_opset(const Model *model, const char *domain);
 // Drops the pages of a tensor that lies in a mapped file from resident memory.
 void model_release_pages(const Model *model, const Tensor *tensor);
+// The outcome of work that has read the model, or an error in its place if one of the model's
+// files has been written since it was loaded.
+Status model_check_files(const Model *model, Status outcome);
 
 // `node "/attn/Transpose_2" (Transpose)`, or `the Transpose node that makes "y"`, with the function
 // calls that it is in. Names are made printable.

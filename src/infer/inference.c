@@ -31,7 +31,7 @@ static Fact constant_fact(Inference *inference, const Value *value) {
   Fact fact = fact_of_shape(inference->arena, value->initializer);
   for (int axis = 0; axis < fact.rank; axis++)
     fact.dims[axis].origin = value->id;
-  if (tensor_is_aligned(value->initializer)) fact.constant = value->initializer;
+  if (tensor_is_aligned(value->initializer) && !value->halves) fact.constant = value->initializer;
   return fact;
 }
 

@@ -149,10 +149,10 @@ Status onnx_parse(Arena *arena, Bytes bytes, const char *folder, Model **model) 
 
 Status onnx_load(Arena *arena, const char *path, Model **model) {
   Bytes bytes;
-  TRY(file_map(arena, path, &bytes));
+  TRY(file_map_payloads(arena, path, find_payloads, &bytes));
   *model = model_new(arena);
   (*model)->path = arena_string(arena, path);
   PUSH(arena, (*model)->mappings, bytes);
-  Status status = parse_into(*model, bytes, path_folder(arena, path));
+  Status status = model_check_files(*model, parse_into(*model, bytes, path_folder(arena, path)));
   return status ? status_prefix(status, "cannot load \"%s\": ", printable(arena, path)) : OK;
 }

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "graph/graph.h"
 #include "onnx/schema.h"
+#include "platform/mapping.h"
 
 typedef struct {
   Arena *arena, *scratch;
@@ -54,6 +55,9 @@ Status read_attribute(Reader *reader, Bytes message, Attribute *attribute, Bytes
 Status read_graph(Reader *reader, Bytes message, const Scope *outer, Node *owner, Graph **result);
 // From a FunctionProto.
 Status read_function_body(Reader *reader, Bytes message, Graph **body);
+
+// For file_map_payloads.
+BytesList find_payloads(Arena *arena, Bytes model);
 
 // What the bytes are, if they are something that people take for a model: "a zip archive, ...".
 const char *identify_file(Bytes bytes);

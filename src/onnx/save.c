@@ -31,7 +31,7 @@ Status onnx_serialize(const Model *model, Arena *scratch, uint8_t *buffer, size_
   *size = writer.file.size;
   for (int i = 0; buffer && i < writer.file.spans.count; i++)
     buffer = mempcpy(buffer, writer.file.spans.items[i].data, writer.file.spans.items[i].size);
-  return OK;
+  return model_check_files(model, OK);
 }
 
 // Mapped weights pass through memory a slice at a time.
@@ -46,7 +46,7 @@ static Status stream(const Model *model, const Rope *rope, const char *path, Out
       if (span.size > SLICE / 64) model_release_pages(model, &slice);
     }
   }
-  return output_finish(*file);
+  return model_check_files(model, output_finish(*file));
 }
 
 // Two files cannot be replaced in one step. So the data goes under a name that nothing has, then

@@ -8,6 +8,9 @@ const Fact *rewrite_fact(Rewriter *rewriter, const Value *value) {
 
 const Tensor *rewrite_constant(Rewriter *rewriter, const Value *value) {
   const Tensor *tensor = value_constant(value);
+  if (tensor && tensor->count && !tensor->data)
+    return tensor_as(rewriter->options->weights,
+                     tensor_clone(rewriter->options->weights, value->halves), TYPE_F32);
   if (!tensor || tensor_is_aligned(tensor)) return tensor;
   const Tensor *copy = tensor_clone(rewriter->options->weights, tensor);
   model_release_pages(rewriter->model, tensor);

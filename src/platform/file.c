@@ -7,49 +7,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "platform/mapping.h"
+
 enum { NAME_ROOM = 48 };
 
-static Status file_error(const char *action, const char *path, int error) {
+Status file_error(const char *action, const char *path, int error) {
   const StatusCode code = error == ENOENT ? NO_SUCH_FILE : error == ENOMEM ? OUT_OF_MEMORY : FAILED;
   return fail(code, "cannot %s \"%s\": %s", action, path, strerror(error));
 }
 
-static void unmap(void *resource) {
-  const Bytes *mapping = resource;
-  if (mapping->size) munmap((void *)mapping->data, mapping->size);
-}
+static BytesList find_nothing(Arena *arena, Bytes contents) { return (BytesList){0}; }
 
-static Status map_descriptor(int descriptor, const char *path, Bytes *mapping) {
-  struct stat info;
-  if (fstat(descriptor, &info) != 0) return file_error("read", path, errno);
-  if (!S_ISREG(info.st_mode))
-    return fail(INVALID_FILE, "\"%s\" is %s, not a file", path,
-                S_ISDIR(info.st_mode) ? "a folder" : "a device or a pipe");
-  if (info.st_size == 0) return OK;
-  const void *data = mmap(NULL, info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (data == MAP_FAILED) return file_error("map", path, errno);
-  *mapping = (Bytes){data, info.st_size};
-  return OK;
-}
-
-Status file_map(Arena *arena, const char *path, Bytes *contents) {
-  Bytes *mapping = NEW(arena, Bytes);
-  arena_defer(arena, unmap, mapping);
-  const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) return file_error("open", path, errno);
-  Status status = map_descriptor(descriptor, path, mapping);
-  close(descriptor);
-  *contents = *mapping;
-  return status;
-}
-
-void file_release_pages(const void *data, size_t size) {
-  const size_t lead = (uintptr_t)data % sysconf(_SC_PAGESIZE);
-  if (size) madvise((char *)data - lead, lead + size, MADV_DONTNEED);
+Status file_read(Arena *arena, const char *path, Bytes *contents) {
+  return file_map_payloads(arena, path, find_nothing, contents);
 }
 
 // Until it is committed the file has no name, so not even a killed process leaves it behind. Some
@@ -110,6 +83,13 @@ Status output_open(Arena *arena, const char *path, OutputFile **file) {
   return OK;
 }
 
+void output_protect(OutputFile *file, bool is_public) {
+  struct stat info;
+  const int descriptor = fileno(file->stream);
+  if (fstat(descriptor, &info) != 0 || fchmod(descriptor, info.st_mode & (is_public ? 0444 : 0400)))
+    file->error = errno;
+}
+
 void output_write(OutputFile *file, const void *data, size_t size) {
   if (size && !file->error && fwrite(data, 1, size, file->stream) != size) file->error = errno;
 }
@@ -134,6 +114,15 @@ Status file_write(Arena *arena, const char *path, const void *data, size_t size)
   TRY(output_open(arena, path, &file));
   output_write(file, data, size);
   return output_commit(file);
+}
+
+void folder_make_private(Arena *arena, const char *path) {
+  char *made = arena_format(arena, "%s/", path);
+  for (char *slash = made; (slash = strchr(slash + 1, '/'));) {
+    *slash = 0;
+    mkdir(made, 0700);
+    *slash = '/';
+  }
 }
 
 const char *path_folder(Arena *arena, const char *path) {

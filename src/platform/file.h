@@ -1,4 +1,4 @@
-// Reading files through mappings, and writing them whole or not at all.
+// Reading files, and writing them whole or not at all.
 #pragma once
 
 #include "base/arena.h"
@@ -8,21 +8,28 @@ typedef struct {
   size_t size;
 } Bytes;
 
-// The contents stay mapped until the arena goes. An empty file gives no bytes and no error.
-Status file_map(Arena *arena, const char *path, Bytes *contents);
-// Drops the pages of part of such a mapping from resident memory. They stay readable.
-void file_release_pages(const void *data, size_t size);
+// "cannot ACTION "PATH": " and what the error number means.
+Status file_error(const char *action, const char *path, int error);
+
+// A copy of the contents, in the arena.
+Status file_read(Arena *arena, const char *path, Bytes *contents);
 
 // Writes go to a temporary file beside `path`, which replaces it in output_commit. Without a commit
 // it is removed when the arena goes. A failed write is reported by the commit.
 typedef struct OutputFile OutputFile;
 Status output_open(Arena *arena, const char *path, OutputFile **file);
+// Takes away the permission to write it, and unless it `is_public` also others' to read it.
+void output_protect(OutputFile *file, bool is_public);
 void output_write(OutputFile *file, const void *data, size_t size);
 // Completes the temporary file, so that several files can be known good before any is committed.
 Status output_finish(OutputFile *file);
 Status output_commit(OutputFile *file);
 
 Status file_write(Arena *arena, const char *path, const void *data, size_t size);
+
+// Makes a folder and those above it, for the user alone, as far as they are missing and can be
+// made.
+void folder_make_private(Arena *arena, const char *path);
 
 // "a/b.onnx" gives "a" and "b.onnx"; a bare name is in ".".
 const char *path_folder(Arena *arena, const char *path);

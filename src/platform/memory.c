@@ -40,7 +40,7 @@ int64_t budget_last_exceeded(void) {
   return limit;
 }
 
-static void charge(Budget *budget, int64_t bytes) {
+void budget_charge(Budget *budget, int64_t bytes) {
   for (; budget; budget = budget->parent)
     budget->used += bytes;
 }
@@ -64,15 +64,15 @@ static void *ask_system(size_t bytes) {
 // Charged before it is checked, so that two threads cannot both take the last room.
 void *block_allocate(Budget *budget, size_t bytes) {
   if (must_refuse(bytes)) return NULL;
-  charge(budget, (int64_t)bytes);
+  budget_charge(budget, (int64_t)bytes);
   void *block = budget_has_room(budget, 0) ? ask_system(bytes) : NULL;
-  if (!block) charge(budget, -(int64_t)bytes);
+  if (!block) budget_charge(budget, -(int64_t)bytes);
   return block;
 }
 
 void block_free(Budget *budget, void *block, size_t bytes) {
   if (!block) return;
-  charge(budget, -(int64_t)bytes);
+  budget_charge(budget, -(int64_t)bytes);
   if (bytes < HUGE_PAGE)
     free(block);
   else

@@ -19,6 +19,8 @@ typedef struct Budget {
   struct Budget *parent; // Pays for the same blocks
 } Budget;
 
+// Unchecked, for memory that was allocated elsewhere. Negative bytes give room back.
+void budget_charge(Budget *budget, int64_t bytes);
 int64_t budget_room(const Budget *budget);
 // The same as a test, whose refusal is noted for budget_last_exceeded.
 bool budget_has_room(const Budget *budget, int64_t bytes);

@@ -25,6 +25,7 @@ Status thread_start(Thread *thread, const ThreadFactory *factory, void (*work)(v
   thread->argument = argument;
   sigset_t all, before;
   sigfillset(&all);
+  sigdelset(&all, SIGBUS); // A fault that is blocked would kill the process; see mapping.h
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);

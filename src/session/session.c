@@ -13,6 +13,7 @@
 #include "platform/system.h"
 #include "session/admission.h"
 #include "session/claims.h"
+#include "session/compile.h"
 #include "session/feeds.h"
 #include "session/saved_level.h"
 
@@ -174,8 +175,7 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
 
   TRY(interrupt_poll(&options->interrupt));
   const Program *program;
-  TRY(program_compile(arena, model, inference,
-                      &(ProgramOptions){options->tuning, executor.pool, scratch}, &program));
+  TRY(compile_with_weights(arena, model, inference, options, &optimize, &program));
   session->executor = executor_new(arena, program, executor);
   log_message(&session->log, LOG_INFO,
               "%d nodes became %d steps, on %d intra-op and %d inter-op threads",

@@ -4,7 +4,7 @@
 #include "base/arena.h"
 #include "base/integers.h"
 #include "base/pool.h"
-#include "kernels/elementwise/activation.h"
+#include "kernels/matmul/gemm.h"
 
 #include <math.h>
 #include <setjmp.h>
@@ -28,6 +28,15 @@ static inline int fixture_free(void **state) {
   pool_free(fixture->pool);
   arena_free(fixture->arena);
   return 0;
+}
+
+// As for the constant weights of a session.
+#define LASTING(pool, arena) (&(Packer){pool, arena, arena, true})
+
+static inline const Packed *pack_lasting(Pool *pool, Arena *arena, WeightSource source) {
+  Packed *packed = NEW(arena, Packed);
+  *packed = pack_weights(LASTING(pool, arena), &source);
+  return packed;
 }
 
 // From `low` to `high`, both included.

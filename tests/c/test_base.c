@@ -79,7 +79,7 @@ static void an_abandoned_write_leaves_the_old_file(void **state) {
   arena_free(attempt);
 
   Bytes contents;
-  assert_ok(file_map(*state, path, &contents));
+  assert_ok(file_read(*state, path, &contents));
   assert_int_equal(contents.size, 3);
   assert_int_equal(unlink(path), 0);
   assert_int_equal(rmdir(folder), 0); // So no temporary file was left

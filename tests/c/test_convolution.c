@@ -27,19 +27,21 @@ static Epilogue random_epilogue(Arena *arena, int64_t channels, int64_t count) {
                     random_bool() ? random_activation() : (Activation){ACTIVATION_RELU}};
 }
 
-// Without a method, the one that filter_pack chooses.
+// Without a method, the one that plan_filter chooses.
 static Filter pack_for(Pool *pool, Arena *arena, const ConvolutionMethod *method,
                        const ConvolutionShape *shape, const void *weights) {
-  if (!method) return filter_pack(pool, arena, arena, shape, weights, true);
-  const FilterSource source = {
-      .pool = pool,
-      .arena = arena,
-      .scratch = arena,
+  if (!method) return filter_new(LASTING(pool, arena), shape, weights, true);
+  Packed *packed = NEW(arena, Packed);
+  method->pack(&(FilterSource){
+      .packer = LASTING(pool, arena),
       .shape = shape,
       .weights = weights,
-      .shares = shape->transposed ? NULL : survey_filters(pool, arena, shape, weights)};
+      .shares = shape->transposed ? NULL : survey_filters(pool, arena, shape, weights),
+      .matrix = filter_matrix(shape, OPERAND_F32, weights),
+      .packed = packed});
   return (Filter){.method = method,
-                  .packed = method->pack(&source),
+                  .weights = packed,
+                  .packed = packed->parts[0],
                   .groups = shape->groups,
                   .model_groups = shape->groups};
 }
@@ -220,7 +222,7 @@ static void products_match_the_definition(void **state) {
 
 static void paired_products_match_the_definition(void **state) {
   for (int set = 0; isa_select(set); set++) {
-    for (int round = 0; paired_kernels()->pays() && round < 8; round++) {
+    for (int round = 0; isa_features() & CPU_SPARE_ADDERS && round < 8; round++) {
       const int64_t kernel = round % 2 + 1, stride = round / 2 % 2 + 1;
       const WindowAxis axis = round == 0 ? (WindowAxis){7, 7, 1, 1, 1}
                                          : fitted_axis(random_between(4, 13), kernel, stride, 1);
@@ -273,9 +275,7 @@ static void depthwise_matches_the_definition(void **state) {
   }
 }
 
-static const float *pack_as_depthwise(const FilterSource *source) {
-  return depthwise_convolution.pack(source);
-}
+static void pack_as_depthwise(const FilterSource *source) { depthwise_convolution.pack(source); }
 
 static void depthwise_rows_match_the_definition(void **state) {
   static const ConvolutionMethod rows = {pack_as_depthwise, convolve_depthwise_rows};
@@ -310,23 +310,25 @@ static void expansions_and_means_match_separate_steps(void **state) {
       const int64_t inputs = batch * window_input_pixels(&window),
                     pixels = window_output_pixels(&window);
       const MatrixView weights = {random_floats(arena, narrow * wide), wide, 1};
-      const Expansion expansion = {narrow, gemm_pack(NULL, arena, weights, narrow, wide, 1),
-                                   random_floats(arena, wide), random_activation()};
+      const Packed *packed =
+          pack_lasting(NULL, arena, matrix_source(OPERAND_F32, weights, narrow, wide));
+      const Expansion expansion = {narrow, packed->parts[0], random_floats(arena, wide),
+                                   random_activation()};
       Convolution fused = {
           {window, batch, wide, wide, wide},
           .input = random_floats(arena, inputs * narrow),
           .output = random_floats(arena, batch * pixels * wide),
           .epilogue = {random_floats(arena, wide), .activation = random_activation()}};
-      fused.filter = filter_pack(NULL, arena, arena, &fused.shape,
-                                 random_floats(arena, wide * kernel * kernel), false);
+      fused.filter = filter_new(LASTING(NULL, arena), &fused.shape,
+                                random_floats(arena, wide * kernel * kernel), false);
 
       float *expanded = random_floats(arena, inputs * wide);
       gemm(NULL, arena,
-           &(Gemm){inputs,
-                   wide,
-                   narrow,
-                   {fused.input, narrow, 1},
-                   expansion.weights,
+           &(Gemm){.rows = inputs,
+                   .columns = wide,
+                   .depth = narrow,
+                   .a = {fused.input, narrow, 1},
+                   .weights = packed,
                    .c = expanded,
                    .c_stride = wide,
                    .epilogue = {expansion.bias, .activation = expansion.activation}});
@@ -490,9 +492,9 @@ static void winograd_is_chosen_only_where_allowed(void **state) {
   const WindowAxis axis = {56, 56, 3, 1, 1, 1, 1};
   const ConvolutionShape shape = {{2, {axis, axis}}, 1, 1, 64, 64};
   const float *weights = random_floats(arena, 64 * 64 * 9);
-  assert_ptr_equal(filter_pack(NULL, arena, arena, &shape, weights, true).method,
+  assert_ptr_equal(filter_new(LASTING(NULL, arena), &shape, weights, true).method,
                    &winograd_4_convolution);
-  assert_ptr_equal(filter_pack(NULL, arena, arena, &shape, weights, false).method,
+  assert_ptr_equal(filter_new(LASTING(NULL, arena), &shape, weights, false).method,
                    &product_convolution);
 }
 
@@ -506,7 +508,7 @@ static const ConvolutionShape wide_layer = {
     .output_channels = WIDE};
 
 static bool takes_winograd(Arena *arena, const float *weights) {
-  return filter_pack(NULL, arena, arena, &wide_layer, weights, true).method ==
+  return filter_new(LASTING(NULL, arena), &wide_layer, weights, true).method ==
          &winograd_4_convolution;
 }
 
@@ -558,8 +560,8 @@ static void odd_data_changes_no_bit_of_other_images_and_groups(void **state) {
       float *input = random_floats(arena, COUNT), *before = random_floats(arena, COUNT);
       make_odd(input, COUNT);
       Convolution job = {.shape = shape,
-                         .filter = filter_pack(NULL, arena, arena, &shape,
-                                               random_floats(arena, 9 * size * WIDE), true),
+                         .filter = filter_new(LASTING(NULL, arena), &shape,
+                                              random_floats(arena, 9 * size * WIDE), true),
                          .input = input,
                          .output = before};
       if (shape.groups == 24 && gemm_kernels()->lanes >= 8)
@@ -603,7 +605,7 @@ static void an_infinite_weight_makes_nan_of_the_padding(void **state) {
       float *weights = random_floats(arena, count);
       weights[0] = INFINITY;
       const Convolution job = {.shape = shape,
-                               .filter = filter_pack(NULL, arena, arena, &shape, weights, true),
+                               .filter = filter_new(LASTING(NULL, arena), &shape, weights, true),
                                .input = random_floats(arena, 64 * layers[i].inputs),
                                .output = random_floats(arena, 64 * outputs),
                                .planar_input = true,

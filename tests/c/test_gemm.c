@@ -18,29 +18,32 @@ static MatrixView random_matrix(Arena *arena, int64_t rows, int64_t columns) {
 }
 
 static void locate_product(const void *context, int64_t index, Gemm *product) {
-  product->c += index * product->rows * product->c_stride;
+  product->c = (float *)product->c + index * product->rows * product->c_stride;
 }
 
 static void check_product(Fixture *fixture, int64_t rows, int64_t columns, int64_t depth) {
   Arena *arena = fixture->arena;
   Pool *pool = random_bool() ? fixture->pool : NULL;
   int64_t count = random_between(1, 2);
-  Gemm product = {rows,
-                  columns,
-                  depth,
-                  random_matrix(arena, rows, depth),
+  Gemm product = {.rows = rows,
+                  .columns = columns,
+                  .depth = depth,
+                  .count = count,
+                  .a = random_matrix(arena, rows, depth),
                   .b = random_matrix(arena, depth, columns),
                   .scale = random_bool() ? 1 : 0.5f,
                   .c = random_floats(arena, count * rows * columns),
                   .c_stride = columns,
                   .epilogue = {random_floats(arena, columns), random_floats(arena, rows * columns),
                                columns, .activation = random_activation()}};
+  WeightSource source = matrix_source(OPERAND_F32, product.b, depth, columns);
+  source.scale = product.scale;
+  const bool is_dense = product.b.column_stride != 2 || columns == 0;
   if (random_bool())
-    product.packed_b = gemm_pack(pool, arena, product.b, depth, columns, product.scale);
-  if (count == 1)
-    gemm(pool, arena, &product);
-  else
-    gemm_batched(pool, arena, &product, count, locate_product, NULL);
+    product.weights =
+        is_dense ? pack_lasting(pool, arena, source) : pack_for_one_run(pool, arena, &source);
+  if (count > 1) product.hooks.locate = locate_product;
+  gemm(pool, arena, &product);
 
   for (int64_t i = 0; i < rows * columns; i++) {
     double sum = 0;
@@ -48,7 +51,7 @@ static void check_product(Fixture *fixture, int64_t rows, int64_t columns, int64
       sum += element(product.a, i / columns, k) * element(product.b, k, i % columns);
     sum = sum * product.scale + product.epilogue.bias[i % columns] + product.epilogue.residual[i];
     for (int64_t copy = 0; copy < count; copy++)
-      assert_near(product.c[copy * rows * columns + i],
+      assert_near(((const float *)product.c)[copy * rows * columns + i],
                   plain_activation(product.epilogue.activation, sum), 1e-5 + 2e-7 * (double)depth);
   }
   arena_reset(arena);
@@ -84,9 +87,17 @@ static void check_dot_products(Fixture *fixture, DotKind kind, int64_t rows, int
     set_number(kind, operands, i, numbers[i] = random_between(-9, 9));
   void *actual = arena_zeroed(fixture->arena, rows * (columns + 1), size);
   void *expected = arena_zeroed(fixture->arena, rows * (columns + 1), size);
-  dot_products(fixture->pool,
-               &(DotProducts){kind, rows, columns, depth, operands, operands + rows * depth * size,
-                              actual, depth, depth, columns + 1});
+  static const OperandType types[] = {OPERAND_F32, OPERAND_F64, OPERAND_I32, OPERAND_I64};
+  gemm(fixture->pool, fixture->arena,
+       &(Gemm){.rows = rows,
+               .columns = columns,
+               .depth = depth,
+               .type = types[kind],
+               .a = {operands, depth, 1},
+               .b = {operands + rows * depth * size, 1, depth},
+               .scale = 1,
+               .c = actual,
+               .c_stride = columns + 1});
   for (int64_t row = 0; row < rows; row++)
     for (int64_t column = 0; column < columns; column++) {
       int64_t sum = 0;

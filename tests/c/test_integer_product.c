@@ -60,7 +60,8 @@ static int32_t plain_sum(const IntegerProduct *product, const WeightSource *sour
           product
               ->input[(pixel * source->groups + column / source->columns) * source->channels + i];
       const uint8_t w =
-          source->data[column * source->column_stride + i * source->channel_stride + tap];
+          ((const uint8_t *)
+               source->data)[column * source->column_stride + i * source->channel_stride + tap];
       sum += (level(a, product->format.is_signed) - product->format.zero) *
              (level(w, source->is_signed) - zero);
     }
@@ -75,13 +76,18 @@ static double rounded(double real, ByteFormat format) {
 // The scales are powers of two, so that floats round nothing and even ties must come out right.
 static void check_element(const IntegerProduct *product, int32_t sum, int64_t column, int64_t at) {
   const IntegerResult *result = &product->result;
+  const Epilogue epilogue = result->epilogue;
   double real = (double)sum * product->format.scale * product->scales[column] +
-                (product->bias ? product->bias[column] : 0);
+                (epilogue.bias ? epilogue.bias[column] : 0);
   if (result->kind == RESULT_SUMS) {
     assert_int_equal(((int32_t *)result->data)[at], sum);
   } else if (result->kind == RESULT_FLOATS) {
-    if (result->residual) real += ((const float *)result->residual)[at];
-    assert_near(((float *)result->data)[at], plain_activation(result->activation, real), 1e-4);
+    const double added =
+        !epilogue.residual ? 0 : epilogue.residual[epilogue.residual_stride ? at : column];
+    assert_near(((float *)result->data)[at],
+                epilogue.residual_last ? plain_activation(epilogue.activation, real) + added
+                                       : plain_activation(epilogue.activation, real + added),
+                1e-4);
   } else {
     ByteFormat format = result->format, other = result->residual_format;
     if (result->residual) {
@@ -95,14 +101,18 @@ static void check_element(const IntegerProduct *product, int32_t sum, int64_t co
 }
 
 static IntegerResult random_result(Arena *arena, int64_t rows, int64_t columns) {
-  IntegerResult result = {random_bool() ? RESULT_SUMS : (ResultKind)random_between(1, 2),
-                          NEW_BUFFER(arena, float, (rows * columns)),
-                          columns,
-                          random_activation(),
-                          random_format(0x1p-6f),
-                          random_bool() ? random_floats(arena, rows * columns) : NULL,
-                          random_format(0x1p-7f),
-                          random_format(0x1p-5f)};
+  const float *residual = random_bool() ? random_floats(arena, rows * columns) : NULL;
+  IntegerResult result = {.kind = random_bool() ? RESULT_SUMS : (ResultKind)random_between(1, 2),
+                          .data = NEW_BUFFER(arena, float, (rows * columns)),
+                          .stride = columns,
+                          .epilogue = {.residual = residual,
+                                       .residual_stride = random_between(0, 3) ? columns : 0,
+                                       .residual_last = random_bool(),
+                                       .activation = random_activation()},
+                          .format = random_format(0x1p-6f),
+                          .residual = (const uint8_t *)residual,
+                          .residual_format = random_format(0x1p-7f),
+                          .total_format = random_format(0x1p-5f)};
   if (random_bool()) result.format.low = result.format.zero;
   if (random_bool()) result.total_format.high = result.total_format.zero;
   return result;
@@ -118,8 +128,8 @@ static void check_product(Fixture *fixture, WeightSource source, const Window *w
   IntegerProduct product = {rows, NULL, window, random_format(0x1p-8f)};
   product.input = random_bytes(arena, pixels * source.groups * source.channels,
                                byte_flip(product.format.is_signed) + 98 * random_bool());
-  product.weights =
-      integer_weights_pack(fixture->pool, arena, &source, (LevelHint)random_between(0, 2));
+  source.hint = (LevelHint)random_between(0, 2);
+  product.weights = pack_lasting(fixture->pool, arena, source);
   product.zeros = random_bool() ? random_bytes(arena, columns, 0) : NULL;
   product.zero_per_column = random_bool();
   float *scales = NEW_BUFFER(arena, float, columns), *bias = NEW_BUFFER(arena, float, columns);
@@ -131,9 +141,9 @@ static void check_product(Fixture *fixture, WeightSource source, const Window *w
   }
   product.scales = scales;
   product.scale_per_column = true;
-  product.bias = random_bool() ? bias : NULL;
   product.integer_bias = random_bool() ? integer_bias : NULL;
   product.result = random_result(arena, rows, columns);
+  product.result.epilogue.bias = random_bool() ? bias : NULL;
   integer_multiply(random_bool() ? fixture->pool : NULL, arena, &product);
   for (int64_t at = 0; at < rows * columns; at++)
     check_element(&product, plain_sum(&product, &source, at / columns, at % columns), at % columns,
@@ -143,7 +153,7 @@ static void check_product(Fixture *fixture, WeightSource source, const Window *w
 
 // Each set with its dot-product instruction, if the processor has one, and without.
 static bool select_instructions(int index) {
-  isa_hides_dot_product = index % 2;
+  isa_hidden_features = index % 2 ? CPU_AVX_VNNI | CPU_AVX512_VNNI | CPU_NEON_DOT : 0;
   return isa_select(index / 2);
 }
 
@@ -154,10 +164,12 @@ static void matrix_products_are_exact(void **state) {
                     columns = random_between(1, 90),
                     depth = trial % 4 ? random_between(0, 150) : 64 * random_between(1, 3);
       const bool transposed = random_bool();
-      check_product(*state,
-                    (WeightSource){NULL, false, 1, columns, depth, 1, transposed ? depth : 1,
-                                   transposed ? 1 : columns},
-                    NULL, rows, rows);
+      check_product(
+          *state,
+          matrix_source(OPERAND_INT8,
+                        (MatrixView){NULL, transposed ? 1 : columns, transposed ? depth : 1}, depth,
+                        columns),
+          NULL, rows, rows);
     }
 }
 
@@ -170,10 +182,16 @@ static void convolutions_are_exact(void **state) {
                     groups = depthwise ? random_between(2, 100) : random_between(1, 2),
                     channels = depthwise ? 1 : random_between(1, 20),
                     columns = depthwise ? 1 : random_between(1, 20);
-      check_product(
-          *state,
-          (WeightSource){NULL, false, groups, columns, channels, taps, channels * taps, taps},
-          &window, batch * window_output_pixels(&window), batch * window_input_pixels(&window));
+      check_product(*state,
+                    (WeightSource){.type = OPERAND_INT8,
+                                   .groups = groups,
+                                   .columns = columns,
+                                   .channels = channels,
+                                   .taps = taps,
+                                   .column_stride = channels * taps,
+                                   .channel_stride = taps},
+                    &window, batch * window_output_pixels(&window),
+                    batch * window_input_pixels(&window));
     }
 }
 

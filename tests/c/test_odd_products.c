@@ -5,7 +5,6 @@
 #include "kernels/matmul/f32/dot_products.h"
 #include "kernels/matmul/f32/shallow_product.h"
 #include "kernels/matmul/f32/sparse_product.h"
-#include "kernels/matmul/gemm.h"
 
 #include <float.h>
 
@@ -18,15 +17,16 @@ enum { OUTLIERS = COUNT_OF(outliers), MASK = OUTLIERS + COUNT_OF(factors), ORDIN
 typedef struct {
   Arena *arena;
   const float *a, *weights; // The second is [column][term]
-  float *packed, *c;
+  WeightSource source;
+  float *c;
   Epilogue epilogue;
 } Operands;
 
-// Half of the elements are zero, as after a Relu, and every third row is odd.
+// Most of the elements are zero, as after a Relu, and every third row is odd.
 static float *odd_rows(Arena *arena, int form) {
   float *a = random_floats(arena, ROWS * DEPTH);
   for (int i = 0; i < ROWS * DEPTH; i++) {
-    a[i] = fmaxf(a[i], 0);
+    a[i] = fmaxf(a[i] - 0.5f, 0);
     if (i / DEPTH % 3 || form == ORDINARY) continue;
     if (form == MASK)
       a[i] = a[i] > 0 ? 1 : 0;
@@ -55,24 +55,22 @@ static void check_result(const Operands *operands, int row, int column) {
               isfinite(size) && size > 0 ? 1e-6 * size + 1e-42 : 0);
 }
 
-// `multiply` returns false where it declines the operands, which ordinary ones must not be.
-static void check_product(void **state, bool (*multiply)(const Operands *), bool takes_epilogue) {
+static void check_product(void **state, void (*multiply)(const Operands *), bool takes_epilogue) {
   Arena *arena = ((Fixture *)*state)->arena;
   for (int round = 0; round < FORMS * (1 + takes_epilogue); round++) {
     Operands operands = {.arena = arena,
                          .a = odd_rows(arena, round % FORMS),
                          .weights = random_floats(arena, COLUMNS * DEPTH),
                          .c = random_floats(arena, ROWS * COLUMNS)};
-    operands.packed = (float *)gemm_pack(NULL, arena, (MatrixView){operands.weights, 1, DEPTH},
-                                         DEPTH, COLUMNS, 1);
+    operands.source =
+        matrix_source(OPERAND_F32, (MatrixView){operands.weights, 1, DEPTH}, DEPTH, COLUMNS);
     if (round >= FORMS)
       operands.epilogue = (Epilogue){.bias = random_floats(arena, COLUMNS),
                                      .residual = random_floats(arena, ROWS * COLUMNS),
                                      .residual_stride = COLUMNS,
                                      .activation = {ACTIVATION_RELU}};
-    const bool is_done = multiply(&operands);
-    assert_true(is_done || round % FORMS != ORDINARY);
-    for (int i = 0; is_done && i < ROWS * COLUMNS; i += 3)
+    multiply(&operands);
+    for (int i = 0; i < ROWS * COLUMNS; i += 3)
       check_result(&operands, i / COLUMNS, i % COLUMNS);
     arena_reset(arena);
   }
@@ -84,66 +82,55 @@ static GemmBlock block_of(const Operands *operands) {
                      .depth = DEPTH,
                      .a = operands->a,
                      .a_stride = DEPTH,
-                     .b = operands->packed,
+                     .b = pack_lasting(NULL, operands->arena, operands->source)->parts[0],
                      .b_panel_stride = DEPTH * gemm_kernels()->panel_width,
                      .c = operands->c,
                      .c_stride = COLUMNS,
                      .epilogue = operands->epilogue};
 }
 
-static bool by_tiles(const Operands *operands) {
+static void by_tiles(const Operands *operands) {
   const GemmBlock block = block_of(operands);
   gemm_kernels()->multiply(&block);
-  return true;
 }
 
-static bool by_shallow_bands(const Operands *operands) {
+static void by_shallow_bands(const Operands *operands) {
   const GemmBlock block = block_of(operands);
   assert_true(is_shallow_product(&block));
   shallow_product_kernels()->multiply(&block);
-  return true;
 }
 
-static bool by_dots(const Operands *operands) {
-  dot_products(NULL, &(DotProducts){.kind = DOT_FLOAT,
-                                    .rows = ROWS,
-                                    .columns = COLUMNS,
-                                    .depth = DEPTH,
-                                    .a = operands->a,
-                                    .b = operands->weights,
-                                    .c = operands->c,
-                                    .a_stride = DEPTH,
-                                    .b_stride = DEPTH,
-                                    .c_stride = COLUMNS});
-  return true;
+static void by_dots(const Operands *operands) {
+  dot_kernels()->multiply(&(DotProducts){.kind = DOT_FLOAT,
+                                         .rows = ROWS,
+                                         .columns = COLUMNS,
+                                         .depth = DEPTH,
+                                         .a = operands->a,
+                                         .b = operands->weights,
+                                         .c = operands->c,
+                                         .a_stride = DEPTH,
+                                         .b_stride = DEPTH,
+                                         .c_stride = COLUMNS});
 }
 
-static bool by_skipping_zeros(const Operands *operands) {
-  const PairedWeights *paired =
-      pair_weights(operands->arena, operands->arena, operands->packed, DEPTH, COLUMNS);
-  assert_true(may_skip_zeros(operands->packed, paired, DEPTH, COLUMNS));
-  multiply_sparse(NULL, operands->arena,
-                  &(SparseProduct){.rows = ROWS,
-                                   .columns = COLUMNS,
-                                   .depth = DEPTH,
-                                   .a = operands->a,
-                                   .a_stride = DEPTH,
-                                   .b = operands->packed,
-                                   .paired = paired,
-                                   .c = operands->c,
-                                   .c_stride = COLUMNS,
-                                   .epilogue = operands->epilogue});
-  return true;
+static void by_kernel(const Operands *operands, const char *name) {
+  WeightSource source = operands->source;
+  source.may_pair = true;
+  const Gemm product = {.rows = ROWS,
+                        .columns = COLUMNS,
+                        .depth = DEPTH,
+                        .a = {operands->a, DEPTH, 1},
+                        .may_be_sparse = !strcmp(name, "sparse"),
+                        .weights = pack_lasting(NULL, operands->arena, source),
+                        .c = operands->c,
+                        .c_stride = COLUMNS,
+                        .epilogue = operands->epilogue};
+  assert_string_equal(gemm_kernel_name(&product), name);
+  gemm(NULL, operands->arena, &product);
 }
 
-static bool by_pairs(const Operands *operands) {
-  Arena *arena = operands->arena;
-  const PairedWeights *paired = pair_weights(arena, arena, operands->packed, DEPTH, COLUMNS);
-  assert_non_null(paired);
-  GemmBlock block = block_of(operands);
-  block.b_scales = paired->scales;
-  return multiply_paired(block, paired, 0, paired_rows_new(arena, 1, ROWS, DEPTH), 0);
-}
+static void by_skipping_zeros(const Operands *operands) { by_kernel(operands, "sparse"); }
+static void by_pairs(const Operands *operands) { by_kernel(operands, "paired"); }
 
 static void tiles_keep_to_their_rows(void **state) {
   for (int set = 0; isa_select(set); set++)
@@ -165,17 +152,16 @@ static void sparse_products_keep_to_their_rows(void **state) {
     if (sparse_product_suits(DEPTH, COLUMNS)) check_product(state, by_skipping_zeros, true);
 }
 
-static void paired_products_keep_to_their_rows_or_decline(void **state) {
+static void paired_products_keep_to_their_rows(void **state) {
   for (int set = 0; isa_select(set); set++)
-    if (paired_kernels()->pays()) check_product(state, by_pairs, true);
+    if (isa_features() & CPU_SPARE_ADDERS) check_product(state, by_pairs, true);
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test(tiles_keep_to_their_rows),
-      cmocka_unit_test(shallow_products_keep_to_their_rows),
-      cmocka_unit_test(dot_products_keep_to_their_rows),
-      cmocka_unit_test(sparse_products_keep_to_their_rows),
-      cmocka_unit_test(paired_products_keep_to_their_rows_or_decline)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(tiles_keep_to_their_rows),
+                                     cmocka_unit_test(shallow_products_keep_to_their_rows),
+                                     cmocka_unit_test(dot_products_keep_to_their_rows),
+                                     cmocka_unit_test(sparse_products_keep_to_their_rows),
+                                     cmocka_unit_test(paired_products_keep_to_their_rows)};
   return cmocka_run_group_tests(tests, fixture_create, fixture_free);
 }

@@ -52,7 +52,7 @@ static Status current_and_wanted(Arena *arena, const char **current, const char 
   static const char *const domains[] = {DOMAIN_ONNX, DOMAIN_ML, "ai.onnx.preview",
                                         "ai.onnx.preview.training", DOMAIN_MICROSOFT};
   Bytes page;
-  TRY(file_map(arena, PAGE, &page));
+  TRY(file_read(arena, PAGE, &page));
   *current = arena_copy(arena, page.data, page.size);
   const char *marker = strstr(*current, MARKER);
   if (!marker) return fail(FAILED, PAGE " has lost its marker");

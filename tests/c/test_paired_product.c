@@ -1,6 +1,7 @@
 #include "kernel_support.h"
 
-#include "kernels/matmul/gemm.h"
+#include "kernels/matmul/f32/float_product.h"
+#include "kernels/matmul/f32/paired_product.h"
 
 typedef struct {
   int64_t rows, columns, depth;
@@ -14,22 +15,23 @@ static Operands random_operands(Arena *arena, int64_t rows) {
 }
 
 static Gemm packed_product(Arena *arena, const Operands *x) {
-  float *packed =
-      gemm_pack(NULL, arena, (MatrixView){x->b, x->columns, 1}, x->depth, x->columns, 1);
-  return (Gemm){x->rows,
-                x->columns,
-                x->depth,
-                {x->a, x->depth, 1},
-                packed,
+  WeightSource source =
+      matrix_source(OPERAND_F32, (MatrixView){x->b, x->columns, 1}, x->depth, x->columns);
+  source.may_pair = true;
+  return (Gemm){.rows = x->rows,
+                .columns = x->columns,
+                .depth = x->depth,
+                .a = {x->a, x->depth, 1},
+                .weights = pack_lasting(NULL, arena, source),
                 .c = random_floats(arena, x->rows * x->columns),
-                .c_stride = x->columns,
-                .paired = pair_weights(arena, arena, packed, x->depth, x->columns)};
+                .c_stride = x->columns};
 }
 
 // The error must be small beside the terms of each sum, whatever the other rows and columns hold.
 static void check_product(Fixture *fixture, const Operands *x, bool has_epilogue) {
   Gemm product = packed_product(fixture->arena, x);
-  assert_non_null(product.paired);
+  assert_string_equal(gemm_kernel_name(&product),
+                      x->rows < FEWEST_PAIRED_ROWS ? "float" : "paired");
   if (has_epilogue)
     product.epilogue = (Epilogue){random_floats(fixture->arena, x->columns),
                                   random_floats(fixture->arena, x->rows * x->columns), x->columns,
@@ -44,7 +46,7 @@ static void check_product(Fixture *fixture, const Operands *x, bool has_epilogue
       size += fabs(term);
     }
     if (has_epilogue) sum += product.epilogue.bias[i % x->columns] + product.epilogue.residual[i];
-    assert_near(product.c[i], plain_activation(product.epilogue.activation, sum),
+    assert_near(((const float *)product.c)[i], plain_activation(product.epilogue.activation, sum),
                 2e-6 * size + 1e-5 * has_epilogue);
   }
   arena_reset(fixture->arena);
@@ -53,7 +55,7 @@ static void check_product(Fixture *fixture, const Operands *x, bool has_epilogue
 // Moves to the next set that pairs; false after the last.
 static bool next_set(int *set) {
   while (isa_select((*set)++))
-    if (paired_kernels()->pays()) return true;
+    if (isa_features() & CPU_SPARE_ADDERS) return true;
   return false;
 }
 
@@ -95,22 +97,13 @@ static void folded_and_unfolded_tiles_agree(void **state) {
   for (int set = 0; next_set(&set);) {
     for (int rows = FEWEST_PAIRED_ROWS; rows < FEWEST_PAIRED_ROWS + 8; rows++) {
       const Operands x = random_operands(arena, rows);
-      const Gemm product = packed_product(arena, &x);
-      PairedRows *copy = paired_rows_new(arena, 1, rows, x.depth);
+      Gemm product = packed_product(arena, &x);
       float *results[2];
       for (int folds = 0; folds < 2; folds++) {
-        results[folds] = random_floats(arena, rows * x.columns);
-        const GemmBlock block = {rows,
-                                 x.columns,
-                                 x.depth,
-                                 x.a,
-                                 .a_stride = x.depth,
-                                 .b = product.packed_b,
-                                 .b_panel_stride = x.depth * gemm_kernels()->panel_width,
-                                 .c = results[folds],
-                                 .c_stride = x.columns};
-        copy->folds = folds;
-        assert_true(multiply_paired(block, product.paired, 0, copy, 0));
+        product.c = results[folds] = random_floats(arena, rows * x.columns);
+        *(folds ? &isa_feigned_features : &isa_hidden_features) = CPU_COSTLY_BROADCASTS;
+        gemm(NULL, arena, &product);
+        isa_feigned_features = isa_hidden_features = 0;
       }
       assert_memory_equal(results[0], results[1], rows * x.columns * sizeof(float));
     }
@@ -141,8 +134,9 @@ static void unfit_weights_are_left_alone(void **state) {
       }
       if (kind > 1) x.b[100] = kind == 2 ? 1e3f : kind == 3 ? NAN : INFINITY;
       const Gemm product = packed_product(arena, &x);
-      assert_null(product.paired);
-      assert_memory_equal(product.packed_b, x.b, gemm_kernels()->panel_width * sizeof(float));
+      assert_null(product.weights->parts[FLOAT_SCALES]);
+      assert_memory_equal(product.weights->parts[FLOAT_PANELS], x.b,
+                          gemm_kernels()->panel_width * sizeof(float));
     }
   }
 }

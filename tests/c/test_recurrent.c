@@ -52,8 +52,10 @@ static void check_layer(Arena *arena, Pool *pool, Recurrence job) {
     job.final[i] = actual + (job.steps + i) * states;
     plain.final[i] = expected + (job.steps + i) * states;
   }
-  job.input_weights = pack_gate_weights(arena, job.input_weights, gates, hidden, job.input_size);
-  job.hidden_weights = pack_gate_weights(arena, job.hidden_weights, gates, hidden, hidden);
+  job.input_weights = pack_lasting(
+      pool, arena, gate_weights(OPERAND_F32, job.input_weights, gates, hidden, job.input_size));
+  job.hidden_weights = pack_lasting(
+      pool, arena, gate_weights(OPERAND_F32, job.hidden_weights, gates, hidden, hidden));
   recur_floats(pool, arena, &job);
   recur_doubles(arena, &plain);
   for (int64_t i = 0; i < outputs; i++)

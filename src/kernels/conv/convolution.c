@@ -39,9 +39,9 @@ void filter_visit(const FilterSource *source, int64_t channels,
   const int64_t width = gemm_kernels()->panel_width, taps = window_taps(&shape->window);
   const int64_t inputs = shape->input_channels / shape->groups;
   Visit visit = {source, store, packed, NULL, taps, min_i64(channels, inputs)};
-  const int64_t floats = visit.piece_channels * taps * width * pool_size(source->pool);
-  visit.rows = NEW_BUFFER(source->scratch, float, floats);
-  pool_run_ranges(source->pool,
+  const int64_t floats = visit.piece_channels * taps * width * pool_size(source->packer->pool);
+  visit.rows = NEW_BUFFER(source->packer->scratch, float, floats);
+  pool_run_ranges(source->packer->pool,
                   shape->groups * ceil_div(shape->output_channels / shape->groups, width),
                   ceil_div(1 << 15, inputs * taps * width), visit_panels, &visit);
 }

@@ -4,10 +4,7 @@
 // is transposed on its way in or out.
 #pragma once
 
-#include "base/arena.h"
-#include "base/pool.h"
-#include "kernels/image/window.h"
-#include "kernels/matmul/f32/paired_product.h"
+#include "kernels/matmul/gemm.h"
 
 typedef struct {
   Window window;
@@ -20,18 +17,29 @@ typedef struct {
 // Weights in the form that one method wants. They serve any batch, image size and padding.
 typedef struct {
   const struct ConvolutionMethod *method;
-  const float *packed;
-  int64_t groups; // Small ones may have been joined
-  const PairedWeights *paired;
-  bool may_skip_zeros;
-  int64_t model_groups;  // Before any were joined
-  bool may_skip_padding; // The depthwise method's weights are finite
+  const Packed *weights;
+  const float *packed;  // Their first part
+  int64_t groups;       // Small ones may have been joined
+  int64_t model_groups; // Before that
+  bool may_be_sparse;   // The input is likely to have many zeros
 } Filter;
 
-// `weights` have ONNX's order and may be misaligned. The batch and the image's sizes only guide the
-// choice of a method, and are 0 where unknown.
-Filter filter_pack(Pool *pool, Arena *arena, Arena *scratch, const ConvolutionShape *shape,
-                   const void *weights, bool allow_winograd);
+// What the shape alone says of the method. The batch and the image's sizes only guide this choice,
+// and are 0 where unknown.
+typedef struct {
+  int fastest, exact; // The second is for weights that do not suit the first
+  bool may_pair;
+} FilterPlan;
+FilterPlan plan_filter(const ConvolutionShape *shape, bool allow_winograd);
+
+// `weights` have ONNX's order and may be misaligned. Of the shape, only the channels, the groups
+// and the kernel with its strides and dilations count.
+Packed pack_filter(const Packer *packer, const ConvolutionShape *shape, FilterPlan plan,
+                   OperandType type, const void *weights);
+Filter filter_of(const ConvolutionShape *shape, const Packed *weights);
+// All three steps, for floats.
+Filter filter_new(const Packer *packer, const ConvolutionShape *shape, const void *weights,
+                  bool allow_winograd);
 
 // Whether the shape gets the depthwise method, whatever the batch and the image's size.
 bool is_depthwise_convolution(const ConvolutionShape *shape);
@@ -39,7 +47,7 @@ bool is_depthwise_convolution(const ConvolutionShape *shape);
 // A pointwise convolution.
 typedef struct {
   int64_t channels;     // Of its input
-  const float *weights; // From gemm_pack
+  const float *weights; // Panels of floats
   const float *bias;    // Or NULL
   Activation activation;
 } Expansion;

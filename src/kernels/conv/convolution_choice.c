@@ -1,11 +1,9 @@
 // The choice of a method for a filter.
 #include "kernels/conv/convolution_method.h"
-#include "kernels/conv/filter_survey.h"
 #include "kernels/conv/winograd.h"
 #include "kernels/matmul/f32/sparse_product.h"
 
 #include <math.h>
-#include <string.h>
 
 enum {
   LINE_CHANNELS = 4, // Up to here on each side, lines are taken without a look at the costs
@@ -48,9 +46,9 @@ bool is_depthwise_convolution(const ConvolutionShape *shape) {
   return direct_method(shape) == &depthwise_convolution;
 }
 
-// Costs are in multiplications of a large matrix product. The constants are measured: what it takes
-// to start and finish a short sum, to transform one point of one channel, to fetch and finish one
-// weight, and the fewest tiles that keep the FMA units busy.
+// Costs are in multiplications of a large matrix product. The constants were measured on Zen 3 and
+// Zen 5: what it takes to start and finish a short sum, to transform one point of one channel, to
+// fetch and finish one weight, and the fewest tiles that keep the FMA units busy.
 static const double sum_overhead = 5, transform_cost = 20, weight_cost = 3, fewest_tiles = 4;
 
 // Testing one channel of one tile, where groups are joined.
@@ -161,24 +159,12 @@ static double strided_winograd_cost(const ConvolutionShape *shape) {
                                   tiles * transform_cost / 2 * (double)(25 * inputs + 9 * columns));
 }
 
-static int64_t joined_groups(const ConvolutionShape *shape) {
+int64_t joined_groups(const ConvolutionShape *shape) {
   const int64_t size = max_i64(shape->input_channels, shape->output_channels) / shape->groups;
   int64_t together = max_i64(JOINED_CHANNELS / size, 1);
   while (shape->groups % together)
     together--;
   return shape->groups / together;
-}
-
-// The weights of fewer, larger groups, with zeros between the channels of different old ones.
-static const float *join_weights(Arena *arena, const ConvolutionShape *shape, int64_t groups,
-                                 const char *weights) {
-  const int64_t together = shape->groups / groups, outputs = shape->output_channels / shape->groups;
-  const int64_t size = shape->input_channels / shape->groups * window_taps(&shape->window);
-  float *joined = NEW_ARRAY(arena, float, (shape->output_channels * together * size));
-  for (int64_t i = 0; i < shape->output_channels; i++)
-    memcpy(joined + (i * together + i / outputs % together) * size,
-           weights + i * size * sizeof(float), size * sizeof(float));
-  return joined;
 }
 
 static bool gains_from_zeros(const ConvolutionShape *shape) {
@@ -187,7 +173,7 @@ static bool gains_from_zeros(const ConvolutionShape *shape) {
 }
 
 // A Winograd method, if one is clearly cheaper than the direct ones.
-static Filter winograd_filter(ConvolutionShape shape) {
+static const ConvolutionMethod *winograd_method(ConvolutionShape shape) {
   bool native = true, halves = true, folds = shape.groups == 1;
   for (const WindowAxis *axis = shape.window.axes; axis < shape.window.axes + 2; axis++) {
     native &= axis->kernel == 3 && axis->stride == 1 && axis->dilation <= LARGEST_DILATION;
@@ -195,7 +181,7 @@ static Filter winograd_filter(ConvolutionShape shape) {
     folds &= axis->dilation == 1 && axis->kernel <= LARGEST_FOLDED_KERNEL &&
              axis->stride <= axis->kernel;
   }
-  if (halves && shape.zeros >= 0.5 && gains_from_zeros(&shape)) return (Filter){0};
+  if (halves && shape.zeros >= 0.5 && gains_from_zeros(&shape)) return NULL;
   const double direct =
                    fmin(fmin(product_cost(&shape), lines_cost(&shape)), taps_cost(&shape) / 0.85),
                limit = 0.85 * direct;
@@ -205,79 +191,35 @@ static Filter winograd_filter(ConvolutionShape shape) {
     const double small = winograd_cost(&shape, 2, is_joined),
                  large = winograd_cost(&shape, 4, is_joined);
     if (fmin(small, large) < limit)
-      return (Filter){small < large               ? &winograd_2_convolution
-                      : waits_for_weights(&shape) ? &winograd_bare_convolution
-                                                  : &winograd_4_convolution,
-                      NULL, shape.groups};
+      return small < large               ? &winograd_2_convolution
+             : waits_for_weights(&shape) ? &winograd_bare_convolution
+                                         : &winograd_4_convolution;
   } else if (halves && strided_winograd_cost(&shape) < 0.9 * direct) {
-    return (Filter){&winograd_strided_convolution, NULL, shape.groups};
+    return &winograd_strided_convolution;
   } else if (folds) {
     shape = folded_shape(&shape);
     const double gathering =
         transform_cost * (double)window_input_pixels(&shape.window) * (double)shape.input_channels;
     const double images = (double)shape.batch;
     shape.batch = 1;
-    if (images * (winograd_cost(&shape, 4, false) + gathering) < limit)
-      return (Filter){&folded_convolution, NULL, 1};
+    if (images * (winograd_cost(&shape, 4, false) + gathering) < limit) return &folded_convolution;
   }
-  return (Filter){0};
+  return NULL;
 }
 
-static Filter choose_filter(ConvolutionShape shape, bool allow_winograd) {
-  Filter direct = {direct_method(&shape), NULL, shape.groups};
-  const bool multiplies =
-      direct.method == &product_convolution || direct.method == &strip_convolution;
-  const bool has_short_dots = direct.method == &dot_convolution &&
+const ConvolutionMethod *choose_method(ConvolutionShape shape, bool allow_winograd) {
+  const ConvolutionMethod *direct = direct_method(&shape);
+  const bool multiplies = direct == &product_convolution || direct == &strip_convolution;
+  const bool has_short_dots = direct == &dot_convolution &&
                               shape.input_channels / shape.groups <= 2 * gemm_kernels()->lanes;
   if (!multiplies && !has_short_dots) return direct;
   shape.batch = max_i64(shape.batch, 1);
   for (WindowAxis *axis = shape.window.axes; axis < shape.window.axes + shape.window.rank; axis++)
     if (axis->output == 0) axis->output = ASSUMED_SIZE;
-  if (direct.method == &product_convolution && taps_cost(&shape) < 0.85 * product_cost(&shape))
-    direct.method = &tap_convolution;
-  if (lines_cost(&shape) < product_cost(&shape) + narrow_cost(&shape))
-    direct.method = &line_convolution;
-  const Filter faster =
-      allow_winograd && multiplies && shape.window.rank == 2 ? winograd_filter(shape) : direct;
-  return faster.method ? faster : direct;
-}
-
-Filter filter_pack(Pool *pool, Arena *arena, Arena *scratch, const ConvolutionShape *shape,
-                   const void *weights, bool allow_winograd) {
-  Filter filter = choose_filter(*shape, allow_winograd);
-  const Filter direct = choose_filter(*shape, false);
-  const bool may_pair = allow_winograd && direct.method == &product_convolution &&
-                        shape->groups == 1 && paired_kernels()->pays();
-  // Pairing judges the weights of a matrix by itself, but knows nothing of taps.
-  const float *shares = NULL;
-  if (filter.method != direct.method || (may_pair && window_taps(&shape->window) > 1)) {
-    shares = survey_filters(pool, scratch, shape, weights);
-    allow_winograd = shares != NULL;
-    if (!shares) filter = direct;
-  }
-  // An infinite weight makes NaN of the padding's zeros, so they cannot be left out.
-  if (filter.method == &tap_convolution && !are_weights_finite(shape, weights))
-    filter.method = &product_convolution;
-  filter.may_skip_padding =
-      filter.method == &depthwise_convolution && are_weights_finite(shape, weights);
-  filter.model_groups = shape->groups;
-
-  ConvolutionShape packed = *shape;
-  packed.groups = filter.groups;
-  if (filter.groups < shape->groups) weights = join_weights(scratch, shape, filter.groups, weights);
-  filter.packed = filter.method->pack(&(FilterSource){.pool = pool,
-                                                      .arena = arena,
-                                                      .scratch = scratch,
-                                                      .shape = &packed,
-                                                      .weights = weights,
-                                                      .shares = shares});
-  const bool is_product = filter.method == &product_convolution && filter.groups == 1;
-  if (!is_product && filter.method != &tap_convolution) return filter;
-  const int64_t depth = shape->input_channels * window_taps(&shape->window);
-  if (allow_winograd && is_product)
-    filter.paired =
-        pair_weights(arena, scratch, (float *)filter.packed, depth, shape->output_channels);
-  filter.may_skip_zeros = gains_from_zeros(shape) && may_skip_zeros(filter.packed, filter.paired,
-                                                                    depth, shape->output_channels);
-  return filter;
+  if (direct == &product_convolution && taps_cost(&shape) < 0.85 * product_cost(&shape))
+    direct = &tap_convolution;
+  if (lines_cost(&shape) < product_cost(&shape) + narrow_cost(&shape)) direct = &line_convolution;
+  const ConvolutionMethod *faster =
+      allow_winograd && multiplies && shape.window.rank == 2 ? winograd_method(shape) : direct;
+  return faster ? faster : direct;
 }

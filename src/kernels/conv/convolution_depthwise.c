@@ -307,7 +307,7 @@ static void gather_means(const Plan *plan, int64_t patches) {
 }
 
 static void run_depthwise(Pool *pool, Arena *scratch, const Convolution *job) {
-  if (job->filter.may_skip_padding && depthwise_rows_serve(job)) {
+  if (job->filter.weights->traits.is_finite && depthwise_rows_serve(job)) {
     convolve_depthwise_rows(pool, scratch, job);
     return;
   }
@@ -339,10 +339,12 @@ static void run_depthwise(Pool *pool, Arena *scratch, const Convolution *job) {
 }
 
 // [slice][tap][channel]
-static const float *pack_depthwise(const FilterSource *source) {
+static void pack_depthwise(const FilterSource *source) {
   const int64_t taps = window_taps(&source->shape->window);
-  return gemm_pack(source->pool, source->arena, (MatrixView){source->weights, 1, taps}, taps,
-                   source->shape->output_channels, 1);
+  const int64_t channels = source->shape->output_channels;
+  gemm_kernels()->pack((MatrixView){source->weights, 1, taps}, taps, channels, 1,
+                       filter_floats(source, gemm_packed_size(taps, channels)),
+                       taps * gemm_kernels()->panel_width);
 }
 
 const ConvolutionMethod depthwise_convolution = {pack_depthwise, run_depthwise};

@@ -135,7 +135,7 @@ static const float *fold_filters(const FilterSource *source, const char *filters
   const ConvolutionShape *shape = source->shape, folded = folded_shape(shape);
   const WindowAxis *down = &shape->window.axes[0], *across = down + 1;
   const int64_t channels = shape->input_channels, kernels = count * folded.input_channels;
-  float *weights = NEW_ARRAY(source->scratch, float, 9 * kernels);
+  float *weights = NEW_ARRAY(source->packer->scratch, float, 9 * kernels);
   for (int64_t i = 0; i < kernels; i++) {
     const int64_t pair = i % folded.input_channels / channels;
     const int64_t original = i / folded.input_channels * channels + i % channels;
@@ -151,13 +151,13 @@ static const float *fold_filters(const FilterSource *source, const char *filters
   return weights;
 }
 
-static const float *pack_folded(const FilterSource *source) {
+static void pack_folded(const FilterSource *source) {
   const ConvolutionShape shape = folded_shape(source->shape);
   FilterSource folded = *source;
   folded.shape = &shape;
   folded.weights = fold_filters(source, source->weights, shape.output_channels);
   folded.shares = fold_filters(source, (const char *)source->shares, 1);
-  return winograd_4_convolution.pack(&folded);
+  winograd_4_convolution.pack(&folded);
 }
 
 const ConvolutionMethod folded_convolution = {pack_folded, run_folded, .reads_planar = true};

@@ -188,15 +188,14 @@ static void run_lines(Pool *pool, Arena *scratch, const Convolution *job) {
 }
 
 // [group][channel][tap][output]
-static const float *pack_lines(const FilterSource *source) {
+static void pack_lines(const FilterSource *source) {
   const ConvolutionShape *shape = source->shape;
   const int64_t outputs = shape->output_channels / shape->groups;
   const int64_t terms = shape->input_channels / shape->groups * window_taps(&shape->window);
-  float *packed = NEW_BUFFER(source->arena, float, (shape->output_channels * terms));
+  float *packed = filter_floats(source, shape->output_channels * terms);
   for (int64_t first = 0; first < shape->output_channels * terms; first += outputs * terms)
     transpose_kernels()->transpose((const char *)source->weights + first * sizeof(float), terms,
                                    packed + first, outputs, outputs, terms);
-  return packed;
 }
 
 const ConvolutionMethod line_convolution = {pack_lines, run_lines, .reads_planar = true,

@@ -1,19 +1,26 @@
-// The methods among which filter_pack chooses, and what they share.
+// The methods among which plan_filter chooses, and what they share.
 #pragma once
 
 #include "kernels/conv/convolution.h"
 #include "kernels/image/pixel_rows.h"
 
 typedef struct {
-  Pool *pool;
-  Arena *arena, *scratch;
+  const Packer *packer;
   const ConvolutionShape *shape;
   const void *weights;
   const float *shares; // From survey_filters, for Winograd's methods
+  WeightSource matrix; // The same weights as the model holds them, with a column for each output
+  Packed *packed;      // The result
 } FilterSource;
 
+// Makes the first part of the result, uninitialized.
+static inline float *filter_floats(const FilterSource *source, int64_t count) {
+  return packed_part(source->packer, source->packed, 0, count, sizeof(float));
+}
+WeightSource filter_matrix(const ConvolutionShape *shape, OperandType type, const void *weights);
+
 typedef struct ConvolutionMethod {
-  const float *(*pack)(const FilterSource *source);
+  void (*pack)(const FilterSource *source);
   // An image is planar only where the flag for it is set, and the output only without a residual.
   void (*run)(Pool *pool, Arena *scratch, const Convolution *convolution);
   bool reads_planar, writes_planar;
@@ -40,6 +47,10 @@ extern const ConvolutionMethod winograd_bare_convolution;
 extern const ConvolutionMethod winograd_strided_convolution;
 // The same for other kernels, in one group and without dilation, which are folded into 3x3 ones.
 extern const ConvolutionMethod folded_convolution;
+
+const ConvolutionMethod *choose_method(ConvolutionShape shape, bool allow_winograd);
+// How many groups are left when Winograd's methods have joined the small ones.
+int64_t joined_groups(const ConvolutionShape *shape);
 
 // How many weights one of Winograd's methods keeps for each 3x3 kernel.
 int winograd_matrices(const ConvolutionMethod *method);

@@ -80,15 +80,17 @@ static void run_taps(Pool *pool, Arena *scratch, const Convolution *job) {
         rows += band.sources[rows] != NULL;
       }
       pool_run_ranges(pool, rows, ceil_div(TASK_FLOATS, inputs), gather_inputs, &band);
+      const Packed weights =
+          panels_as_weights(job->filter.packed + tap * gemm_packed_size(inputs, outputs), true);
       gemm(pool, scratch,
-           &(Gemm){rows,
-                   outputs,
-                   inputs,
-                   {band.inputs, inputs, 1},
-                   job->filter.packed + tap * gemm_packed_size(inputs, outputs),
+           &(Gemm){.rows = rows,
+                   .columns = outputs,
+                   .depth = inputs,
+                   .a = {band.inputs, inputs, 1},
+                   .may_be_sparse = job->filter.may_be_sparse,
+                   .weights = &weights,
                    .c = band.products,
-                   .c_stride = outputs,
-                   .may_skip_zeros = job->filter.may_skip_zeros});
+                   .c_stride = outputs});
       pool_run_ranges(pool, rows, grain, add_products, &band);
     }
     pool_run_ranges(pool, count, grain, finish_sums, &band);
@@ -105,14 +107,13 @@ static void store_by_tap(const ConvolutionShape *shape, const FilterPiece *piece
            width * sizeof(float));
 }
 
-static const float *pack_taps(const FilterSource *source) {
+static void pack_taps(const FilterSource *source) {
   enum { CHANNELS_TOGETHER = 32 };
   const ConvolutionShape *shape = source->shape;
-  float *packed = NEW_BUFFER(source->arena, float,
-                             gemm_packed_size(window_taps(&shape->window) * shape->input_channels,
-                                              shape->output_channels));
+  float *packed =
+      filter_floats(source, gemm_packed_size(window_taps(&shape->window) * shape->input_channels,
+                                             shape->output_channels));
   filter_visit(source, CHANNELS_TOGETHER, store_by_tap, packed);
-  return packed;
 }
 
 const ConvolutionMethod tap_convolution = {pack_taps, run_taps};

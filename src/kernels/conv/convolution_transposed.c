@@ -198,23 +198,25 @@ static void run_transposed(Pool *pool, Arena *scratch, const Convolution *job) {
 }
 
 // [tap][channel]
-static const float *pack_factors(const FilterSource *source) {
+static void pack_factors(const FilterSource *source) {
   const int64_t taps = window_taps(&source->shape->window), channels = source->shape->groups;
-  float *packed = NEW_BUFFER(source->arena, float, (taps * channels));
+  float *packed = filter_floats(source, taps * channels);
   transpose_kernels()->transpose(source->weights, taps, packed, channels, channels, taps);
-  return packed;
 }
 
 // For each slab and group, a matrix with a row for each input channel and columns [tap][channel].
-static const float *pack_transposed(const FilterSource *source) {
+static void pack_transposed(const FilterSource *source) {
   const ConvolutionShape *shape = source->shape;
-  if (is_depthwise(shape)) return pack_factors(source);
+  if (is_depthwise(shape)) {
+    pack_factors(source);
+    return;
+  }
   const int64_t taps = window_taps(&shape->window), slabs = slab_count(shape);
   const int64_t depth = shape->input_channels / shape->groups;
   const int64_t outputs = shape->output_channels / shape->groups, row_size = taps * outputs;
   const int64_t columns = row_size / slabs, size = gemm_packed_size(depth, columns);
-  float *packed = NEW_BUFFER(source->arena, float, (slabs * shape->groups * size));
-  float *rows = NEW_BUFFER(source->scratch, float, (depth * row_size));
+  float *packed = filter_floats(source, slabs * shape->groups * size);
+  float *rows = NEW_BUFFER(source->packer->scratch, float, (depth * row_size));
   for (int64_t group = 0; group < shape->groups; group++) {
     for (int64_t k = 0; k < depth; k++)
       transpose_kernels()->transpose((const char *)source->weights +
@@ -225,7 +227,6 @@ static const float *pack_transposed(const FilterSource *source) {
                            packed + (slab * shape->groups + group) * size,
                            depth * gemm_kernels()->panel_width);
   }
-  return packed;
 }
 
 const ConvolutionMethod transposed_convolution = {pack_transposed, run_transposed,

@@ -385,7 +385,7 @@ static void tabulate_shares(const float *shares, int64_t channels, float *table)
 
 static float *new_weights(const ConvolutionMethod *method, const FilterSource *source) {
   const int64_t size = packed_size(method, source->shape), channels = source->shape->input_channels;
-  float *packed = NEW_BUFFER(source->arena, float, size + SHARE_ROWS * channels);
+  float *packed = filter_floats(source, size + SHARE_ROWS * channels);
   tabulate_shares(source->shares, channels, packed + size);
   return packed;
 }
@@ -396,10 +396,9 @@ static float *new_weights(const ConvolutionMethod *method, const FilterSource *s
     store_matrices(store, winograd_matrices(&winograd_##form##_convolution), shape, piece,         \
                    packed);                                                                        \
   }                                                                                                \
-  static const float *pack_##form(const FilterSource *source) {                                    \
+  static void pack_##form(const FilterSource *source) {                                            \
     float *packed = new_weights(&winograd_##form##_convolution, source);                           \
     filter_visit(source, WINOGRAD_SLICE, store_##form, packed);                                    \
-    return packed;                                                                                 \
   }                                                                                                \
   const ConvolutionMethod winograd_##form##_convolution = {pack_##form, run_winograd};
 DEFINE_METHOD(2, winograd_kernels()->tile_2.weights)

@@ -1,7 +1,7 @@
 // Single-threaded work on rows of 8-bit levels, and on the 32-bit sums that become them.
 #pragma once
 
-#include "kernels/elementwise/activation.h"
+#include "kernels/elementwise/epilogue.h"
 
 // A level stands for (level - zero) * scale. Results are rounded to even, and kept from `low` to
 // `high`, which is not below it.
@@ -24,12 +24,12 @@ typedef enum { RESULT_SUMS, RESULT_FLOATS, RESULT_BYTES } ResultKind;
 typedef struct {
   ResultKind kind;
   void *data;
-  int64_t stride;        // In elements, of the residual too
-  Activation activation; // Of floats, after the residual
-  ByteFormat format;     // Of bytes
-  // Optional, and of the result's kind. Bytes are first rounded to `format`, and then added to the
-  // residual to give levels of `total_format`.
-  const void *residual;
+  int64_t stride;    // In elements, of `residual` too
+  Epilogue epilogue; // Of floats. Bytes have only its bias
+  ByteFormat format; // Of bytes
+  // Optional. Bytes are first rounded to `format`, and then added to these to give values of
+  // `total_format`.
+  const uint8_t *residual;
   ByteFormat residual_format, total_format;
 } IntegerResult;
 

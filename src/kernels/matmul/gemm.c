@@ -1,81 +1,42 @@
+// The one driver of matrix products. kernel.h says how it works with the kernels.
 #include "kernels/matmul/gemm.h"
 
-#include "base/integers.h"
 #include "kernels/image/transpose.h"
-#include "kernels/matmul/f32/dot_products.h"
-#include "kernels/matmul/f32/sparse_product.h"
+#include "kernels/matmul/kernel.h"
 
 enum {
-  // A block of A stays in half of a second-level cache of 512 kB. Long rows cost less than many,
-  // since each tile's end is a mispredicted branch and a trip through C.
-  BLOCK_FLOATS = 144 * 384,
-  BLOCK_ROWS = 192,
-  BLOCK_DEPTH = 768,
-  // So much of B stays in the last-level cache while the blocks of A go by.
-  REUSED_B_FLOATS = 1 << 20,
-  // So much of B is packed at a time, when that happens on the fly.
-  PACKED_DEPTH = 256,
-  PACKED_COLUMNS = 128,
-  // So many rows of B at a time are streams that the processor's prefetcher can follow, and
-  // likewise rows of C where short sums make its writing the larger part of the work.
-  STREAMED_DEPTH = 8,
-  STREAMED_ROWS = 8,
-  SHORT_DEPTH = 48,
-  // With so few rows or half as many columns, packing or padding B costs more than it gains.
-  THIN = 12,
-  RESCALED_COLUMNS = 256, // So many are worth scaling the rows anew, for a paired product
-  // Cores differ in speed from moment to moment, and small tasks let them finish together. With few
-  // rows, though, the reading of B takes the time, and each task starts it anew.
-  ROWS_PER_TASK_OF_WORKER = 6,
-  MOST_TASKS_PER_WORKER = 24,
-  TASK_PRODUCTS = 1 << 17,  // About three microseconds of multiplications
-  MEMORY_BOUND_ROWS = 8,    // Fewer rows take as long as these, since B has to be read
-  CACHED_B_FLOATS = 1 << 13 // A smaller B is not worth prefetching
+  MEMORY_BOUND_ROWS = 8, // Fewer rows take as long as these, since B has to be read
+  TERM_UNIT = 16,        // Blocks start at whole vectors
+  // A product this small would take less time than its plan, and is not worth waking a worker.
+  TINY_B = 1 << 13,
+  SERIAL_PRODUCTS = 1 << 14,
+  REPACKED_ROWS = 192, // With more, every piece would pack the same B again
 };
 
-int64_t gemm_packed_size(int64_t depth, int64_t columns) {
-  return saturating_mul(depth, round_up(columns, gemm_kernels()->panel_width));
-}
+// A kernel at work. A block has whole taps, or part of one.
+typedef struct {
+  const ProductKernel *kernel;
+  void *state;
+  int64_t tap_step, depth_step;
+} Engine;
 
 typedef struct {
-  MatrixView b;
-  int64_t depth, columns;
-  float scale, *panels;
-} Packing;
+  _Alignas(CACHE_LINE) int64_t pointed; // The rows that `table` has
+  int64_t loaded;                       // The rows and the group that `engine` has
+  const Engine *engine;
+  // Each is NULL unless the product needs it.
+  const float **table;
+  float *transposed, *results;
+} Worker;
 
-static void pack_panels(void *context, int64_t begin, int64_t end, int worker) {
-  const Packing *job = context;
-  const GemmKernels *kernels = gemm_kernels();
-  int64_t first = begin * kernels->panel_width;
-  kernels->pack(matrix_view_at(job->b, 0, first), job->depth,
-                min_i64(end * kernels->panel_width, job->columns) - first, job->scale,
-                job->panels + first * job->depth, job->depth * kernels->panel_width);
-}
-
-float *gemm_pack(Pool *pool, Arena *arena, MatrixView b, int64_t depth, int64_t columns,
-                 float scale) {
-  Packing job = {b, depth, columns, scale,
-                 NEW_BUFFER(arena, float, gemm_packed_size(depth, columns))};
-  int width = gemm_kernels()->panel_width;
-  if (depth > 0)
-    pool_run_ranges(pool, ceil_div(columns, width), ceil_div(1 << 16, depth * width), pack_panels,
-                    &job);
-  return job.panels;
-}
-
-// Each product is cut into a grid of pieces, and each piece is a task.
 typedef struct {
-  const GemmKernels *kernels;
   const Gemm *first;
-  LocateGemm locate;
-  const void *context;
-  int64_t row_pieces, column_pieces;
-  int64_t block_depth;
-  // Per worker, or NULL where the operand is read in place.
-  float *a_copies, *b_copies;
-  int64_t a_copy_size, b_copy_size;
-  PairedRows *paired_rows; // Per worker, or NULL
-  bool goes_across;        // The pieces with the same rows follow each other
+  Tile tile;
+  int64_t taps, row_pieces, column_pieces, piece_rows;
+  bool goes_across;  // The pieces with the same rows follow each other
+  Engine engines[2]; // The second takes the rows that the first refuses
+  const float *padding;
+  Worker *workers;
 } Plan;
 
 // Where piece `index` of `pieces` starts, when `count` items are shared in whole units.
@@ -84,7 +45,7 @@ static int64_t piece_start(int64_t index, int64_t pieces, int64_t count, int64_t
   return min_i64(ceil_div(count, unit) * index / pieces * unit, count);
 }
 
-static void copy_a(MatrixView a, GemmBlock *block, float *copy) {
+static void transpose_rows(MatrixView a, GemmBlock *block, float *copy) {
   if (a.row_stride == 1) {
     transpose_kernels()->transpose(a.data, a.column_stride, copy, block->depth, block->depth,
                                    block->rows);
@@ -97,221 +58,282 @@ static void copy_a(MatrixView a, GemmBlock *block, float *copy) {
   block->a_stride = block->depth;
 }
 
-// One tile reads each element of B once, so a copy would gain nothing.
-static bool reads_b_in_place(const Plan *plan, int64_t rows) {
-  MatrixView b = plan->first->b;
-  return rows <= plan->kernels->tile_rows && b.column_stride == 1 && b.row_stride != 0 &&
-         plan->first->scale == 1 && (uintptr_t)b.data % sizeof(float) == 0;
+static void multiply_block(const Worker *own, Piece *piece, int64_t k) {
+  if (own->transposed)
+    transpose_rows(matrix_view_at(piece->product->a, piece->row, k), &piece->block,
+                   own->transposed);
+  own->engine->kernel->multiply(piece);
 }
 
-static bool is_thin(const Gemm *product) {
-  return !product->packed_b && product->b.row_stride == 1 && product->scale == 1 &&
-         product->depth >= 16 && (product->rows <= THIN || product->columns <= THIN / 2);
-}
-
-static void multiply_thin(const Plan *plan, GemmBlock block, MatrixView b) {
-  dot_kernels()->multiply(&(DotProducts){DOT_FLOAT, block.rows, block.columns, block.depth, block.a,
-                                         b.data, block.c, block.a_stride, b.column_stride,
-                                         block.c_stride});
-  if (!block.epilogue.bias && !block.epilogue.residual &&
-      block.epilogue.activation.kind == ACTIVATION_NONE)
+// Only the last block has the epilogue.
+static void multiply_blocks(const Plan *plan, const Worker *own, Piece *whole) {
+  const Engine *engine = own->engine;
+  const int64_t depth = whole->product->depth, terms = whole->terms;
+  whole->state = engine->state;
+  if (engine->tap_step * engine->depth_step >= terms) {
+    multiply_block(own, whole, 0);
     return;
-  block.depth = block.b_panel_stride = 0;
-  block.b = block.a;
-  block.accumulate = true;
-  plan->kernels->multiply(&block);
-}
-
-static void multiply_unpacked(const Plan *plan, const GemmBlock *block, MatrixView b, float scale,
-                              float *copy) {
-  int width = plan->kernels->panel_width;
-  GemmBlock part = *block;
-  int64_t done = 0;
-  if (reads_b_in_place(plan, block->rows)) {
-    done = part.columns = block->columns / width * width;
-    part.b = b.data;
-    part.b_panel_stride = width;
-    part.b_row_stride = b.row_stride;
-    plan->kernels->multiply(&part);
   }
-  part.b = copy;
-  part.b_panel_stride = block->depth * width;
-  part.b_row_stride = 0;
-  for (; done < block->columns; done += PACKED_COLUMNS) {
-    part.columns = min_i64(PACKED_COLUMNS, block->columns - done);
-    part.c = block->c + done;
-    part.epilogue = epilogue_at(block->epilogue, 0, done);
-    plan->kernels->pack(matrix_view_at(b, 0, done), part.depth, part.columns, scale, copy,
-                        part.b_panel_stride);
-    plan->kernels->multiply(&part);
+  for (int64_t tap = 0; tap < plan->taps; tap += engine->tap_step) {
+    for (int64_t k = 0; k < depth; k += engine->depth_step) {
+      Piece piece = *whole;
+      GemmBlock *block = &piece.block;
+      block->taps = min_i64(engine->tap_step, plan->taps - tap);
+      block->depth = min_i64(engine->depth_step, depth - k);
+      if (block->a_rows) {
+        block->a_rows += tap;
+        block->a_offset += k;
+      } else {
+        block->a += k;
+      }
+      piece.term = tap * depth + k;
+      piece.b_offset += piece.term * plan->tile.columns;
+      block->accumulate = piece.term > 0;
+      const int64_t end = piece.term + block->taps * block->depth;
+      if (end < terms) {
+        piece.next_b_offset = whole->b_offset + end * plan->tile.columns;
+        block->epilogue = (Epilogue){0};
+      }
+      multiply_block(own, &piece, k);
+    }
   }
 }
 
+static void point_at_rows(const Plan *plan, const Piece *piece, const float **table) {
+  const Gemm *product = piece->product;
+  if (product->hooks.point)
+    product->hooks.point(product->hooks.context, piece->row, piece->block.rows, piece->worker,
+                         table);
+  else
+    window_point(product->window, product->a.data, product->a.row_stride * (int64_t)sizeof(float),
+                 plan->padding, piece->row, piece->block.rows, (const void **)table);
+}
+
+static void describe_floats(const Plan *plan, const Worker *own, Piece *piece) {
+  const Gemm *product = piece->product;
+  GemmBlock *block = &piece->block;
+  const int64_t column = piece->group * product->columns + piece->column;
+  block->a_rows = own->table;
+  block->a_stride = own->table ? plan->taps : product->a.row_stride;
+  if (own->table)
+    block->a_offset = piece->group * product->depth;
+  else
+    block->a = matrix_view_at(product->a, piece->row, piece->group * product->depth).data;
+  block->c = own->results ? own->results + column
+                          : (float *)product->c + piece->row * product->c_stride + column;
+  block->c_stride = product->c_stride;
+  block->epilogue = epilogue_at(product->epilogue, piece->row, column);
+}
+
+// `rows` tells apart the rows of all the pieces.
+static void multiply_group(const Plan *plan, Worker *own, Piece *piece, int64_t rows) {
+  const Gemm *product = piece->product;
+  const int64_t terms = piece->terms;
+  const int64_t padded = round_up(product->columns, plan->tile.columns);
+  const int64_t first = piece->group * padded + piece->column;
+  const int64_t end = first + round_up(piece->block.columns, plan->tile.columns);
+  piece->b_offset = first * terms;
+  piece->next_b_offset = (piece->goes_down                 ? first
+                          : end < product->groups * padded ? end
+                                                           : 0) *
+                         terms;
+  if (product->type == OPERAND_F32) describe_floats(plan, own, piece);
+
+  const Engine *best = plan->engines;
+  if (best->kernel->load && own->loaded != rows * product->groups + piece->group) {
+    own->loaded = rows * product->groups + piece->group;
+    piece->state = best->state;
+    own->engine = best->kernel->load(piece) ? best : best + 1;
+  }
+  multiply_blocks(plan, own, piece);
+}
+
+// The pieces of a row share the panels of the only group, or else whole groups.
 static void multiply_piece(void *context, int64_t index, int worker) {
   const Plan *plan = context;
-  Gemm product = *plan->first;
-  int64_t pieces = plan->row_pieces * plan->column_pieces;
-  if (plan->locate) plan->locate(plan->context, index / pieces, &product);
-  int width = plan->kernels->panel_width, height = plan->kernels->tile_rows;
-  int64_t down = index % plan->row_pieces, across = index % pieces / plan->row_pieces;
-  if (plan->goes_across)
-    down = index % pieces / plan->column_pieces, across = index % plan->column_pieces;
-  int64_t row = piece_start(down, plan->row_pieces, product.rows, height);
-  int64_t column = piece_start(across, plan->column_pieces, product.columns, width);
-
-  GemmBlock block = {
-      .rows = piece_start(down + 1, plan->row_pieces, product.rows, height) - row,
-      .columns = piece_start(across + 1, plan->column_pieces, product.columns, width) - column,
-      .b_panel_stride = product.depth * width,
-      .c = product.c + row * product.c_stride + column,
-      .c_stride = product.c_stride,
-      .b_scales = product.paired ? product.paired->scales + column : NULL};
-  // After this piece comes the one below it, or else the top one of the next columns.
-  const int64_t next_columns =
-      down + 1 < plan->row_pieces && !plan->goes_across ? 0 : block.columns;
-  if (plan->paired_rows) {
-    GemmBlock whole = block;
-    whole.depth = product.depth;
-    whole.a = matrix_view_at(product.a, row, 0).data;
-    whole.a_stride = product.a.row_stride;
-    whole.b = product.packed_b + column * product.depth;
-    whole.b_next = column + next_columns < product.columns ? whole.b + next_columns * product.depth
-                                                           : product.packed_b;
-    whole.epilogue = epilogue_at(product.epilogue, row, column);
-    const bool has_more = down + 1 < plan->row_pieces && !plan->goes_across;
-    plan->paired_rows[worker].upcoming = has_more ? whole.a + whole.rows * whole.a_stride : NULL;
-    if (multiply_paired(whole, product.paired, column, plan->paired_rows + worker,
-                        index / pieces * plan->row_pieces + down))
-      return;
+  const Gemm *product = plan->first;
+  const int64_t pieces = plan->row_pieces * plan->column_pieces, within = index % pieces;
+  Gemm located;
+  if (product->hooks.locate) {
+    located = *product;
+    product->hooks.locate(product->hooks.context, index / pieces, &located);
+    product = &located;
   }
-  int64_t k = 0;
-  do {
-    block.depth = min_i64(plan->block_depth, product.depth - k);
-    bool last = k + block.depth == product.depth;
-    block.accumulate = k > 0;
-    if (last) block.epilogue = epilogue_at(product.epilogue, row, column);
-    MatrixView a = matrix_view_at(product.a, row, k);
-    block.a = a.data;
-    block.a_stride = a.row_stride;
-    if (plan->a_copies) copy_a(a, &block, plan->a_copies + worker * plan->a_copy_size);
+  const int64_t down = plan->goes_across ? within / plan->column_pieces : within % plan->row_pieces;
+  const int64_t across =
+      plan->goes_across ? within % plan->column_pieces : within / plan->row_pieces;
+  Piece piece = {.product = product,
+                 .worker = worker,
+                 .row = piece_start(down, plan->row_pieces, product->rows, plan->tile.rows),
+                 .terms = plan->taps * product->depth,
+                 .goes_down = !plan->goes_across && down + 1 < plan->row_pieces,
+                 .block = {.depth = product->depth, .taps = plan->taps}};
+  piece.block.rows =
+      piece_start(down + 1, plan->row_pieces, product->rows, plan->tile.rows) - piece.row;
+  Worker *own = &plan->workers[worker];
+  const int64_t rows = index / pieces * plan->row_pieces + down;
+  if (own->table && own->pointed != rows) point_at_rows(plan, &piece, own->table);
+  own->pointed = rows;
 
-    if (product.packed_b) {
-      const float *panel = product.packed_b + column * product.depth;
-      block.b = panel + k * width;
-      if (product.depth * product.columns > CACHED_B_FLOATS)
-        block.b_next = last ? panel + next_columns * product.depth : block.b + block.depth * width;
-      plan->kernels->multiply(&block);
-    } else if (is_thin(&product)) {
-      multiply_thin(plan, block, matrix_view_at(product.b, 0, column));
-    } else {
-      multiply_unpacked(plan, &block, matrix_view_at(product.b, k, column), product.scale,
-                        plan->b_copies + worker * plan->b_copy_size);
-    }
-    k += block.depth;
-  } while (k < product.depth);
+  const int64_t width = product->groups * product->columns;
+  const int64_t unit = product->groups > 1 ? product->columns : plan->tile.columns;
+  const Interval columns = {piece_start(across, plan->column_pieces, width, unit),
+                            piece_start(across + 1, plan->column_pieces, width, unit)};
+  piece.block.columns = min_i64(columns.end - columns.begin, product->columns);
+  piece.group = columns.begin / product->columns;
+  piece.column = columns.begin % product->columns;
+  for (; piece.group * product->columns < columns.end; piece.group++)
+    multiply_group(plan, own, &piece, rows);
+  if (own->results)
+    product->hooks.store(product->hooks.context, own->results, piece.row, piece.block.rows,
+                         columns);
 }
 
-static int64_t longest_depth(const Plan *plan) {
+// How many pieces of at least so many columns there can be.
+static int64_t most_column_pieces(const Plan *plan, int64_t fewest) {
   const Gemm *product = plan->first;
-  if (product->packed_b) return max_i64(BLOCK_DEPTH, BLOCK_FLOATS / product->rows);
-  if (is_thin(product)) return product->depth;
-  bool streams = reads_b_in_place(plan, product->rows) && product->columns >= 4 * PACKED_COLUMNS;
-  return streams ? STREAMED_DEPTH : PACKED_DEPTH;
+  if (product->groups > 1) return product->groups;
+  const int64_t panels = ceil_div(product->columns, plan->tile.columns);
+  return max_i64(panels / max_i64(fewest / plan->tile.columns, 1), 1);
 }
 
-static void cut_for_caches(Plan *plan) {
+static void cut_for_caches(Plan *plan, const Blocking *blocking) {
   const Gemm *product = plan->first;
-  int64_t depth = product->depth, height = plan->kernels->tile_rows, longest = longest_depth(plan);
-  plan->block_depth =
-      depth <= longest ? depth : round_up(ceil_div(depth, ceil_div(depth, longest)), 8);
-  plan->row_pieces = plan->column_pieces = 1;
-  if (product->rows <= height) return;
-  bool streams = depth <= SHORT_DEPTH && product->packed_b && product->columns >= PACKED_COLUMNS &&
-                 product->rows * product->columns > BLOCK_FLOATS;
-  int64_t tiles = clamp_i64(BLOCK_FLOATS / max_i64(plan->block_depth, 1), height,
-                            streams ? STREAMED_ROWS : BLOCK_ROWS) /
-                  height;
-  plan->row_pieces = ceil_div(product->rows, tiles * height);
-  if (plan->row_pieces > 1)
-    plan->column_pieces = clamp_i64(ceil_div(depth * product->columns, REUSED_B_FLOATS), 1,
-                                    ceil_div(product->columns, PACKED_COLUMNS));
+  plan->row_pieces = blocking->most_rows ? ceil_div(product->rows, blocking->most_rows) : 1;
+  plan->column_pieces = 1;
+  if (blocking->most_columns)
+    plan->column_pieces =
+        min_i64(ceil_div(product->groups * product->columns, blocking->most_columns),
+                most_column_pieces(plan, 0));
 }
 
-// Cuts further than the caches demand, until every worker has a few tasks. Columns go first: the
-// workers then share A, and each reads only its part of B, which is usually the larger.
-static void cut_for_workers(Plan *plan, int64_t count, int64_t workers) {
+// Cuts further, until every worker has a few tasks and as many as the others.
+static void cut_for_workers(Plan *plan, const Blocking *blocking, int64_t workers) {
   const Gemm *product = plan->first;
-  int64_t products = saturating_mul(max_i64(product->rows, MEMORY_BOUND_ROWS) * product->columns,
-                                    max_i64(product->depth, 8));
-  int64_t each = clamp_i64(product->rows / ROWS_PER_TASK_OF_WORKER, 2,
-                           product->packed_b ? MOST_TASKS_PER_WORKER : 4);
-  int64_t wanted = min_i64(ceil_div(workers * each, count), products / TASK_PRODUCTS);
+  const int64_t products =
+      saturating_mul(max_i64(product->rows, MEMORY_BOUND_ROWS) * product->groups * product->columns,
+                     max_i64(plan->taps * product->depth, 8));
+  int64_t wanted = min_i64(ceil_div(workers * blocking->tasks_per_worker, product->count),
+                           products / blocking->task_products);
+  if (wanted < 2) return;
   if (wanted > workers) wanted -= wanted % workers;
-  if (wanted <= plan->row_pieces * plan->column_pieces) return;
-  int64_t panels = ceil_div(product->columns, plan->kernels->panel_width);
-  plan->column_pieces = clamp_i64(panels / 2, 1, ceil_div(wanted, plan->row_pieces));
-  const int64_t most =
-      product->paired && product->rows >= FEWEST_PAIRED_ROWS && panels >= 2 * workers
-          ? product->rows / (FEWEST_PAIRED_ROWS + plan->kernels->tile_rows)
-          : ceil_div(product->rows, plan->kernels->tile_rows);
-  plan->row_pieces = max_i64(min_i64(wanted / plan->column_pieces, most), plan->row_pieces);
+  if (wanted > plan->row_pieces * plan->column_pieces) {
+    const int64_t across = min_i64(round_up(ceil_div(wanted, plan->row_pieces), workers),
+                                   most_column_pieces(plan, blocking->fewest_columns));
+    if (!blocking->cuts_rows_first) plan->column_pieces = max_i64(plan->column_pieces, across);
+    const int64_t most = ceil_div(product->rows, max_i64(blocking->fewest_rows, plan->tile.rows));
+    plan->row_pieces = max_i64(plan->row_pieces, min_i64(wanted / plan->column_pieces, most));
+  }
+  const bool is_uneven = product->count * plan->row_pieces * plan->column_pieces % workers;
+  if (is_uneven &&
+      (plan->column_pieces == 1 || (blocking->cuts_rows_first && plan->row_pieces >= workers)))
+    plan->row_pieces = round_up(plan->row_pieces, workers);
 }
 
-void gemm_batched(Pool *pool, Arena *scratch, const Gemm *first, int64_t count, LocateGemm locate,
-                  const void *context) {
-  if (count == 0 || first->rows == 0 || first->columns == 0) return;
-  int64_t products = saturating_mul(count * first->rows * first->columns, first->depth);
-  if (products < TASK_PRODUCTS / MEMORY_BOUND_ROWS) pool = NULL;
-  int workers = pool_size(pool);
-  Plan plan = {gemm_kernels(), first, locate, context};
-  cut_for_caches(&plan);
-  if (workers > 1) cut_for_workers(&plan, count, workers);
-
-  const int64_t height = plan.kernels->tile_rows,
-                piece_rows = ceil_div(ceil_div(first->rows, height), plan.row_pieces) * height;
-  if (first->a.column_stride != 1) {
-    plan.a_copy_size = piece_rows * plan.block_depth;
-    plan.a_copies = NEW_BUFFER(scratch, float, plan.a_copy_size *workers);
-  } else if (first->paired && piece_rows >= FEWEST_PAIRED_ROWS) {
-    plan.paired_rows = paired_rows_new(scratch, workers, piece_rows, first->depth);
-    plan.goes_across = first->columns < plan.column_pieces * RESCALED_COLUMNS;
-  }
-  if (!first->packed_b && !is_thin(first)) {
-    plan.b_copy_size = gemm_packed_size(plan.block_depth, min_i64(first->columns, PACKED_COLUMNS));
-    plan.b_copies = NEW_BUFFER(scratch, float, plan.b_copy_size *workers);
-  }
-
-  pool_run(pool, count * plan.row_pieces * plan.column_pieces, multiply_piece, &plan);
+static void cut_into_pieces(Plan *plan, const ProductKernel *kernel, int workers) {
+  const Gemm *product = plan->first;
+  const Blocking blocking = kernel->blocking(product, workers);
+  cut_for_caches(plan, &blocking);
+  if (workers > 1) cut_for_workers(plan, &blocking, workers);
+  const int64_t tiles = ceil_div(product->rows, plan->tile.rows);
+  plan->row_pieces = min_i64(plan->row_pieces, tiles);
+  plan->piece_rows = ceil_div(tiles, plan->row_pieces) * plan->tile.rows;
+  plan->goes_across =
+      product->groups > 1 || product->columns / plan->column_pieces < blocking.columns_worth_a_load;
 }
 
-static bool multiply_if_sparse(Pool *pool, Arena *scratch, const Gemm *dense) {
-  const SparseProduct product = {
-      dense->rows,     dense->columns, dense->depth, dense->a.data,   dense->a.row_stride, NULL,
-      dense->packed_b, dense->paired,  dense->c,     dense->c_stride, dense->epilogue};
-  if (dense->a.column_stride != 1 || !has_enough_zeros(&product)) return false;
-  multiply_sparse(pool, scratch, &product);
+static Engine start_engine(Arena *scratch, const Plan *plan, const ProductKernel *kernel,
+                           int workers) {
+  const int64_t depth = plan->first->depth, taps = plan->taps;
+  Engine engine = {.kernel = kernel, .tap_step = taps, .depth_step = depth};
+  const int64_t most = kernel->most_terms ? kernel->most_terms(plan->first, plan->piece_rows) : 0;
+  if (most && taps * depth > most) {
+    engine.tap_step = ceil_div(taps, ceil_div(taps, max_i64(most / depth, 1)));
+    if (depth > most)
+      engine.depth_step =
+          round_up(ceil_div(depth, ceil_div(depth, most)), min_i64(TERM_UNIT, most));
+  }
+  if (kernel->start)
+    engine.state =
+        kernel->start(scratch, &(BlockSizes){.product = plan->first,
+                                             .taps = taps,
+                                             .workers = workers,
+                                             .rows = plan->piece_rows,
+                                             .terms = engine.tap_step * engine.depth_step});
+  return engine;
+}
+
+// Integer kernels copy their rows, and so read a window themselves.
+static bool needs_table(const Gemm *product) {
+  return product->type == OPERAND_F32 && product->window &&
+         (product->hooks.point || !product->weights || !window_is_pointwise(product->window));
+}
+
+static void reserve_workers(Arena *scratch, Plan *plan, int workers) {
+  const Gemm *product = plan->first;
+  const int64_t rows = plan->piece_rows;
+  const bool points = needs_table(product);
+  if (product->hooks.reserve)
+    product->hooks.reserve(product->hooks.context, scratch, workers, rows);
+  if (points && !product->hooks.point)
+    plan->padding = NEW_ARRAY(scratch, float, product->a.row_stride);
+  plan->workers = NEW_BUFFER(scratch, Worker, workers);
+  for (Worker *own = plan->workers; own < plan->workers + workers; own++) {
+    *own = (Worker){.pointed = -1, .loaded = -1, .engine = plan->engines};
+    if (points) own->table = NEW_BUFFER(scratch, const float *, (rows * plan->taps));
+    if (product->a.column_stride != 1)
+      own->transposed = NEW_BUFFER(scratch, float, (rows * plan->engines->depth_step));
+    if (product->hooks.store) own->results = NEW_BUFFER(scratch, float, (rows * product->c_stride));
+  }
+}
+
+static bool multiply_if_tiny(const Gemm *product, const ProductKernel *kernel) {
+  if (product->rows > MEMORY_BOUND_ROWS || product->depth * product->columns > TINY_B ||
+      product->groups > 1 || product->window || product->hooks.locate || !product->weights ||
+      product->a.column_stride != 1 || kernel->start)
+    return false;
+  kernel->multiply(&(Piece){.product = product,
+                            .terms = product->depth,
+                            .block = {.rows = product->rows,
+                                      .columns = product->columns,
+                                      .depth = product->depth,
+                                      .taps = 1,
+                                      .a = product->a.data,
+                                      .a_stride = product->a.row_stride,
+                                      .c = product->c,
+                                      .c_stride = product->c_stride,
+                                      .epilogue = product->epilogue}});
   return true;
 }
 
-void gemm(Pool *pool, Arena *scratch, const Gemm *product) {
-  if (product->may_skip_zeros && multiply_if_sparse(pool, scratch, product)) return;
-  Gemm packed;
-  // Every block of rows would pack B again.
-  if (!product->packed_b && product->rows > BLOCK_ROWS && !is_thin(product)) {
-    packed = *product;
-    packed.packed_b =
-        gemm_pack(pool, scratch, product->b, product->depth, product->columns, product->scale);
-    product = &packed;
-  }
-  // A tiny product would take less time than its plan.
-  if (product->packed_b && !product->paired && product->a.column_stride == 1 &&
-      product->depth * product->columns <= CACHED_B_FLOATS && product->rows <= MEMORY_BOUND_ROWS) {
-    const GemmKernels *kernels = gemm_kernels();
-    kernels->multiply(&(GemmBlock){product->rows, product->columns, product->depth, product->a.data,
-                                   NULL, product->a.row_stride, 0, 0, product->packed_b,
-                                   product->depth * kernels->panel_width, 0, NULL, product->c,
-                                   product->c_stride, false, product->epilogue});
-    return;
-  }
-  gemm_batched(pool, scratch, product, 1, NULL, NULL);
+static void multiply_in_pieces(Pool *pool, Arena *scratch, const Gemm *product,
+                               const ProductRow *row) {
+  Plan plan = {.first = product, .tile = row->tile(), .taps = product_taps(product)};
+  const int64_t results = product->count * product->rows * product->groups * product->columns;
+  if (saturating_mul(results, plan.taps * product->depth) < SERIAL_PRODUCTS) pool = NULL;
+  const int workers = pool_size(pool);
+  cut_into_pieces(&plan, row->kernel, workers);
+  plan.engines[0] = start_engine(scratch, &plan, row->kernel, workers);
+  if (row->kernel->may_refuse)
+    plan.engines[1] = start_engine(scratch, &plan, product_row(product, row)->kernel, workers);
+  reserve_workers(scratch, &plan, workers);
+  pool_run(pool, product->count * plan.row_pieces * plan.column_pieces, multiply_piece, &plan);
 }
+
+void gemm(Pool *pool, Arena *scratch, const Gemm *given) {
+  if (given->rows == 0 || given->columns == 0) return;
+  const ProductRow *row = product_row(given, NULL);
+  if (multiply_if_tiny(given, row->kernel)) return;
+  Gemm product = *given;
+  product.groups = max_i64(product.groups, 1);
+  product.count = max_i64(product.count, 1);
+  if (row->kernel->packs_b && product.rows > REPACKED_ROWS && !product.hooks.locate) {
+    WeightSource source = matrix_source(OPERAND_F32, product.b, product.depth, product.columns);
+    source.scale = product.scale;
+    product.weights = pack_for_one_run(pool, scratch, &source);
+    row = product_row(&product, NULL);
+  }
+  multiply_in_pieces(pool, scratch, &product, row);
+}
+
+const char *gemm_kernel_name(const Gemm *product) { return product_row(product, NULL)->name; }

@@ -1,36 +1,112 @@
-// Float matrix products of any size, on the pool.
+// Matrix products (GEMM) of any size and in every format, on the pool.
 #pragma once
 
-#include "base/arena.h"
-#include "base/pool.h"
-#include "kernels/matmul/f32/paired_product.h"
+#include "kernels/image/window.h"
+#include "kernels/matmul/f32/gemm_block.h"
+#include "kernels/matmul/packed.h"
 
-// c = epilogue(a * b). The result must not overlap `a` or `b`.
+// What the elements of A or B are.
+typedef enum {
+  OPERAND_F32,
+  OPERAND_F16,
+  OPERAND_BF16,
+  OPERAND_F64,
+  OPERAND_I32, // Integers wrap, so these two serve unsigned ones too
+  OPERAND_I64,
+  OPERAND_INT8, // Quantized, of either sign
+  OPERAND_INT4, // Quantized to 2, 4 or 8 bits, with a scale for each block of terms
+} OperandType;
+
+// Where most of the quantized values of A will be, which is near their zero point. Only speed
+// depends on it.
+typedef enum { LEVELS_ANYWHERE, LEVELS_LOW, LEVELS_CENTRAL } LevelHint;
+
+// B as a model holds it, without any alignment. Groups follow each other, each with `columns`
+// columns. Term (tap, channel) of a column is at
+// column * column_stride + channel * channel_stride + tap.
 typedef struct {
-  int64_t rows, columns, depth; // Any, zero included
-  MatrixView a;                 // Aligned for floats
-  // From gemm_pack. If it is NULL, scale * b is packed on the fly.
-  const float *packed_b;
+  OperandType type;
+  const void *data;
+  int64_t groups, columns, channels, taps;
+  int64_t column_stride, channel_stride; // Of floats one is 1, or else channel_stride is `taps`
+  float scale;                           // Floats are multiplied by it
+  bool may_pair;                         // Paired products are allowed
+  bool needs_floats;                     // 16-bit floats are widened whatever their number
+  bool is_signed;                        // Of quantized values
+  LevelHint hint;
+  const struct BlockScales *blocks; // For OPERAND_INT4
+} WeightSource;
+
+// A matrix of `depth` rows.
+static inline WeightSource matrix_source(OperandType type, MatrixView b, int64_t depth,
+                                         int64_t columns) {
+  return (WeightSource){.type = type,
+                        .data = b.data,
+                        .groups = 1,
+                        .columns = columns,
+                        .channels = depth,
+                        .taps = 1,
+                        .column_stride = b.column_stride,
+                        .channel_stride = b.row_stride,
+                        .scale = 1};
+}
+
+// For the best kernel that this processor has for the type.
+Packed pack_weights(const Packer *packer, const WeightSource *source);
+// The same, all in the arena, for weights that are not constant.
+const Packed *pack_for_one_run(Pool *pool, Arena *arena, const WeightSource *source);
+// The type that they have kept: small or scaled matrices of 16-bit floats become floats.
+OperandType packed_type(const Packed *packed);
+
+// The panels of GemmBlock, for kernels that arrange floats themselves. Panel p starts at
+// p * depth * panel_width. Packed floats have them as part 0.
+int64_t gemm_packed_size(int64_t depth, int64_t columns);
+Packed panels_as_weights(const float *panels, bool is_finite);
+
+typedef struct Gemm Gemm;
+
+// Optional, and called on any thread.
+typedef struct {
+  void *context;
+  // Called first, on the caller's thread: a worker has at most so many rows at a time.
+  void (*reserve)(void *context, Arena *scratch, int workers, int64_t rows);
+  // Moves the pointers of a copy of the first product to those of product `index`.
+  void (*locate)(const void *context, int64_t index, Gemm *product);
+  // In place of the window: writes where each of `count` rows from `first` on lies.
+  void (*point)(const void *context, int64_t first, int64_t count, int worker, const float **rows);
+  // In place of `c`: takes some columns of `count` finished rows, which lie c_stride apart.
+  void (*store)(const void *context, const float *results, int64_t first, int64_t count,
+                Interval columns);
+} GemmHooks;
+
+// c = epilogue(a * b). The result overlaps neither operand.
+struct Gemm {
+  int64_t rows, columns, depth; // Any, zero included. The last two are those of one group and tap
+  // Or 0 for one. Group g of B meets the g-th `depth` elements of a row, and gives the g-th
+  // `columns` of a result.
+  int64_t groups;
+  int64_t count; // Or 0 for one: products of the same sizes and strides, found by `locate`
+
+  OperandType type;
+  MatrixView a; // Aligned for its type
+  // If set, A is images whose pixels lie a.row_stride apart, and a row is a window on them.
+  const Window *window;
+  bool may_be_sparse; // Many elements of A are likely to be zero
+
+  // If `weights` is NULL, B is scale * b, of A's type. Other types than float need a scale of 1
+  // and operands that are contiguous along the sum.
+  const Packed *weights;
   MatrixView b;
   float scale;
-  float *c;
+
+  void *c;
   int64_t c_stride;
-  Epilogue epilogue;           // Its residual must not be `c`
-  const PairedWeights *paired; // What pair_weights said of packed_b
-  bool may_skip_zeros;         // And what the function of this name did; for `gemm` alone
-} Gemm;
+  Epilogue epilogue;                      // Of floats. Its residual must not be `c`
+  const struct IntegerProduct *quantized; // For OPERAND_INT8: the scales, zero points and result
+  GemmHooks hooks;
+};
 
-// Floats in a packed matrix. Panel p starts at p * depth * panel_width.
-int64_t gemm_packed_size(int64_t depth, int64_t columns);
-// Packs scale * b.
-float *gemm_pack(Pool *pool, Arena *arena, MatrixView b, int64_t depth, int64_t columns,
-                 float scale);
-
-// Takes memory from `scratch` only if it has to pack.
 void gemm(Pool *pool, Arena *scratch, const Gemm *product);
 
-// `count` products of the same sizes and strides. `locate` moves the pointers of a copy of `first`
-// to those of product `index`, and is called on any thread.
-typedef void (*LocateGemm)(const void *context, int64_t index, Gemm *product);
-void gemm_batched(Pool *pool, Arena *scratch, const Gemm *first, int64_t count, LocateGemm locate,
-                  const void *context);
+// The name of the kernel that would take it.
+const char *gemm_kernel_name(const Gemm *product);

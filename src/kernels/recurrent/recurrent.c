@@ -5,7 +5,7 @@
 #include "kernels/recurrent/recurrent.h"
 
 #include "base/integers.h"
-#include "kernels/matmul/gemm.h"
+#include "kernels/matmul/half/half_product.h"
 
 #include <string.h>
 
@@ -15,21 +15,19 @@ enum {
   PIECE_PRODUCTS = 1 << 15 // Less work is not worth a worker
 };
 
-const float *pack_gate_weights(Arena *arena, const void *weights, int gates, int64_t hidden_size,
-                               int64_t depth) {
-  const GemmKernels *kernels = gemm_kernels();
-  int64_t size = gemm_packed_size(depth, hidden_size);
-  float *panels = NEW_BUFFER(arena, float, saturating_mul(size, gates));
-  for (int gate = 0; gate < gates && size > 0; gate++)
-    kernels->pack(matrix_view_at((MatrixView){weights, 1, depth}, 0, gate * hidden_size), depth,
-                  hidden_size, 1, panels + gate * size, depth * kernels->panel_width);
-  return panels;
+WeightSource gate_weights(OperandType type, const void *weights, int gates, int64_t hidden_size,
+                          int64_t depth) {
+  WeightSource source = matrix_source(type, (MatrixView){weights, 1, depth}, depth, hidden_size);
+  source.groups = gates;
+  return source;
 }
 
 // States have rows of `padded` floats, and products rows of `padded` for each gate.
 typedef struct {
   const Recurrence *job;
   const GemmKernels *gemm;
+  void (*multiply)(const GemmBlock *block); // By the hidden state's weights
+  int64_t weight_size;
   int gates;
   int64_t padded, entry_pieces, unit_pieces;
   const float *extra;
@@ -47,6 +45,7 @@ static void multiply_columns(const Layer *layer, int64_t entry, int64_t entries,
                              int64_t columns) {
   int64_t depth = layer->job->hidden_size, stride = layer->gates * layer->padded;
   int64_t run = (int64_t)RUN_PANELS * layer->gemm->panel_width, runs = ceil_div(columns, run);
+  const char *panels = ((const Packed *)layer->job->hidden_weights)->parts[0];
   GemmBlock block = {entries,
                      .depth = depth,
                      .a = layer->factor + entry * layer->padded,
@@ -56,9 +55,9 @@ static void multiply_columns(const Layer *layer, int64_t entry, int64_t entries,
   for (int64_t i = 0; i < runs; i++) {
     int64_t skipped = (layer->step % 2 ? runs - 1 - i : i) * run;
     block.columns = min_i64(run, columns - skipped);
-    block.b = (const float *)layer->job->hidden_weights + (column + skipped) * depth;
+    block.b = (const float *)(panels + (column + skipped) * depth * layer->weight_size);
     block.c = layer->from_hidden + entry * stride + column + skipped;
-    layer->gemm->multiply(&block);
+    layer->multiply(&block);
   }
 }
 
@@ -139,11 +138,11 @@ static void multiply_input(Pool *pool, Arena *scratch, Layer *layer) {
   int64_t rows = saturating_mul(job->steps, job->batch);
   layer->from_input = NEW_BUFFER(scratch, float, saturating_mul(rows, columns));
   gemm(pool, scratch,
-       &(Gemm){rows,
-               columns,
-               job->input_size,
-               {job->input, job->input_size, 1},
-               job->input_weights,
+       &(Gemm){.rows = rows,
+               .columns = columns,
+               .depth = job->input_size,
+               .a = {job->input, job->input_size, 1},
+               .weights = job->input_weights,
                .c = layer->from_input,
                .c_stride = columns,
                .epilogue.bias = bias});
@@ -164,7 +163,14 @@ static void store_final_states(const Layer *layer) {
 
 void recur_floats(Pool *pool, Arena *scratch, const Recurrence *job) {
   if (job->batch == 0 || job->hidden_size == 0) return;
-  Layer layer = {job, gemm_kernels(), cell_gates(job->cell.kind)};
+  const OperandType type = packed_type(job->hidden_weights);
+  Layer layer = {.job = job,
+                 .gemm = gemm_kernels(),
+                 .multiply = type == OPERAND_F16    ? half_kernels()->multiply_float16
+                             : type == OPERAND_BF16 ? half_kernels()->multiply_bfloat16
+                                                    : gemm_kernels()->multiply,
+                 .weight_size = type == OPERAND_F32 ? 4 : 2,
+                 .gates = cell_gates(job->cell.kind)};
   int64_t panels = ceil_div(job->hidden_size, layer.gemm->panel_width), batch = job->batch;
   layer.padded = panels * layer.gemm->panel_width;
   multiply_input(pool, scratch, &layer);

@@ -1,9 +1,7 @@
 // One direction of a recurrent layer, as ONNX defines RNN, GRU and LSTM.
 #pragma once
 
-#include "base/arena.h"
-#include "base/pool.h"
-#include "kernels/vector/isa.h"
+#include "kernels/matmul/gemm.h"
 
 typedef enum { CELL_RNN, CELL_GRU, CELL_LSTM } CellKind;
 
@@ -69,10 +67,10 @@ static inline int64_t recurrence_input_row(const Recurrence *job, int64_t entry,
   return job->batch_first ? entry * job->steps + time : time * job->batch + entry;
 }
 
-// The weights may be misaligned. Each gate is padded to whole panels.
-const float *pack_gate_weights(Arena *arena, const void *weights, int gates, int64_t hidden_size,
-                               int64_t depth);
-// Both weights must come from pack_gate_weights.
+// One direction's weights, as pack_weights wants them: each gate is a group.
+WeightSource gate_weights(OperandType type, const void *weights, int gates, int64_t hidden_size,
+                          int64_t depth);
+// Both weights must point to a Packed of such a source.
 void recur_floats(Pool *pool, Arena *scratch, const Recurrence *job);
 // The definition, in plain loops.
 void recur_doubles(Arena *scratch, const Recurrence *job);

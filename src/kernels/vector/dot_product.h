@@ -1,14 +1,13 @@
 // sum + the dot product of the four bytes in each lane of `levels` and of the signed `weights`.
 //
 // vec_dot runs on every CPU of the set, and is exact unless DOT_SATURATES. vec_dot_natively is
-// exact, and needs has_native_dot. Levels are unsigned, or signed where DOT_SHIFT is 128.
+// exact, and needs VNNI or its like. Levels are unsigned, or signed where DOT_SHIFT is 128.
 // vec_dot_twice adds two such products, and where DOT_SATURATES their pairs meet in 16 bits.
 #pragma once
 
 #include "kernels/vector/vector.h"
 
 #if defined(SIMD_AVX2) || defined(SIMD_AVX512)
-#include <cpuid.h>
 enum { DOT_SATURATES = true, DOT_SHIFT = 0 };
 
 // In assembly, since GCC otherwise copies and spills the sums.
@@ -38,16 +37,7 @@ INLINE VecInt vec_dot_natively(VecInt sum, VecInt levels, VecInt weights) {
   return sum;
 }
 
-static inline bool has_native_dot(void) {
-  const bool is_wide = LANES == 16; // AVX512-VNNI and AVX-VNNI have a bit each
-  unsigned a, b, c, d;
-  return __get_cpuid_count(7, !is_wide, &a, &b, &c, &d) && (is_wide ? c >> 11 : a >> 4) & 1;
-}
-
 #elif defined(SIMD_NEON)
-#ifdef __linux__
-#include <sys/auxv.h>
-#endif
 enum { DOT_SATURATES = false, DOT_SHIFT = 128 };
 
 INLINE VecInt vec_dot(VecInt sum, VecInt levels, VecInt weights) {
@@ -66,16 +56,6 @@ INLINE VecInt vec_dot_natively(VecInt sum, VecInt levels, VecInt weights) {
           : "+w"(sum)
           : "w"(levels), "w"(weights));
   return sum;
-}
-
-static inline bool has_native_dot(void) {
-#if defined(__ARM_FEATURE_DOTPROD)
-  return true;
-#elif defined(__linux__)
-  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#else
-  return false;
-#endif
 }
 
 #else
@@ -101,5 +81,4 @@ INLINE VecInt vec_dot(VecInt sum, VecInt levels, VecInt weights) {
 }
 
 INLINE VecInt vec_dot_natively(VecInt sum, VecInt levels, VecInt weights) { return sum; }
-static inline bool has_native_dot(void) { return false; }
 #endif

@@ -5,29 +5,45 @@
 #include <string.h>
 
 static _Atomic Isa current = ISA_COUNT;
-bool isa_hides_dot_product;
+CpuFeatures isa_hidden_features, isa_feigned_features;
 
-const char *isa_name(Isa isa) {
-  static const char *const names[ISA_COUNT] = {"wide", "plain", "neon", "avx2", "avx512"};
-  return names[isa];
-}
+static const struct {
+  const char *name;
+  CpuFeatures needs, may_use;
+} sets[ISA_COUNT] = {
+    [ISA_WIDE] = {"wide"},
+    [ISA_PLAIN] = {"plain"},
+    [ISA_NEON] = {"neon", CPU_NEON, CPU_NEON_DOT},
+    [ISA_AVX2] = {"avx2", CPU_AVX2, CPU_AVX_VNNI},
+    [ISA_AVX512] = {"avx512", CPU_AVX2 | CPU_AVX512,
+                    CPU_AVX512_VNNI | CPU_SPARE_ADDERS | CPU_COSTLY_BROADCASTS},
+};
+
+const char *isa_name(Isa isa) { return sets[isa].name; }
 
 static bool can_run(Isa isa) {
-  switch (isa) {
-#if defined(__x86_64__)
-  case ISA_AVX2: return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  case ISA_AVX512:
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-#elif defined(__aarch64__)
-  case ISA_NEON:
+#ifndef WITH_WIDE_ISA
+  if (isa == ISA_WIDE) return false;
 #endif
-#ifdef WITH_WIDE_ISA
-  case ISA_WIDE:
-#endif
-  case ISA_PLAIN: return true;
-  default: return false;
-  }
+  return !(sets[isa].needs & ~cpu_description()->features);
+}
+
+Status isa_check_setting(void) {
+  const char *wanted = getenv("GIMBAL_ISA");
+  if (!wanted || !*wanted) return OK;
+  for (Isa isa = 0; isa < ISA_COUNT; isa++)
+    if (strcmp(wanted, isa_name(isa)) == 0) return OK;
+  return fail(INVALID_ARGUMENT, "GIMBAL_ISA is \"%s\", but must be avx512, avx2, neon or plain",
+              wanted);
+}
+
+// The wide set stands in for AVX-512 on AMD's cores, where the most kernels run.
+CpuFeatures isa_features(void) {
+  const Isa isa = isa_current();
+  const CpuFeatures features =
+      isa == ISA_WIDE ? CPU_AVX2 | CPU_SPARE_ADDERS
+                      : cpu_description()->features & (sets[isa].needs | sets[isa].may_use);
+  return (features | isa_feigned_features) & ~isa_hidden_features;
 }
 
 static Isa choose(void) {

@@ -8,7 +8,8 @@
 //   any caller         blur_kernels()->row(...);
 #pragma once
 
-#include <stdbool.h>
+#include "base/status.h"
+#include "platform/cpu.h"
 
 // From the least to the most preferred. ISA_WIDE has the lanes and tiles of AVX-512 in plain C. It
 // is built for tests only, and never chosen unasked.
@@ -16,6 +17,10 @@ typedef enum { ISA_WIDE, ISA_PLAIN, ISA_NEON, ISA_AVX2, ISA_AVX512, ISA_COUNT } 
 
 // The set that GIMBAL_ISA names if this CPU can run it, and otherwise the best one that it can.
 Isa isa_current(void);
+// Refuses a GIMBAL_ISA that names no set.
+Status isa_check_setting(void);
+// The processor's features, as far as the current set may use them.
+CpuFeatures isa_features(void);
 // "wide", "plain", "neon", "avx2" or "avx512".
 const char *isa_name(Isa isa);
 
@@ -23,8 +28,8 @@ const char *isa_name(Isa isa);
 // the usual choice and returns false: `for (int set = 0; isa_select(set); set++)`. Packed weights
 // are valid only under the set that packed them.
 bool isa_select(int index);
-// For tests: while it is set, the integer kernels do without VNNI and its kind.
-extern bool isa_hides_dot_product;
+// For tests: isa_features lacks these, and has those.
+extern CpuFeatures isa_hidden_features, isa_feigned_features;
 
 #if defined(__x86_64__)
 #define NATIVE_KERNELS(name) [ISA_AVX2] = &name##_avx2, [ISA_AVX512] = &name##_avx512,

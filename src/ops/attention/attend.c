@@ -66,15 +66,17 @@ static void multiply_heads(RunContext *ctx, HeadProduct job) {
     pool_run(ctx->pool, count, multiply_head_plainly, &job);
     return;
   }
-  Gemm first = {job.a.rows,
-                job.result.columns,
-                job.a.columns,
+  Gemm first = {.rows = job.a.rows,
+                .columns = job.result.columns,
+                .depth = job.a.columns,
+                .count = count,
                 .a = {NULL, job.a.row_stride, 1},
                 .b = {NULL, job.depth_stride, job.column_stride},
                 .scale = job.scale,
-                .c_stride = job.result.row_stride};
+                .c_stride = job.result.row_stride,
+                .hooks = {.context = &job, .locate = locate_head}};
   locate_head(&job, 0, &first);
-  gemm_batched(ctx->pool, ctx->scratch, &first, count, locate_head, &job);
+  if (count) gemm(ctx->pool, ctx->scratch, &first);
 }
 
 Tensor *attention_scores(RunContext *ctx, const AttentionJob *job) {

@@ -21,8 +21,7 @@ typedef struct {
   int past;
   QuantizedProduct quantized;
   Integers widths; // Of the queries, keys and values
-  const float *packed_weights;
-  const PairedWeights *paired;
+  const Packed *packed_weights;
 } MultiHead;
 
 static Status parse_multi_head(ParseContext *ctx, MultiHead *op) {
@@ -188,15 +187,11 @@ static Status prepare_projecting(PrepareContext *ctx, void *state) {
   const Tensor *weights = prepare_constant(ctx, WEIGHTS);
   if (!weights || weights->rank != 2 || !weights->count || !type_in(weights->type, TYPES_SINGLE))
     return OK;
-  if (weights->type != TYPE_F32)
-    weights = tensor_as(ctx->scratch, tensor_clone(ctx->scratch, weights), TYPE_F32);
-  MultiHead *op = state;
-  float *packed = gemm_pack(ctx->pool, ctx->arena, (MatrixView){weights->data, weights->dims[1], 1},
-                            weights->dims[0], weights->dims[1], 1);
-  if (ctx->tuning.winograd)
-    op->paired = pair_weights(ctx->arena, ctx->scratch, packed, weights->dims[0], weights->dims[1]);
-  op->packed_weights = packed;
-  ctx->consumed |= INPUT_BIT(WEIGHTS);
+  WeightSource source =
+      matrix_source(float_operand(weights->type), (MatrixView){weights->data, weights->dims[1], 1},
+                    weights->dims[0], weights->dims[1]);
+  source.may_pair = ctx->tuning.winograd;
+  ((MultiHead *)state)->packed_weights = prepare_matrix(ctx, WEIGHTS, &source);
   return OK;
 }
 
@@ -212,8 +207,7 @@ static Status prepare_quantized_projection(PrepareContext *ctx, void *state) {
 static void project_levels(RunContext *ctx, const MultiHead *op, const Tensor *projected) {
   IntegerProduct product = describe_product(ctx, &op->quantized, projected, projected->dims[2]);
   const WeightSource source = matrix_weights(ctx->inputs[WEIGHTS], 0, false);
-  if (!product.weights)
-    product.weights = integer_weights_pack(ctx->pool, ctx->scratch, &source, LEVELS_ANYWHERE);
+  if (!product.weights) product.weights = pack_for_one_run(ctx->pool, ctx->scratch, &source);
   product.rows = projected->dims[0] * projected->dims[1];
   integer_multiply(ctx->pool, ctx->scratch, &product);
 }
@@ -228,12 +222,11 @@ static const Tensor *project(RunContext *ctx, const MultiHead *op) {
     project_levels(ctx, op, projected);
     return projected;
   }
-  Gemm product = {input->dims[0] * input->dims[1],
-                  width,
-                  depth,
+  Gemm product = {.rows = input->dims[0] * input->dims[1],
+                  .columns = width,
+                  .depth = depth,
                   .a = {input->data, depth, 1},
-                  .packed_b = op->packed_weights,
-                  .paired = op->paired,
+                  .weights = op->packed_weights,
                   .b = {weights->data, width, 1},
                   .scale = 1,
                   .c = projected->data,
@@ -382,7 +375,8 @@ const Operator multi_head_operators[] = {
     {"Attention", DOMAIN_MICROSOFT, .min_inputs = 2, .max_inputs = 7, .max_outputs = 2,
      .types = TYPES_SINGLE, .compute = COMPUTE_WIDENED, .state_size = sizeof(MultiHead),
      .parse = parse_projecting, .infer = infer_projecting, .prepare = prepare_projecting,
-     .run = run_projecting, .lanes = lanes_projecting},
+     .weights = INPUT_BIT(WEIGHTS) | INPUT_BIT(PROJECTION_BIAS), .run = run_projecting,
+     .lanes = lanes_projecting},
     {"QAttention", DOMAIN_MICROSOFT, .min_inputs = 5, .max_inputs = 9, .max_outputs = 2,
      .types = TYPES_BYTE, .compute = COMPUTE_WIDENED, .variant = &quantized_projection,
      .state_size = sizeof(MultiHead), .parse = parse_projecting, .infer = infer_projecting,

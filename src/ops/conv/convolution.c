@@ -81,19 +81,50 @@ ConvolutionShape conv_shape(const Conv *conv, const Tensor *weights, const Windo
                             attributes->transposed};
 }
 
+typedef struct {
+  const ConvolutionShape *shape;
+  FilterPlan plan;
+  const Tensor *weights;
+} FilterOrder;
+
+static Packed pack_ordered_filter(const Packer *packer, const void *context) {
+  const FilterOrder *order = context;
+  return pack_filter(packer, order->shape, order->plan, float_operand(order->weights->type),
+                     order->weights->data);
+}
+
+static const Packed *stored_filter(WeightStore *store, const FilterOrder *order) {
+  const ConvolutionShape *shape = order->shape;
+  enum { LEADING = 7 };
+  int64_t parameters[LEADING + 3 * MAX_RANK] = {
+      order->plan.fastest, order->plan.exact,     order->plan.may_pair,  shape->transposed,
+      shape->groups,       shape->input_channels, shape->output_channels};
+  int count = LEADING;
+  for (const WindowAxis *axis = shape->window.axes; axis < shape->window.axes + shape->window.rank;
+       axis++) {
+    parameters[count++] = axis->kernel;
+    parameters[count++] = axis->stride;
+    parameters[count++] = axis->dilation;
+  }
+  return store_get(store, &(WeightRequest){.format = "filter",
+                                           .parameters = parameters,
+                                           .parameter_count = count,
+                                           .tensors = {order->weights},
+                                           .pack = pack_ordered_filter,
+                                           .context = order});
+}
+
 void conv_prepare(PrepareContext *ctx, Conv *conv, const Fact *input) {
   const Tensor *weights = prepare_constant(ctx, CONV_WEIGHTS);
   Window window;
   if (!weights || !type_in(weights->type, TYPE_BIT(TYPE_F32) | TYPES_HALF) || weights->count == 0 ||
       !window_for_weights(&conv->window, input, weights, &window))
     return;
-  if (weights->type != TYPE_F32)
-    weights = tensor_as(ctx->scratch, tensor_clone(ctx->scratch, weights), TYPE_F32);
   const bool known = input && input->rank > 0 && dim_is_integer(input->dims[0]);
   ConvolutionShape shape = conv_shape(conv, weights, &window, known ? input->dims[0].value : 0);
   shape.zeros = likely_zeros(ctx->node->inputs[0]);
-  conv->filter =
-      filter_pack(ctx->pool, ctx->arena, ctx->scratch, &shape, weights->data, ctx->tuning.winograd);
+  const FilterOrder order = {&shape, plan_filter(&shape, ctx->tuning.winograd), weights};
+  conv->filter = filter_of(&shape, stored_filter(ctx->store, &order));
   ctx->consumed |= INPUT_BIT(CONV_WEIGHTS);
 }
 
@@ -134,7 +165,8 @@ Convolution conv_job(RunContext *ctx, const Conv *conv) {
                             job.shape.output_channels, conv->residual_last, conv->activation};
   if (job.shape.input_channels == 0) stand_in_for_no_channels(ctx->scratch, &job, &weights);
   if (!job.filter.method && !gated)
-    job.filter = filter_pack(ctx->pool, ctx->scratch, ctx->scratch, &job.shape, weights, false);
+    job.filter =
+        filter_new(&(Packer){ctx->pool, ctx->scratch, ctx->scratch}, &job.shape, weights, false);
   return job;
 }
 
@@ -149,7 +181,7 @@ static void convolve_gated(RunContext *ctx, Convolution job) {
   for (int64_t image = 0; image < batch; image++, gate += channels) {
     memset(gated, 0, weights->count * sizeof(float));
     pixel_row_kernels()->add(plain, channels, gate, gated, channels, outputs, channels);
-    job.filter = filter_pack(NULL, ctx->scratch, ctx->scratch, &job.shape, gated, false);
+    job.filter = filter_new(&(Packer){NULL, ctx->scratch, ctx->scratch}, &job.shape, gated, false);
     convolve(ctx->pool, ctx->scratch, &job);
     job.input += pixels * channels;
     job.output += pixels * outputs;
@@ -189,7 +221,8 @@ static void conv_lanes(Lanes *lanes, const void *state) {
 
 #define CONVOLUTION                                                                                \
   .min_inputs = 2, .compute = COMPUTE_WIDENED, .state_size = sizeof(Conv), .infer = infer,         \
-  .prepare = prepare, .run = conv_run, .lanes = conv_lanes
+  .weights = INPUT_BIT(CONV_WEIGHTS) | INPUT_BIT(CONV_BIAS), .prepare = prepare, .run = conv_run,  \
+  .lanes = conv_lanes
 #define TYPES_FUSED (TYPE_BIT(TYPE_F32) | TYPES_HALF)
 
 const Operator convolution_operators[] = {

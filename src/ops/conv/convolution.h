@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/conv/convolution.h"
+#include "ops/core/packing.h"
 #include "ops/image/window.h"
 
 // The inputs of the internal Conv, and the further ones of DepthwiseBlock.

@@ -45,9 +45,12 @@ static Status infer(InferContext *ctx, const void *state) {
   return OK;
 }
 
-static const float *pack_expansion(Pool *pool, Arena *arena, const Tensor *weights) {
-  return gemm_pack(pool, arena, (MatrixView){weights->data, 1, weights->dims[1]}, weights->dims[1],
-                   weights->dims[0], 1);
+static WeightSource expansion_weights(const Tensor *weights) {
+  WeightSource source =
+      matrix_source(float_operand(weights->type), (MatrixView){weights->data, 1, weights->dims[1]},
+                    weights->dims[1], weights->dims[0]);
+  source.needs_floats = true;
+  return source;
 }
 
 static Status prepare(PrepareContext *ctx, void *state) {
@@ -55,8 +58,8 @@ static Status prepare(PrepareContext *ctx, void *state) {
   conv_prepare(ctx, &block->conv, NULL);
   const Tensor *weights = prepare_constant(ctx, BLOCK_EXPANSION_WEIGHTS);
   if (!weights) return OK;
-  block->expansion.weights = pack_expansion(ctx->pool, ctx->arena, weights);
-  ctx->consumed |= INPUT_BIT(BLOCK_EXPANSION_WEIGHTS);
+  const WeightSource source = expansion_weights(weights);
+  block->expansion.weights = prepare_matrix(ctx, BLOCK_EXPANSION_WEIGHTS, &source)->parts[0];
   return OK;
 }
 
@@ -67,7 +70,9 @@ static Status run(RunContext *ctx, const void *state) {
                *bias = run_input(ctx, BLOCK_EXPANSION_BIAS);
   Expansion expansion = block->expansion;
   if (weights) {
-    if (!expansion.weights) expansion.weights = pack_expansion(ctx->pool, ctx->scratch, weights);
+    const WeightSource source = expansion_weights(weights);
+    if (!expansion.weights)
+      expansion.weights = pack_for_one_run(ctx->pool, ctx->scratch, &source)->parts[0];
     expansion.channels = weights->dims[1];
     expansion.bias = bias ? bias->data : NULL;
     job.expansion = &expansion;
@@ -85,6 +90,8 @@ static Status run(RunContext *ctx, const void *state) {
 const Operator depthwise_block_operators[] = {
     {"DepthwiseBlock", DOMAIN_INTERNAL, .min_inputs = 2, .max_inputs = BLOCK_EXPANSION_BIAS + 1,
      .max_outputs = 2, .types = TYPE_BIT(TYPE_F32), .state_size = sizeof(Block), .parse = parse,
+     .weights = INPUT_BIT(CONV_WEIGHTS) | INPUT_BIT(CONV_BIAS) |
+                INPUT_BIT(BLOCK_EXPANSION_WEIGHTS) | INPUT_BIT(BLOCK_EXPANSION_BIAS),
      .infer = infer, .prepare = prepare, .run = run, .lanes = lanes_leading},
     {0},
 };

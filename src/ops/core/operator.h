@@ -11,6 +11,7 @@
 #include "ops/core/infer_context.h"
 #include "ops/core/lanes.h"
 #include "ops/core/parse_context.h"
+#include "ops/core/prepare_context.h"
 #include "ops/core/run_context.h"
 
 enum {
@@ -86,6 +87,9 @@ typedef struct Operator {
   unsigned broadcast_inputs;
   AxisNaming axes;
   int default_axis;    // Where that is by the attribute `axis`
+  // The inputs that are a layer's weights and biases. Where they are constant, their subnormals
+  // become zeros, and `prepare` must accept them as 16-bit floats.
+  unsigned weights;
   const void *variant; // Tells apart the operators that share functions
 
   size_t state_size;

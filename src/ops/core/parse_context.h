@@ -1,7 +1,6 @@
-// What an operator's `parse` and `prepare` work with.
+// What an operator's `parse` works with.
 #pragma once
 
-#include "base/pool.h"
 #include "graph/graph.h"
 
 // The readers below do not return errors: the first one is kept in `error`, a harmless value is
@@ -65,26 +64,3 @@ const Tensor *parse_tensor(ParseContext *ctx, const char *name);
 const Declared *parse_declared(ParseContext *ctx, const char *name);
 // The index of a required graph attribute, for node_body, infer_body and run_body; -1 on an error.
 int parse_body(ParseContext *ctx, const char *name);
-
-// A session's choices among kernels.
-typedef struct {
-  bool winograd; // Fewer multiplications, for more rounding and up to twice the memory in weights
-} Tuning;
-
-typedef struct {
-  const Node *node;
-  const struct Fact *const *facts; // Of the inputs, as far as known: hints for choosing a kernel
-  Tuning tuning;
-  Pool *pool;
-  Arena *arena;   // Lasts as long as the session
-  Arena *scratch; // Reset after the call
-  // Bit i: the state now holds all that `run` needs of input i's elements. Their memory is then
-  // released, and the input arrives with its shape but without data.
-  unsigned consumed;
-} PrepareContext;
-
-// NULL if the input is absent or not constant. The elements may be misaligned, and are gone after
-// the session is made. No rule has checked this tensor yet.
-static inline const Tensor *prepare_constant(const PrepareContext *ctx, int index) {
-  return value_constant(node_input(ctx->node, index));
-}

@@ -206,7 +206,8 @@ static Status run_linear(RunContext *ctx, const void *state) {
 }
 
 #define PRODUCT                                                                                    \
-  .compute = COMPUTE_WIDENED, .state_size = sizeof(Product), .prepare = product_prepare
+  .compute = COMPUTE_WIDENED, .weights = INPUT_BIT(1) | INPUT_BIT(2),                              \
+  .state_size = sizeof(Product), .prepare = product_prepare
 
 const Operator matmul_operators[] = {
     {"MatMul", .min_inputs = 2, .types = TYPES_MULTIPLIED, PRODUCT, .parse = parse_matmul,

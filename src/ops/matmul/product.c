@@ -1,8 +1,5 @@
 #include "ops/matmul/product.h"
 
-#include "kernels/matmul/f32/dot_products.h"
-#include "kernels/matmul/f32/sparse_product.h"
-#include "kernels/matmul/gemm.h"
 #include "ops/elementwise/fused_activation.h"
 #include "tensor/convert.h"
 
@@ -90,6 +87,21 @@ static void gather_runs(void *runs, const void *source, int64_t size, int64_t co
     }
 }
 
+typedef struct {
+  const void *data;
+  Stack stack;
+} Doubles;
+
+static Packed transpose_doubles(const Packer *packer, const void *context) {
+  const Doubles *b = context;
+  const Stack *stack = &b->stack;
+  Packed packed = {0};
+  gather_runs(packed_part(packer, &packed, 0, stack->rows * stack->columns, sizeof(double)),
+              b->data, sizeof(double), stack->columns, stack->rows, stack->column_stride,
+              stack->row_stride);
+  return packed;
+}
+
 Status product_prepare(PrepareContext *ctx, void *state) {
   Product *product = state;
   const Tensor *b = prepare_constant(ctx, 1);
@@ -98,23 +110,23 @@ Status product_prepare(PrepareContext *ctx, void *state) {
   if (stack.count != 1) return OK;
   product->depth = stack.rows;
   product->columns = stack.columns;
-  ctx->consumed |= INPUT_BIT(1);
   if (b->type == TYPE_F64) {
-    double *runs = NEW_BUFFER(ctx->arena, double, b->count);
-    gather_runs(runs, b->data, sizeof(double), stack.columns, stack.rows, stack.column_stride,
-                stack.row_stride);
-    product->transposed_b = runs;
+    const WeightRequest request = {.format = "transposed",
+                                   PARAMETERS(stack.rows, stack.row_stride, stack.column_stride),
+                                   .tensors = {b},
+                                   .pack = transpose_doubles,
+                                   .context = &(Doubles){b->data, stack}};
+    product->transposed_b = store_get(ctx->store, &request)->parts[0];
+    ctx->consumed |= INPUT_BIT(1);
     return OK;
   }
-  if (b->type != TYPE_F32) b = tensor_as(ctx->scratch, tensor_clone(ctx->scratch, b), TYPE_F32);
-  float *packed =
-      gemm_pack(ctx->pool, ctx->arena, (MatrixView){b->data, stack.row_stride, stack.column_stride},
-                stack.rows, stack.columns, product->alpha);
-  if (ctx->tuning.winograd)
-    product->paired = pair_weights(ctx->arena, ctx->scratch, packed, stack.rows, stack.columns);
-  product->may_skip_zeros = likely_zeros(ctx->node->inputs[0]) > 0 &&
-                            may_skip_zeros(packed, product->paired, stack.rows, stack.columns);
-  product->packed_b = packed;
+  WeightSource source = matrix_source(float_operand(b->type),
+                                      (MatrixView){b->data, stack.row_stride, stack.column_stride},
+                                      stack.rows, stack.columns);
+  source.scale = product->alpha;
+  source.may_pair = ctx->tuning.winograd;
+  product->packed_b = prepare_matrix(ctx, 1, &source);
+  product->may_be_sparse = likely_zeros(ctx->node->inputs[0]) > 0;
   return OK;
 }
 
@@ -148,9 +160,9 @@ static int64_t matrix_start(const Stacks *stacks, const Stack *stack, int64_t in
 static void locate_matrices(const void *context, int64_t index, Gemm *matrices) {
   const Stacks *stacks = context;
   matrices->a.data = (const float *)stacks->a_data + matrix_start(stacks, &stacks->a, index);
-  if (!matrices->packed_b)
+  if (!matrices->weights)
     matrices->b.data = (const float *)stacks->b_data + matrix_start(stacks, &stacks->b, index);
-  matrices->c += index * matrices->rows * matrices->columns;
+  matrices->c = (float *)matrices->c + index * matrices->rows * matrices->columns;
 }
 
 void multiply_floats(RunContext *ctx, const Product *product, Epilogue epilogue, Tensor *result) {
@@ -158,44 +170,40 @@ void multiply_floats(RunContext *ctx, const Product *product, Epilogue epilogue,
   // The usual layer needs no look at the axes.
   if (product->packed_b && !product->transposed[0] && !product->rotated[0]) {
     gemm(ctx->pool, ctx->scratch,
-         &(Gemm){result->count / product->columns,
-                 product->columns,
-                 product->depth,
-                 {a->data, product->depth, 1},
-                 product->packed_b,
-                 {0},
-                 1,
-                 result->data,
-                 product->columns,
-                 epilogue,
-                 product->paired,
-                 product->may_skip_zeros});
+         &(Gemm){.rows = result->count / product->columns,
+                 .columns = product->columns,
+                 .depth = product->depth,
+                 .a = {a->data, product->depth, 1},
+                 .may_be_sparse = product->may_be_sparse,
+                 .weights = product->packed_b,
+                 .c = result->data,
+                 .c_stride = product->columns,
+                 .epilogue = epilogue});
     return;
   }
   Stacks stacks = stacks_of(product, a, ctx->inputs[1], result);
-  Gemm first = {stacks.a.rows,
-                stacks.b.columns,
-                stacks.a.columns,
+  Gemm first = {.rows = stacks.a.rows,
+                .columns = stacks.b.columns,
+                .depth = stacks.a.columns,
                 .a = {a->data, stacks.a.row_stride, stacks.a.column_stride},
-                .packed_b = product->packed_b,
+                .weights = product->packed_b,
                 .b = {stacks.b_data, stacks.b.row_stride, stacks.b.column_stride},
                 .scale = product->alpha,
                 .c = result->data,
                 .c_stride = stacks.b.columns,
-                .epilogue = epilogue,
-                .paired = product->paired};
+                .epilogue = epilogue};
   // A plain stack times one matrix is one tall product.
   if (stacks.b.count == 1 &&
       (stacks.a.count == 1 || !(product->transposed[0] || product->rotated[0]))) {
     first.rows *= stacks.a.count;
-    gemm(ctx->pool, ctx->scratch, &first);
   } else {
-    gemm_batched(ctx->pool, ctx->scratch, &first, result->count / (first.rows * first.columns),
-                 locate_matrices, &stacks);
+    first.count = result->count / (first.rows * first.columns);
+    first.hooks = (GemmHooks){.context = &stacks, .locate = locate_matrices};
   }
+  gemm(ctx->pool, ctx->scratch, &first);
 }
 
-// The rows of A or the columns of B, as dot_products wants them.
+// The rows of A or the columns of B, contiguous along the sum.
 typedef struct {
   int64_t count, run_stride, step;
   const char *gathered_from;
@@ -217,11 +225,17 @@ void multiply_plainly(RunContext *ctx, const Product *product, Tensor *result) {
   Stacks stacks = stacks_of(product, tensor_as(ctx->scratch, ctx->inputs[0], result->type),
                             tensor_as(ctx->scratch, ctx->inputs[1], result->type), result);
   int64_t size = (int64_t)type_size(result->type);
-  DotProducts job = {result->type == TYPE_F64 ? DOT_DOUBLE
-                     : size == 8              ? DOT_64_BITS
-                                              : DOT_32_BITS,
-                     stacks.a.rows, stacks.b.columns, stacks.a.columns,
-                     .c_stride = stacks.b.columns};
+  Gemm job = {.rows = stacks.a.rows,
+              .columns = stacks.b.columns,
+              .depth = stacks.a.columns,
+              .type = result->type == TYPE_F64 ? OPERAND_F64
+                      : size == 8              ? OPERAND_I64
+                                               : OPERAND_I32,
+              .a.column_stride = 1,
+              .b.row_stride = 1,
+              .scale = 1,
+              .c_stride = stacks.b.columns};
+  Arena *scratch = arena_child(ctx->scratch);
   Runs rows = {job.rows, stacks.a.row_stride, stacks.a.column_stride};
   Runs columns = {job.columns, stacks.b.column_stride, stacks.b.row_stride};
   if (product->transposed_b) {
@@ -235,9 +249,10 @@ void multiply_plainly(RunContext *ctx, const Product *product, Tensor *result) {
   for (int64_t index = 0; index * job.rows * job.columns < result->count; index++) {
     const char *a = (const char *)stacks.a_data + matrix_start(&stacks, &stacks.a, index) * size;
     const char *b = (const char *)stacks.b_data + matrix_start(&stacks, &stacks.b, index) * size;
-    job.a = contiguous_runs(ctx->scratch, &rows, a, job.depth, size, &job.a_stride);
-    job.b = contiguous_runs(ctx->scratch, &columns, b, job.depth, size, &job.b_stride);
+    job.a.data = contiguous_runs(ctx->scratch, &rows, a, job.depth, size, &job.a.row_stride);
+    job.b.data = contiguous_runs(ctx->scratch, &columns, b, job.depth, size, &job.b.column_stride);
     job.c = (char *)result->data + index * job.rows * job.columns * size;
-    dot_products(ctx->pool, &job);
+    gemm(ctx->pool, scratch, &job);
+    arena_reset(scratch);
   }
 }

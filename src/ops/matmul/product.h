@@ -1,8 +1,7 @@
 // What the operators that multiply matrices have in common.
 #pragma once
 
-#include "kernels/matmul/f32/paired_product.h"
-#include "ops/core/operator.h"
+#include "ops/core/packing.h"
 
 // The state of such an operator. Inputs 0 and 1 are A and B.
 typedef struct {
@@ -15,9 +14,8 @@ typedef struct {
   bool residual_last;
   // A constant B of `depth` rows and `columns`: floats packed and times alpha, or doubles
   // transposed.
-  const float *packed_b;
-  const PairedWeights *paired;
-  bool may_skip_zeros;
+  const Packed *packed_b;
+  bool may_be_sparse; // A is likely to have many zeros
   const double *transposed_b;
   int64_t depth, columns;
 } Product;

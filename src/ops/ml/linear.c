@@ -8,7 +8,8 @@
 typedef struct {
   int64_t features, targets;
   MatrixView weights;
-  const float *packed, *intercepts; // Either may be NULL
+  const Packed *packed;    // Or NULL
+  const float *intercepts; // Or NULL
   PostTransform transform;
   const Tensor *labels; // NULL for a regressor
 } Linear;
@@ -58,7 +59,11 @@ static Status infer_linear(InferContext *ctx, const void *state) {
 
 static Status prepare_linear(PrepareContext *ctx, void *state) {
   Linear *op = state;
-  op->packed = gemm_pack(ctx->pool, ctx->arena, op->weights, op->features, op->targets, 1);
+  const WeightSource source = matrix_source(OPERAND_F32, op->weights, op->features, op->targets);
+  Packed *packed = NEW(ctx->arena, Packed);
+  *packed =
+      pack_weights(&(Packer){.arena = ctx->arena, .scratch = ctx->scratch, .lasts = true}, &source);
+  op->packed = packed;
   return OK;
 }
 
@@ -71,7 +76,7 @@ static Status run_linear(RunContext *ctx, const void *state) {
       .columns = op->targets,
       .depth = op->features,
       .a = {tensor_as(ctx->scratch, ctx->inputs[0], TYPE_F32)->data, op->features, 1},
-      .packed_b = op->packed,
+      .weights = op->packed,
       .b = op->weights,
       .scale = 1,
       .c = is_plain ? ctx->outputs[0]->data : NEW_BUFFER(ctx->scratch, float, rows * op->targets),
@@ -85,7 +90,7 @@ static Status run_linear(RunContext *ctx, const void *state) {
   double *scores = NEW_BUFFER(ctx->scratch, double, columns);
   for (int64_t row = 0; row < rows; row++) {
     for (int64_t i = 0; i < op->targets; i++)
-      scores[columns - op->targets + i] = product.c[row * op->targets + i];
+      scores[columns - op->targets + i] = ((const float *)product.c)[row * op->targets + i];
     if (columns > op->targets) scores[0] = -scores[1];
     if (op->labels) write_label(op->labels, best_score(scores, columns), ctx->outputs[0], row);
     write_scores(op->transform, scores, run_output(ctx, op->labels != NULL), row);

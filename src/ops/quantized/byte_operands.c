@@ -90,8 +90,9 @@ static LevelHint level_hint(const PrepareContext *ctx, const QuantizedProduct *o
 
 void prepare_integer_weights(PrepareContext *ctx, QuantizedProduct *op,
                              const WeightSource *source) {
-  op->weights = integer_weights_pack(ctx->pool, ctx->arena, source, level_hint(ctx, op));
-  ctx->consumed |= INPUT_BIT(op->places.second);
+  WeightSource hinted = *source;
+  hinted.hint = level_hint(ctx, op);
+  op->weights = prepare_matrix(ctx, op->places.second, &hinted);
 }
 
 WeightSource matrix_weights(const Tensor *tensor, int64_t index, bool transposed) {
@@ -99,14 +100,11 @@ WeightSource matrix_weights(const Tensor *tensor, int64_t index, bool transposed
   const int64_t depth = tensor->dims[rank < 2 ? 0 : rank - 2 + transposed],
                 columns = rank < 2 ? 1 : tensor->dims[rank - 1 - transposed];
   const uint8_t *data = tensor->data;
-  return (WeightSource){index ? data + index * depth * columns : data,
-                        tensor->type == TYPE_I8,
-                        1,
-                        columns,
-                        depth,
-                        1,
-                        transposed ? depth : 1,
-                        transposed ? 1 : columns};
+  const MatrixView matrix = {index ? data + index * depth * columns : data,
+                             transposed ? 1 : columns, transposed ? depth : 1};
+  WeightSource source = matrix_source(OPERAND_INT8, matrix, depth, columns);
+  source.is_signed = tensor->type == TYPE_I8;
+  return source;
 }
 
 ByteFormat format_at(const Tensor *scale, const Tensor *zero, int64_t index, ElementType type) {
@@ -128,15 +126,23 @@ ByteFormat bounded_format(ByteFormat format, LevelBounds bounds) {
 static IntegerResult describe_result(const RunContext *ctx, const QuantizedProduct *op,
                                      const Tensor *output, int64_t columns) {
   const Tensor *residual = op->places.is_fused ? run_input(ctx, FUSED_RESIDUAL) : NULL;
-  IntegerResult result = {output->type == TYPE_I32   ? RESULT_SUMS
-                          : output->type == TYPE_F32 ? RESULT_FLOATS
-                                                     : RESULT_BYTES,
-                          output->data, columns, op->activation,
-                          .residual = residual ? residual->data : NULL};
-  if (result.kind != RESULT_BYTES) return result;
+  const Tensor *bias = op->places.bias_is_integer ? NULL : run_input(ctx, op->places.bias);
+  IntegerResult result = {.kind = output->type == TYPE_I32   ? RESULT_SUMS
+                                  : output->type == TYPE_F32 ? RESULT_FLOATS
+                                                             : RESULT_BYTES,
+                          .data = output->data,
+                          .stride = columns,
+                          .epilogue = {.bias = bias ? bias->data : NULL,
+                                       .residual_stride = columns,
+                                       .activation = op->activation}};
+  if (result.kind != RESULT_BYTES) {
+    result.epilogue.residual = residual ? residual->data : NULL;
+    return result;
+  }
   result.format =
       bounded_format(run_format(ctx, op->places.output_scale, output->type), op->bounds);
   if (!residual) return result;
+  result.residual = residual->data;
   result.residual_format = run_format(ctx, FUSED_RESIDUAL_SCALE, residual->type);
   result.total_format =
       bounded_format(run_format(ctx, FUSED_TOTAL_SCALE, output->type), op->total_bounds);
@@ -157,6 +163,5 @@ IntegerProduct describe_product(const RunContext *ctx, const QuantizedProduct *o
                           .zero_per_column = zeros && zeros->count > 1,
                           .scale_per_column = scales && scales->count > 1,
                           .integer_bias = bias && places->bias_is_integer ? bias->data : NULL,
-                          .bias = bias && !places->bias_is_integer ? bias->data : NULL,
                           .result = describe_result(ctx, op, output, columns)};
 }

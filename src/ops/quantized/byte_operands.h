@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/matmul/int8/integer_product.h"
-#include "ops/core/operator.h"
+#include "ops/core/packing.h"
 
 #define TYPES_BYTE (TYPE_BIT(TYPE_U8) | TYPE_BIT(TYPE_I8))
 #define TYPES_DEQUANTIZED (TYPE_BIT(TYPE_F32) | TYPES_HALF)
@@ -42,8 +42,8 @@ typedef struct {
   QuantizedInputs places;
   Activation activation;
   LevelBounds bounds, total_bounds;
-  bool inputs_are_low;           // Though their zero point is not a constant
-  const IntegerWeights *weights; // NULL unless they are constant
+  bool inputs_are_low;   // Though their zero point is not a constant
+  const Packed *weights; // NULL unless they are constant
 } QuantizedProduct;
 
 // The operator's variant is its QuantizedInputs.

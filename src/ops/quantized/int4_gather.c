@@ -111,11 +111,11 @@ static void gather_slices(void *context, int64_t begin, int64_t end, int worker)
                     padded = index / job.row * job.padded_row + index % job.row;
       const float scale = (float)tensor_real_at(job.scales, index);
       const int zero =
-          job.zeros ? (int)narrow_level(job.zeros->data, job.bits, padded) ^ job.flip : job.zero;
+          job.zeros ? (int)packed_value(job.zeros->data, job.bits, padded) ^ job.flip : job.zero;
       count = min_i64(min_i64(count, RUN), job.slice - done);
       float reals[RUN];
       for (int64_t i = 0; i < count; i++) {
-        const int level = (int)narrow_level(job.table->data, job.bits, start + done + i) ^ job.flip;
+        const int level = (int)packed_value(job.table->data, job.bits, start + done + i) ^ job.flip;
         reals[i] = (float)(level - zero) * scale;
       }
       convert_elements(TYPE_F32, reals, 0, job.output->type, job.output->data,

@@ -1,4 +1,4 @@
-// Floats times narrow weights: ONNX Runtime's MatMulNBits and MatMulBnb4, and the internal
+// Floats times 2-, 4- or 8-bit weights: ONNX Runtime's MatMulNBits and MatMulBnb4, and the internal
 // DequantizedMatMul, which is a product with what DequantizeLinear would make of its inputs.
 #include "kernels/matmul/int4/int4_product.h"
 #include "ops/quantized/byte_operands.h"
@@ -6,15 +6,27 @@
 
 enum { LEVELS = 1, SCALES, ZEROS, GROUP_INDICES, BIAS };
 
-typedef struct NarrowMatMul {
-  NarrowShape shape;
+typedef struct {
+  int bits;
+  int64_t depth, columns, block;
+  const float *codebook; // Or NULL
+} Int4Shape;
+
+typedef struct {
+  MatrixView values;
+  bool is_signed;
+  BlockScales blocks;
+} Int4Source;
+
+typedef struct Int4MatMul {
+  Int4Shape shape;
   bool transposed; // Of DequantizedMatMul
   // Checks the sizes of the weights and of their parameters, as far as they are known.
-  Status (*check)(const struct NarrowMatMul *op, const Fact *const facts[ZEROS + 1]);
-  NarrowSource (*describe)(const struct NarrowMatMul *op, Arena *scratch,
-                           const Tensor *const inputs[ZEROS + 1]);
-  const NarrowWeights *weights;
-} NarrowMatMul;
+  Status (*check)(const struct Int4MatMul *op, const Fact *const facts[ZEROS + 1]);
+  Int4Source (*describe)(const struct Int4MatMul *op, Arena *scratch,
+                         const Tensor *const inputs[ZEROS + 1]);
+  const Packed *weights;
+} Int4MatMul;
 
 static Status require_count(const Fact *fact, TypeSet types, int64_t expected, const char *name) {
   if (!type_in(fact->type, types))
@@ -29,8 +41,8 @@ static const float *as_floats(Arena *scratch, const Tensor *tensor) {
   return tensor_as(scratch, tensor, TYPE_F32)->data;
 }
 
-static Status check_blocks(const NarrowMatMul *op, const Fact *const facts[ZEROS + 1]) {
-  const NarrowShape shape = op->shape;
+static Status check_blocks(const Int4MatMul *op, const Fact *const facts[ZEROS + 1]) {
+  const Int4Shape shape = op->shape;
   const int64_t blocks = ceil_div(shape.depth, shape.block);
   TRY(require_count(facts[LEVELS], TYPE_BIT(TYPE_U8),
                     saturating_mul(shape.columns, blocks * shape.block * shape.bits / 8), "B"));
@@ -42,21 +54,20 @@ static Status check_blocks(const NarrowMatMul *op, const Fact *const facts[ZEROS
                        "zero_points");
 }
 
-static NarrowSource describe_blocks(const NarrowMatMul *op, Arena *scratch,
-                                    const Tensor *const inputs[ZEROS + 1]) {
-  const NarrowShape shape = op->shape;
+static Int4Source describe_blocks(const Int4MatMul *op, Arena *scratch,
+                                  const Tensor *const inputs[ZEROS + 1]) {
+  const Int4Shape shape = op->shape;
   const int64_t blocks = ceil_div(shape.depth, shape.block);
-  NarrowSource source = {shape,
-                         inputs[LEVELS]->data,
-                         .column_stride = blocks * shape.block,
-                         .term_stride = 1,
-                         .scales = as_floats(scratch, inputs[SCALES]),
-                         .scale_column_stride = blocks,
-                         .scale_block_stride = 1,
-                         .zero = (float)(1 << (shape.bits - 1))};
+  Int4Source source = {.values = {inputs[LEVELS]->data, 1, blocks * shape.block},
+                       .blocks = {.bits = shape.bits,
+                                  .block = shape.block,
+                                  .scales = as_floats(scratch, inputs[SCALES]),
+                                  .column_stride = blocks,
+                                  .block_stride = 1,
+                                  .zero = (float)(1 << (shape.bits - 1))}};
   if (!inputs[ZEROS]) return source;
   if (inputs[ZEROS]->type != TYPE_U8) {
-    source.zeros = as_floats(scratch, inputs[ZEROS]);
+    source.blocks.zeros = as_floats(scratch, inputs[ZEROS]);
     return source;
   }
   float *zeros = NEW_BUFFER(scratch, float, (shape.columns * blocks));
@@ -64,12 +75,12 @@ static NarrowSource describe_blocks(const NarrowMatMul *op, Arena *scratch,
   for (int64_t column = 0; column < shape.columns; column++)
     for (int64_t block = 0; block < blocks; block++)
       zeros[column * blocks + block] =
-          (float)narrow_level(inputs[ZEROS]->data, shape.bits, column * stride + block);
-  source.zeros = zeros;
+          (float)packed_value(inputs[ZEROS]->data, shape.bits, column * stride + block);
+  source.blocks.zeros = zeros;
   return source;
 }
 
-static Status parse_sizes(ParseContext *ctx, NarrowShape *shape) {
+static Status parse_sizes(ParseContext *ctx, Int4Shape *shape) {
   parse_require(ctx, "K");
   parse_require(ctx, "N");
   parse_require(ctx, "block_size");
@@ -83,10 +94,10 @@ static Status parse_sizes(ParseContext *ctx, NarrowShape *shape) {
 }
 
 static Status parse_blocks(ParseContext *ctx, void *state) {
-  NarrowMatMul *op = state;
-  *op = (NarrowMatMul){{(int)parse_bounded(ctx, "bits", 4, 2, 8)},
-                       .check = check_blocks,
-                       .describe = describe_blocks};
+  Int4MatMul *op = state;
+  *op = (Int4MatMul){{(int)parse_bounded(ctx, "bits", 4, 2, 8)},
+                     .check = check_blocks,
+                     .describe = describe_blocks};
   if (8 % op->shape.bits)
     return fail(UNSUPPORTED, "bits is %d; expected 2, 4 or 8", op->shape.bits);
   if (node_input(ctx->node, GROUP_INDICES)) return fail(UNSUPPORTED, "g_idx is not supported");
@@ -95,7 +106,7 @@ static Status parse_blocks(ParseContext *ctx, void *state) {
   return parse_sizes(ctx, &op->shape);
 }
 
-static Status check_coded(const NarrowMatMul *op, const Fact *const facts[ZEROS + 1]) {
+static Status check_coded(const Int4MatMul *op, const Fact *const facts[ZEROS + 1]) {
   const int64_t count = op->shape.depth * op->shape.columns;
   TRY(require_count(facts[LEVELS], TYPE_BIT(TYPE_U8), ceil_div(count, 2), "B"));
   return require_count(facts[SCALES], TYPES_DEQUANTIZED, ceil_div(count, op->shape.block),
@@ -103,9 +114,9 @@ static Status check_coded(const NarrowMatMul *op, const Fact *const facts[ZEROS 
 }
 
 // These blocks run on from one column into the next, so they are cut into pieces that do not.
-static NarrowSource describe_coded(const NarrowMatMul *op, Arena *scratch,
-                                   const Tensor *const inputs[ZEROS + 1]) {
-  NarrowShape shape = op->shape;
+static Int4Source describe_coded(const Int4MatMul *op, Arena *scratch,
+                                 const Tensor *const inputs[ZEROS + 1]) {
+  Int4Shape shape = op->shape;
   while (shape.depth % shape.block)
     shape.block /= 2;
   const int64_t blocks = shape.depth / shape.block, pieces = op->shape.block / shape.block;
@@ -113,14 +124,14 @@ static NarrowSource describe_coded(const NarrowMatMul *op, Arena *scratch,
   float *scales = NEW_BUFFER(scratch, float, (shape.columns * blocks));
   for (int64_t i = 0; i < shape.columns * blocks; i++)
     scales[i] = given[i / pieces];
-  return (NarrowSource){shape,
-                        inputs[LEVELS]->data,
-                        .starts_high = true,
-                        .column_stride = shape.depth,
-                        .term_stride = 1,
-                        .scales = scales,
-                        .scale_column_stride = blocks,
-                        .scale_block_stride = 1};
+  return (Int4Source){.values = {inputs[LEVELS]->data, 1, shape.depth},
+                      .blocks = {.bits = shape.bits,
+                                 .block = shape.block,
+                                 .starts_high = true,
+                                 .codebook = shape.codebook,
+                                 .scales = scales,
+                                 .column_stride = blocks,
+                                 .block_stride = 1}};
 }
 
 static Status parse_coded(ParseContext *ctx, void *state) {
@@ -131,30 +142,30 @@ static Status parse_coded(ParseContext *ctx, void *state) {
       {-1, -0.696192801f, -0.525073051f, -0.394917488f, -0.284441382f, -0.184773430f,
        -0.0910500363f, 0, 0.0795802996f, 0.160930201f, 0.246112302f, 0.337915242f, 0.440709829f,
        0.562617004f, 0.722956836f, 1}};
-  NarrowMatMul *op = state;
-  *op = (NarrowMatMul){{4, .codebook = codebooks[parse_bounded(ctx, "quant_type", 1, 0, 1)]},
-                       .check = check_coded,
-                       .describe = describe_coded};
+  Int4MatMul *op = state;
+  *op = (Int4MatMul){{4, .codebook = codebooks[parse_bounded(ctx, "quant_type", 1, 0, 1)]},
+                     .check = check_coded,
+                     .describe = describe_coded};
   if (!parse_flag(ctx, "transB", true)) return fail(UNSUPPORTED, "transB of 0 is not supported");
   parse_ignore(ctx, "training_mode"); // Concerns only gradients
   return parse_sizes(ctx, &op->shape);
 }
 
-static NarrowSource describe_dequantized(const NarrowMatMul *op, Arena *scratch,
-                                         const Tensor *const inputs[ZEROS + 1]) {
-  const NarrowShape shape = op->shape;
+static Int4Source describe_dequantized(const Int4MatMul *op, Arena *scratch,
+                                       const Tensor *const inputs[ZEROS + 1]) {
+  const Int4Shape shape = op->shape;
   const ElementType type = inputs[LEVELS]->type;
   const int64_t blocks = ceil_div(shape.depth, shape.block);
   const bool has_many = inputs[SCALES]->count > 1;
-  return (NarrowSource){shape,
-                        inputs[LEVELS]->data,
-                        type == TYPE_I8 || type == TYPE_I4,
-                        .column_stride = op->transposed ? shape.depth : 1,
-                        .term_stride = op->transposed ? 1 : shape.columns,
-                        .scales = as_floats(scratch, inputs[SCALES]),
-                        .zeros = inputs[ZEROS] ? as_floats(scratch, inputs[ZEROS]) : NULL,
-                        .scale_column_stride = has_many * (op->transposed ? blocks : 1),
-                        .scale_block_stride = has_many * (op->transposed ? 1 : shape.columns)};
+  return (Int4Source){.values = {inputs[LEVELS]->data, op->transposed ? 1 : shape.columns,
+                                 op->transposed ? shape.depth : 1},
+                      .is_signed = type == TYPE_I8 || type == TYPE_I4,
+                      .blocks = {.bits = shape.bits,
+                                 .block = shape.block,
+                                 .scales = as_floats(scratch, inputs[SCALES]),
+                                 .zeros = inputs[ZEROS] ? as_floats(scratch, inputs[ZEROS]) : NULL,
+                                 .column_stride = has_many * (op->transposed ? blocks : 1),
+                                 .block_stride = has_many * (op->transposed ? 1 : shape.columns)}};
 }
 
 // The weights are constants that DequantizeLinear's rule has accepted.
@@ -162,16 +173,15 @@ static Status parse_dequantized(ParseContext *ctx, void *state) {
   const Tensor *levels = value_constant(ctx->node->inputs[LEVELS]);
   const bool transposed = parse_flag(ctx, "transB", false);
   const int64_t depth = levels->dims[transposed], block = parse_integer(ctx, "block_size", 0);
-  *(NarrowMatMul *)state =
-      (NarrowMatMul){{type_bits(levels->type), depth, levels->dims[!transposed],
-                      block ? min_i64(block, depth) : depth},
-                     transposed,
-                     .describe = describe_dequantized};
+  *(Int4MatMul *)state = (Int4MatMul){{type_bits(levels->type), depth, levels->dims[!transposed],
+                                       block ? min_i64(block, depth) : depth},
+                                      transposed,
+                                      .describe = describe_dequantized};
   return OK;
 }
 
-static Status infer_narrow_matmul(InferContext *ctx, const void *state) {
-  const NarrowMatMul *op = state;
+static Status infer_int4_matmul(InferContext *ctx, const void *state) {
+  const Int4MatMul *op = state;
   const Fact *a = ctx->inputs[0];
   if (op->check)
     TRY(op->check(op, (const Fact *[]){a, ctx->inputs[LEVELS], ctx->inputs[SCALES],
@@ -188,13 +198,28 @@ static Status infer_narrow_matmul(InferContext *ctx, const void *state) {
   return OK;
 }
 
-static void lanes_narrow_matmul(Lanes *lanes, const void *state) {
+static void lanes_int4_matmul(Lanes *lanes, const void *state) {
   for (int axis = 0; axis < lanes->inputs[0]->rank - 1; axis++)
     lane_through(lanes, axis);
 }
 
-static Status prepare_narrow_matmul(PrepareContext *ctx, void *state) {
-  NarrowMatMul *op = state;
+typedef struct {
+  const Int4MatMul *op;
+  const Tensor *const *inputs;
+} Order;
+
+static Packed pack_order(const Packer *packer, const void *context) {
+  const Order *order = context;
+  const Int4Shape shape = order->op->shape;
+  const Int4Source given = order->op->describe(order->op, packer->scratch, order->inputs);
+  WeightSource source = matrix_source(OPERAND_INT4, given.values, shape.depth, shape.columns);
+  source.is_signed = given.is_signed;
+  source.blocks = &given.blocks;
+  return pack_weights(packer, &source);
+}
+
+static Status prepare_int4_matmul(PrepareContext *ctx, void *state) {
+  Int4MatMul *op = state;
   const Tensor *inputs[ZEROS + 1] = {0};
   const Fact *facts[ZEROS + 1] = {0};
   Fact shapes[ZEROS + 1];
@@ -207,40 +232,49 @@ static Status prepare_narrow_matmul(PrepareContext *ctx, void *state) {
   }
   Status refusal = op->check ? op->check(op, facts) : OK; // The rule repeats it
   if (!refusal) {
-    const NarrowSource source = op->describe(op, ctx->scratch, inputs);
-    op->weights = narrow_weights_pack(ctx->pool, ctx->arena, &source);
-    ctx->consumed |= INPUT_BIT(LEVELS);
-    // Half-precision inputs are converted before each run, for which they need their elements.
-    for (int i = SCALES; i <= ZEROS; i++)
-      if (inputs[i] && !type_in(inputs[i]->type, TYPES_HALF)) ctx->consumed |= INPUT_BIT(i);
+    const Int4Shape shape = op->shape;
+    const int64_t codebook = shape.codebook ? 1 + (shape.codebook[0] != 0) : 0;
+    op->weights = store_get(
+        ctx->store, &(WeightRequest){.format = ctx->node->op_type,
+                                     PARAMETERS(shape.bits, shape.depth, shape.columns, shape.block,
+                                                codebook, op->transposed),
+                                     .tensors = {inputs[LEVELS], inputs[SCALES], inputs[ZEROS]},
+                                     .pack = pack_order,
+                                     .context = &(Order){op, inputs}});
+    ctx->consumed |= INPUT_BIT(LEVELS) | INPUT_BIT(SCALES) | (inputs[ZEROS] ? INPUT_BIT(ZEROS) : 0);
   }
   status_free(refusal);
   return OK;
 }
 
-static Status run_narrow_matmul(RunContext *ctx, const void *state) {
-  const NarrowMatMul *op = state;
-  const NarrowWeights *weights = op->weights;
-  if (!weights) {
-    const NarrowSource source = op->describe(
-        op, ctx->scratch,
-        (const Tensor *[]){NULL, ctx->inputs[LEVELS], ctx->inputs[SCALES], run_input(ctx, ZEROS)});
-    weights = narrow_weights_pack(ctx->pool, ctx->scratch, &source);
-  }
+static Status run_int4_matmul(RunContext *ctx, const void *state) {
+  const Int4MatMul *op = state;
+  const Tensor *inputs[] = {NULL, ctx->inputs[LEVELS], ctx->inputs[SCALES], run_input(ctx, ZEROS)};
+  const Packed weights = op->weights ? *op->weights
+                                     : pack_order(&(Packer){ctx->pool, ctx->scratch, ctx->scratch},
+                                                  &(Order){op, inputs});
   const Tensor *bias = run_input(ctx, BIAS), *output = ctx->outputs[0];
-  narrow_multiply(ctx->pool, ctx->scratch, weights, ctx->inputs[0]->data,
-                  output->count / op->shape.columns, bias ? bias->data : NULL, output->data);
+  gemm(ctx->pool, ctx->scratch,
+       &(Gemm){.rows = output->count / op->shape.columns,
+               .columns = op->shape.columns,
+               .depth = op->shape.depth,
+               .a = {ctx->inputs[0]->data, op->shape.depth, 1},
+               .weights = &weights,
+               .c = output->data,
+               .c_stride = op->shape.columns,
+               .epilogue.bias = bias ? bias->data : NULL});
   return OK;
 }
 
-#define NARROW                                                                                     \
+#define INT4                                                                                       \
   .min_inputs = 3, .types = TYPES_DEQUANTIZED, .compute = COMPUTE_WIDENED,                         \
-  .state_size = sizeof(NarrowMatMul), .infer = infer_narrow_matmul,                                \
-  .prepare = prepare_narrow_matmul, .run = run_narrow_matmul, .lanes = lanes_narrow_matmul
+  .weights = INPUT_BIT(SCALES) | INPUT_BIT(ZEROS), .state_size = sizeof(Int4MatMul),               \
+  .infer = infer_int4_matmul, .prepare = prepare_int4_matmul, .run = run_int4_matmul,              \
+  .lanes = lanes_int4_matmul
 
-const Operator narrow_matmul_operators[] = {
-    {"MatMulNBits", DOMAIN_MICROSOFT, NARROW, .max_inputs = 6, .parse = parse_blocks},
-    {"MatMulBnb4", DOMAIN_MICROSOFT, NARROW, .parse = parse_coded},
-    {"DequantizedMatMul", DOMAIN_INTERNAL, NARROW, .max_inputs = 6, .parse = parse_dequantized},
+const Operator int4_matmul_operators[] = {
+    {"MatMulNBits", DOMAIN_MICROSOFT, INT4, .max_inputs = 6, .parse = parse_blocks},
+    {"MatMulBnb4", DOMAIN_MICROSOFT, INT4, .parse = parse_coded},
+    {"DequantizedMatMul", DOMAIN_INTERNAL, INT4, .max_inputs = 6, .parse = parse_dequantized},
     {0},
 };

@@ -39,9 +39,15 @@ static void lanes_integer_convolution(Lanes *lanes, const void *state) {
 
 static WeightSource filter_weights(const Tensor *weights, int64_t groups) {
   const int64_t channels = weights->dims[1], taps = dims_product(weights->dims, 2, weights->rank);
-  return (WeightSource){
-      weights->data, weights->type == TYPE_I8, groups, weights->dims[0] / groups, channels,
-      taps,          channels * taps,          taps};
+  return (WeightSource){.type = OPERAND_INT8,
+                        .data = weights->data,
+                        .groups = groups,
+                        .columns = weights->dims[0] / groups,
+                        .channels = channels,
+                        .taps = taps,
+                        .column_stride = channels * taps,
+                        .channel_stride = taps,
+                        .is_signed = weights->type == TYPE_I8};
 }
 
 static Status prepare_integer_convolution(PrepareContext *ctx, void *state) {
@@ -82,13 +88,15 @@ static Status run_integer_convolution(RunContext *ctx, const void *state) {
   if (!product.weights) {
     const WeightSource source =
         filter_weights(ctx->inputs[op->product.places.second], op->window.groups);
-    product.weights = integer_weights_pack(ctx->pool, ctx->scratch, &source, LEVELS_ANYWHERE);
+    product.weights = pack_for_one_run(ctx->pool, ctx->scratch, &source);
   }
   if (!op->window.input_channels_last) product.input = with_channels_last(ctx, ctx->inputs[0]);
   if (!op->window.output_channels_last) {
     product.result.data = NEW_BUFFER(ctx->scratch, uint8_t, tensor_bytes(output));
     if (product.result.residual)
       product.result.residual = with_channels_last(ctx, ctx->inputs[FUSED_RESIDUAL]);
+    if (product.result.epilogue.residual)
+      product.result.epilogue.residual = with_channels_last(ctx, ctx->inputs[FUSED_RESIDUAL]);
   }
   integer_multiply(ctx->pool, ctx->scratch, &product);
   if (!op->window.output_channels_last)

@@ -218,8 +218,7 @@ static void multiply_stack(RunContext *ctx, const IntegerMatMul *op, const Resul
   for (int64_t matrix = 0; matrix < stack->count; matrix++, arena_reset(packing)) {
     const WeightSource source =
         matrix_weights(b, matrix_of(b, stack, matrix), op->product.transposed[1]);
-    if (!whole->weights)
-      product.weights = integer_weights_pack(ctx->pool, packing, &source, LEVELS_ANYWHERE);
+    if (!whole->weights) product.weights = pack_for_one_run(ctx->pool, packing, &source);
     if (b_zero) product.zeros = whole->zeros + entry_of(b_zero, stack, matrix, 0);
     if (b_scale) product.scales = whole->scales + entry_of(b_scale, stack, matrix, 0);
     for (int64_t row = 0; row < stack->rows; row += product.rows, arena_reset(scratch)) {
@@ -276,7 +275,7 @@ static Status run_integer_matmul(RunContext *ctx, const void *state) {
         ctx->scratch, addend, 2, (int64_t[]){has_row_bias ? stack.rows : 1, stack.columns});
   if (!product.weights && b->rank <= 2) {
     const WeightSource source = matrix_weights(b, 0, op->product.transposed[1]);
-    product.weights = integer_weights_pack(ctx->pool, ctx->scratch, &source, LEVELS_ANYWHERE);
+    product.weights = pack_for_one_run(ctx->pool, ctx->scratch, &source);
   }
   product.rows = stack.count * stack.rows;
   if (product.weights && !has_row_bias && is_uniform(run_input(ctx, places->zeros[0])) &&

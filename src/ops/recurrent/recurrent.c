@@ -1,6 +1,6 @@
 // LSTM, GRU and RNN.
 #include "kernels/recurrent/recurrent.h"
-#include "ops/core/operator.h"
+#include "ops/core/packing.h"
 #include "tensor/convert.h"
 
 #include <math.h>
@@ -24,8 +24,8 @@ typedef struct {
   Cell cells[2];
   int directions;
   bool reverse, batch_first;
-  int64_t hidden_size;       // -1 if only the weights tell
-  const float *packed[2][2]; // W and R, for each direction
+  int64_t hidden_size;        // -1 if only the weights tell
+  const Packed *packed[2][2]; // W and R, for each direction
 } Recurrent;
 
 // Each function takes the next alpha and beta, if it has such parameters and any are left.
@@ -118,12 +118,12 @@ static Status infer_recurrent(InferContext *ctx, const void *state) {
   return OK;
 }
 
-static const float *pack_direction(Arena *arena, const Recurrent *op, const Tensor *weights,
-                                   int direction) {
+static WeightSource direction_weights(const Recurrent *op, const Tensor *weights, int direction) {
   int gates = cell_gates(op->cells[0].kind);
   int64_t start = direction * weights->dims[1] * weights->dims[2];
-  return pack_gate_weights(arena, (const char *)weights->data + start * sizeof(float), gates,
-                           weights->dims[1] / gates, weights->dims[2]);
+  return gate_weights(float_operand(weights->type),
+                      (const char *)weights->data + start * type_size(weights->type), gates,
+                      weights->dims[1] / gates, weights->dims[2]);
 }
 
 static Status prepare_recurrent(PrepareContext *ctx, void *state) {
@@ -133,11 +133,10 @@ static Status prepare_recurrent(PrepareContext *ctx, void *state) {
     if (!weights || !type_in(weights->type, TYPE_BIT(TYPE_F32) | TYPES_HALF) ||
         weights->rank != 3 || weights->dims[0] != op->directions || weights->count == 0)
       continue;
-    if (weights->type != TYPE_F32)
-      weights = tensor_as(ctx->scratch, tensor_clone(ctx->scratch, weights), TYPE_F32);
-    for (int direction = 0; direction < op->directions; direction++)
-      op->packed[index - W][direction] = pack_direction(ctx->arena, op, weights, direction);
-    ctx->consumed |= INPUT_BIT(index);
+    for (int direction = 0; direction < op->directions; direction++) {
+      const WeightSource source = direction_weights(op, weights, direction);
+      op->packed[index - W][direction] = prepare_matrix(ctx, index, &source);
+    }
   }
   return OK;
 }
@@ -198,8 +197,9 @@ static Status run_recurrent(RunContext *ctx, const void *state) {
     const void **weights[] = {&job.input_weights, &job.hidden_weights};
     for (int i = 0; i < COUNT_OF(weights); i++) {
       *weights[i] = op->packed[i][direction];
-      if (!*weights[i])
-        *weights[i] = pack_direction(ctx->scratch, op, ctx->inputs[W + i], direction);
+      if (*weights[i]) continue;
+      const WeightSource source = direction_weights(op, ctx->inputs[W + i], direction);
+      *weights[i] = pack_for_one_run(ctx->pool, ctx->scratch, &source);
     }
     recur_floats(ctx->pool, ctx->scratch, &job);
   }
@@ -220,7 +220,8 @@ static void recurrent_lanes(Lanes *lanes, const void *state) {
 #define RECURRENT                                                                                  \
   .min_inputs = 3, .types = TYPES_FLOAT, .flags = OP_WHOLE_BATCH, .compute = COMPUTE_WIDENED,      \
   .state_size = sizeof(Recurrent), .parse = parse_recurrent, .infer = infer_recurrent,             \
-  .prepare = prepare_recurrent, .run = run_recurrent, .lanes = recurrent_lanes
+  .weights = INPUT_BIT(W) | INPUT_BIT(R) | INPUT_BIT(BIAS), .prepare = prepare_recurrent,          \
+  .run = run_recurrent, .lanes = recurrent_lanes
 
 const Operator recurrent_operators[] = {
     {"LSTM", .max_inputs = 8, .max_outputs = 3, .variant = &lstm, RECURRENT},

@@ -69,6 +69,24 @@ static Node *add_cast(Widening *pass, Node *like, Node *before, Value *value, El
   return cast;
 }
 
+// Weights stay 16-bit: their twin has only a shape, and `prepare` packs the halves.
+static Value *weight_twin(Widening *pass, const Value *half) {
+  Tensor *shape = NEW(pass->rewriter->options->weights, Tensor);
+  *shape = tensor_shaped(TYPE_F32, half->initializer->rank, half->initializer->dims);
+  Value *twin = graph_add_constant(pass->rewriter->graph, half->name, shape);
+  twin->halves = half->initializer;
+  return twin;
+}
+
+// Inference and the passes read the elements of small constants, and of vectors.
+static bool is_large_weight(Widening *pass, const Node *node, int index) {
+  enum { FEWEST_ELEMENTS = 2048 };
+  const Tensor *constant = value_constant(node->inputs[index]);
+  return constant && constant->rank > 1 && constant->count >= FEWEST_ELEMENTS &&
+         !value_constant(node->inputs[0]) &&
+         input_in(index, inference_operation(pass->rewriter->inference, node)->op->weights);
+}
+
 static Status float_twin(Widening *pass, Node *reader, Value *half, Value **twin) {
   *twin = unrounded(pass, half);
   if (!*twin) *twin = map_get_bytes(&pass->widened, &half->id, sizeof half->id);
@@ -97,7 +115,10 @@ static Status widen_node(Widening *pass, Node *node) {
   for (int i = 0; i < node->input_count; i++) {
     if (!is_half(pass, node->inputs[i])) continue;
     Value *twin;
-    TRY(float_twin(pass, node, node->inputs[i], &twin));
+    if (is_large_weight(pass, node, i))
+      twin = weight_twin(pass, node->inputs[i]);
+    else
+      TRY(float_twin(pass, node, node->inputs[i], &twin));
     node_set_input(node, i, twin);
   }
   TRY(rewrite_commit(rewriter, node));

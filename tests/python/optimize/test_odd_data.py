@@ -216,7 +216,7 @@ def test_convolution_with_a_folded_normalization_and_an_epilogue(check, rng, nam
     shape, kernel, geometry = LAYERS[name]
     x, w = floats(rng, *shape), filters(rng, *kernel)
     gain, bias, mean = floats(rng, 3, len(w))
-    gain[:3], variance = [0, 1e-20, 1e-40], np.float32(rng.random(len(w)))
+    gain[:3], variance = [0, 1e-20, 1e-30], np.float32(rng.random(len(w)))
     graph, y = layer(x, w, geometry)
     graph.feeds["residual"] = floats(rng, *convolve(x, w, **geometry)[0].shape)
     y = graph.BatchNormalization(y, gain, bias, mean, variance)
@@ -317,10 +317,7 @@ def test_scales_folded_into_a_product(check, rng):
     check(graph, y, {"Gemm": 1}, oracle)
 
 
-OVERFLOWS = pytest.mark.xfail(reason="levels times 3e38 overflow before their scale", strict=True)
-
-
-@pytest.mark.parametrize("rows", [pytest.param(2, marks=OVERFLOWS), 20])
+@pytest.mark.parametrize("rows", [2, 20])
 @pytest.mark.parametrize(("dtype", "top"), [(ml_dtypes.uint4, 16), (np.uint8, 256)])
 def test_products_with_narrow_weights(check, rng, dtype, top, rows):
     graph = Builder(x=floats(rng, rows, 96))

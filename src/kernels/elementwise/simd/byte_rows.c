@@ -87,8 +87,8 @@ INLINE Vec final_steps(const Finishing *job, bool adds, const int32_t *sums, int
   const IntegerResult *result = &job->result;
   const Vec steps = scaled_sums(job, sums, column);
   if (!adds) return steps;
-  const Vec other = vec_from_int(load_levels((const uint8_t *)result->residual + at, left,
-                                             byte_flip(result->residual_format.is_signed)));
+  const Vec other = vec_from_int(
+      load_levels(result->residual + at, left, byte_flip(result->residual_format.is_signed)));
   return vec_fma(round_steps(steps, &result->format) - ROUNDER, vec_splat(job->own_ratio),
                  vec_fma(other, vec_splat(job->residual_ratio), vec_splat(job->residual_shift)));
 }
@@ -100,7 +100,7 @@ INLINE void finish_vector(const Finishing *job, ResultKind kind, bool adds, cons
     vec_store_up_to((int32_t *)result->data + at, (Vec)offset_sums(job, sums, column), left);
   } else if (kind == RESULT_FLOATS) {
     Vec x = scaled_sums(job, sums, column);
-    if (adds) x += vec_load_up_to((const float *)result->residual + at, left);
+    if (adds) x += vec_load_up_to(result->epilogue.residual + at, left);
     vec_store_up_to((float *)result->data + at, x, left);
   } else {
     store_steps((uint8_t *)result->data + at, final_steps(job, adds, sums, column, at, left), left,
@@ -115,7 +115,7 @@ INLINE void finish_quartets(const SumBlock *block, const Finishing *job, bool ad
   for (int64_t row = 0; row < block->rows; row++) {
     const int64_t start = (block->row + row) * result->stride + block->column;
     const int32_t *sums = block->sums + row * block->stride;
-    if (adds) __builtin_prefetch((const uint8_t *)result->residual + start + columns, 0, 2);
+    if (adds) __builtin_prefetch(result->residual + start + columns, 0, 2);
     __builtin_prefetch((const uint8_t *)result->data + start + columns, 0, 2);
     for (int64_t i = 0; i < columns; i += QUARTET) {
       Vec steps[4];
@@ -152,6 +152,28 @@ static void subtract_zeros(const SumBlock *block, const int32_t *zeros) {
   }
 }
 
+static void add_residual(const SumBlock *block, const Epilogue *epilogue, float *to,
+                         int64_t stride) {
+  for (int64_t row = 0; row < block->rows; row++)
+    FOR_EACH_INDEX(i, block->columns)
+      to[row * stride + i] += epilogue->residual[row * epilogue->residual_stride + i];
+}
+
+INLINE void finish_floats(const SumBlock *block, const Finishing *job) {
+  const Epilogue epilogue = epilogue_at(job->result.epilogue, block->row, block->column);
+  const int64_t stride = job->result.stride;
+  const bool adds_early =
+      epilogue.residual && !epilogue.residual_last && epilogue.residual_stride == stride;
+  finish_rows(block, job, RESULT_FLOATS, adds_early);
+  float *floats = (float *)job->result.data + block->row * stride + block->column;
+  const bool adds = epilogue.residual && !adds_early;
+  if (adds && !epilogue.residual_last) add_residual(block, &epilogue, floats, stride);
+  if (epilogue.activation.kind != ACTIVATION_NONE)
+    KERNELS(activation_kernels)
+        .apply(&epilogue.activation, floats, stride, floats, stride, block->rows, block->columns);
+  if (adds && epilogue.residual_last) add_residual(block, &epilogue, floats, stride);
+}
+
 static void finish(const SumBlock *given, const ColumnTerms *terms, const IntegerResult *result) {
   if (terms->zeros) subtract_zeros(given, terms->zeros + given->column);
   const SumBlock block = *given;
@@ -159,12 +181,7 @@ static void finish(const SumBlock *given, const ColumnTerms *terms, const Intege
   if (result->kind == RESULT_SUMS) {
     finish_rows(&block, &job, RESULT_SUMS, false);
   } else if (result->kind == RESULT_FLOATS) {
-    finish_rows(&block, &job, RESULT_FLOATS, result->residual);
-    float *floats = (float *)result->data + block.row * result->stride + block.column;
-    if (result->activation.kind != ACTIVATION_NONE)
-      KERNELS(activation_kernels)
-          .apply(&result->activation, floats, result->stride, floats, result->stride, block.rows,
-                 block.columns);
+    finish_floats(&block, &job);
   } else if (result->residual) {
     job.own_ratio = result->format.scale / result->total_format.scale;
     job.residual_ratio = result->residual_format.scale / result->total_format.scale;

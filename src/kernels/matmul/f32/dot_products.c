@@ -1,28 +1,69 @@
+// Products whose operands are both contiguous along the sum.
 #include "kernels/matmul/f32/dot_products.h"
 
-#include "base/integers.h"
+#include "kernels/image/pixel_rows.h"
+#include "kernels/matmul/f32/float_product.h"
 
-enum { BLOCK_ROWS = 48, BLOCK_COLUMNS = 96, TASK_PRODUCTS = 1 << 15 };
+enum {
+  PIECE_ROWS = 48,
+  PIECE_COLUMNS = 96,
+  // With so few rows or half as many columns, packing or padding floats costs more than it gains.
+  THIN = 12,
+};
 
-static void multiply_blocks(void *context, int64_t begin, int64_t end, int worker) {
-  const DotProducts *job = context;
-  int64_t across = ceil_div(job->columns, BLOCK_COLUMNS), size = dot_element_size(job->kind);
-  for (int64_t index = begin; index < end; index++) {
-    int64_t row = index / across * BLOCK_ROWS, column = index % across * BLOCK_COLUMNS;
-    DotProducts block = *job;
-    block.rows = min_i64(BLOCK_ROWS, job->rows - row);
-    block.columns = min_i64(BLOCK_COLUMNS, job->columns - column);
-    block.a = (const char *)job->a + row * job->a_stride * size;
-    block.b = (const char *)job->b + column * job->b_stride * size;
-    block.c = (char *)job->c + (row * job->c_stride + column) * size;
-    dot_kernels()->multiply(&block);
-  }
+Tile dot_tile(void) { return (Tile){THIN, THIN}; }
+
+static bool takes(const Gemm *product) {
+  return product->type != OPERAND_F32 ||
+         (product->b.row_stride == 1 && product->scale == 1 && product->depth >= 16 &&
+          (product->rows <= THIN || product->columns <= THIN / 2));
 }
 
-void dot_products(Pool *pool, const DotProducts *job) {
-  int64_t block = min_i64(job->rows, BLOCK_ROWS) * min_i64(job->columns, BLOCK_COLUMNS);
-  if (block == 0) return;
-  pool_run_ranges(pool, ceil_div(job->rows, BLOCK_ROWS) * ceil_div(job->columns, BLOCK_COLUMNS),
-                  ceil_div(TASK_PRODUCTS, saturating_mul(block, job->depth + 1)), multiply_blocks,
-                  (void *)job);
+static Blocking blocking(const Gemm *product, int workers) {
+  return (Blocking){.most_rows = PIECE_ROWS,
+                    .most_columns = product->rows > THIN ? PIECE_COLUMNS : 0,
+                    .tasks_per_worker = 4,
+                    .task_products = product->type == OPERAND_F32 ? 1 << 17 : 1 << 15,
+                    .columns_worth_a_load = INT64_MAX};
 }
+
+static void multiply(const Piece *piece) {
+  const Gemm *product = piece->product;
+  const GemmBlock *block = &piece->block;
+  const DotKind kind = product->type == OPERAND_F32   ? DOT_FLOAT
+                       : product->type == OPERAND_F64 ? DOT_DOUBLE
+                       : product->type == OPERAND_I32 ? DOT_32_BITS
+                                                      : DOT_64_BITS;
+  const int64_t size = dot_element_size(kind);
+  const char *a = (const char *)product->a.data + piece->row * product->a.row_stride * size;
+  dot_kernels()->multiply(&(DotProducts){
+      .kind = kind,
+      .rows = block->rows,
+      .columns = block->columns,
+      .depth = block->depth,
+      .a = kind == DOT_FLOAT ? (const void *)block->a : a,
+      .b = (const char *)product->b.data + piece->column * product->b.column_stride * size,
+      .c = (char *)product->c + (piece->row * product->c_stride + piece->column) * size,
+      .a_stride = kind == DOT_FLOAT ? block->a_stride : product->a.row_stride,
+      .b_stride = product->b.column_stride,
+      .c_stride = product->c_stride});
+  if (kind == DOT_FLOAT) finish_sums_in_place(*block);
+}
+
+const ProductKernel dot_product = {.takes = takes, .blocking = blocking, .multiply = multiply};
+
+static bool has_window(const Gemm *product) { return product->window; }
+
+// A convolution with so few outputs in a group that vectors are better spent on the channels.
+static void multiply_windows(const Piece *piece) {
+  const GemmBlock *block = &piece->block;
+  const int64_t first = piece->group * piece->product->columns + piece->column;
+  for (int64_t i = 0; i < block->columns; i++)
+    pixel_row_kernels()->dot(block->a_rows, block->a_offset, block->rows, block->taps, block->depth,
+                             matrix_view_at(piece->product->b, 0, first + i).data, block->c + i,
+                             block->c_stride);
+  finish_sums_in_place(*block);
+}
+
+const ProductKernel window_dot_product = {
+    .takes = has_window, .blocking = float_blocking, .multiply = multiply_windows};

@@ -3,7 +3,6 @@
 // b + i * b_stride. For floats it serves thin products; for the other types, all.
 #pragma once
 
-#include "base/pool.h"
 #include "kernels/vector/isa.h"
 
 // Integers wrap, so the same arithmetic serves signed and unsigned ones.
@@ -27,5 +26,3 @@ typedef struct {
   void (*multiply)(const DotProducts *job);
 } DotKernels;
 DECLARE_KERNELS(DotKernels, dot_kernels)
-
-void dot_products(Pool *pool, const DotProducts *job);

@@ -2,16 +2,7 @@
 // place and B cut into panels of `panel_width` columns. All strides are in elements.
 #pragma once
 
-#include "kernels/elementwise/activation.h"
-
-// What happens to a finished sum: activation(sum + bias + residual). Nothing when zeroed.
-typedef struct {
-  const float *bias;     // One per column, or NULL
-  const float *residual; // Shaped like C, or NULL. It may be C itself unless `accumulate` is set
-  int64_t residual_stride;
-  bool residual_last; // activation(sum + bias) + residual instead
-  Activation activation;
-} Epilogue;
+#include "kernels/elementwise/epilogue.h"
 
 // A matrix in memory, which needs no alignment at all.
 typedef struct {
@@ -43,7 +34,7 @@ typedef struct {
   int64_t c_stride;
   bool accumulate; // The sum starts from C
   Epilogue epilogue;
-  // Or NULL. For each column, in whole panels: the factor that pair_weights has taken out of B.
+  // Or NULL. For each column, in whole panels: the factor that pairing has taken out of B.
   const float *b_scales;
 } GemmBlock;
 
@@ -58,13 +49,6 @@ typedef struct {
                int64_t panel_stride);
 } GemmKernels;
 DECLARE_KERNELS(GemmKernels, gemm_kernels)
-
-// The epilogue of the block that starts at this row and column.
-static inline Epilogue epilogue_at(Epilogue epilogue, int64_t row, int64_t column) {
-  if (epilogue.bias) epilogue.bias += column;
-  if (epilogue.residual) epilogue.residual += row * epilogue.residual_stride + column;
-  return epilogue;
-}
 
 static inline MatrixView matrix_view_at(MatrixView view, int64_t row, int64_t column) {
   view.data = (const char *)view.data + 4 * (row * view.row_stride + column * view.column_stride);

@@ -7,11 +7,10 @@
 // so that those two terms do not pile up where a row or a column has one sign.
 //
 // Rows and columns are first scaled to the same norm, by powers of two. The rounding error is then
-// relative to the product of their norms, and no row affects another. Operands for which that is
-// much more than the error of a plain sum are multiplied plainly.
+// relative to the product of their norms, and owes nothing to other rows. Weights, or blocks of
+// rows, for which that is much more than the error of a plain sum are multiplied plainly.
 #pragma once
 
-#include "base/arena.h"
 #include "kernels/matmul/f32/gemm_block.h"
 
 // Of a packed B whose columns have been scaled. Any product with it needs GemmBlock.b_scales.
@@ -24,29 +23,14 @@ typedef struct {
 typedef struct {
   float *values, *scales, *corrections;
   int64_t stride;
-  int64_t piece; // Whose rows these are
-  bool are_fit;
   bool folds; // The additions read their operands from this copy. The results are the same
   const float *upcoming; // As many dense rows, which are likely to be scaled next; or NULL
 } PairedRows;
-
-// Scales packed weights in place, or leaves them and returns NULL where pairing would not do.
-const PairedWeights *pair_weights(Arena *arena, Arena *scratch, float *packed, int64_t depth,
-                                  int64_t columns);
-
-// Room for each worker.
-PairedRows *paired_rows_new(Arena *scratch, int workers, int64_t rows, int64_t depth);
-
-// Computes a block that has the whole depth and starts at `column`, or returns false. Blocks with
-// the same `piece` have the same rows.
-bool multiply_paired(GemmBlock block, const PairedWeights *weights, int64_t column,
-                     PairedRows *rows, int64_t piece);
 
 enum { FEWEST_PAIRED_ROWS = 32 };
 
 // Depths are multiples of the lanes. The functions that scale return false for unfit operands.
 typedef struct {
-  bool (*pays)(void), (*folding_pays)(void);
   // `squares` is a zeroed vector for each row.
   bool (*scale_weights)(float *packed, int64_t depth, int64_t columns, float *squares,
                         const PairedWeights *weights);

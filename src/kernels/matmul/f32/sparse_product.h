@@ -5,33 +5,10 @@
 // sustain.
 #pragma once
 
-#include "base/arena.h"
-#include "base/pool.h"
-#include "kernels/image/window.h"
-#include "kernels/matmul/f32/paired_product.h"
-
-// c = epilogue(a * b), where `b` is packed.
-typedef struct {
-  int64_t rows, columns, depth;
-  const float *a;
-  int64_t a_stride;
-  const Window *window; // If set, `a` is images of `depth` channels, and a row is a window on them
-  const float *b;
-  const PairedWeights *paired; // What pair_weights said of `b`
-  float *c;
-  int64_t c_stride;
-  Epilogue epilogue; // Its residual must not be `c`
-} SparseProduct;
+#include "kernels/matmul/f32/gemm_block.h"
 
 // Whether a matrix of this size can gain by it on this processor.
 bool sparse_product_suits(int64_t depth, int64_t columns);
-// The same, and zero times any of the packed weights is zero.
-bool may_skip_zeros(const float *packed, const PairedWeights *paired, int64_t depth,
-                    int64_t columns);
-// Looks at a sample of A.
-bool has_enough_zeros(const SparseProduct *product);
-// For any A, once may_skip_zeros has accepted the weights.
-void multiply_sparse(Pool *pool, Arena *scratch, const SparseProduct *product);
 
 enum { SPARSE_PANELS = 4, SPARSE_TURN = 4, SPARSE_SLACK = 16 };
 
@@ -43,9 +20,7 @@ typedef struct {
 } SparseRows;
 
 typedef struct {
-  bool pays;
   int64_t slice; // Terms, so many of SPARSE_PANELS fit the first-level cache
-  bool (*are_finite)(const float *values, int64_t count); // In whole vectors
   int64_t (*count_zeros)(const float *values, int64_t count);
   // Reads only the block's A. The lists have SPARSE_SLACK entries to spare.
   void (*compress)(const GemmBlock *block, const SparseRows *rows);

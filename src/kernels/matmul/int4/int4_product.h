@@ -1,56 +1,47 @@
-// Products of floats with weights of 2, 4 or 8 bits, which stay that narrow in memory. The weights
+// Products of floats with weights of 2, 4 or 8 bits, which stay that small in memory. The weights
 // of a column have a scale and a zero point for each block of terms.
 #pragma once
 
-#include "base/arena.h"
-#include "base/pool.h"
-#include "kernels/vector/isa.h"
+#include "kernels/matmul/gemm.h"
 
-// Element `index` of unsigned levels, of which the first in a byte is in its lowest bits.
-static inline unsigned narrow_level(const uint8_t *levels, int bits, uint64_t index) {
-  return levels[index * bits / 8] >> (index * bits % 8) & ((1U << bits) - 1);
+// Element `index` of unsigned values, of which the first in a byte is in its lowest bits.
+static inline unsigned packed_value(const uint8_t *values, int bits, uint64_t index) {
+  return values[index * bits / 8] >> (index * bits % 8) & ((1U << bits) - 1);
 }
 
-typedef struct {
+// The rest of a WeightSource of OPERAND_INT4, whose strides count values.
+typedef struct BlockScales {
   int bits;
-  int64_t depth, columns, block;
-  const float *codebook; // What each level stands for before it is scaled; NULL for level - zero
-} NarrowShape;
-
-// Strides count levels, and entries of `scales` and `zeros`.
-typedef struct {
-  NarrowShape shape;
-  const uint8_t *levels;
-  bool is_signed, starts_high; // The second: of two levels in a byte, the first is the high one
-  int64_t column_stride, term_stride;
+  int64_t block;
+  bool starts_high;            // Of two values in a byte, the first is the high one
+  const float *codebook;       // What each of 16 values stands for unscaled; NULL for value - zero
   const float *scales, *zeros; // Without `zeros`, all are `zero`
-  int64_t scale_column_stride, scale_block_stride;
+  int64_t column_stride, block_stride; // Of those two
   float zero;
-} NarrowSource;
+} BlockScales;
 
-// In the panels of the float product. A word holds successive terms of one column, unsigned.
+// The parts of the packed weights, in the panels of the float product. A word holds successive
+// terms of one column, unsigned.
+enum {
+  INT4_FORMAT,
+  INT4_WORDS,  // [panel][word][column]
+  INT4_SCALES, // [panel][block][column]
+  INT4_ZEROS,  // The same, or absent
+};
+
 typedef struct {
-  NarrowShape shape;
-  int64_t words_per_column, blocks;
-  uint32_t *words;       // [panel][word][column]
-  float *scales, *zeros; // [panel][block][column]
-  float zero;
-} NarrowWeights;
-
-NarrowWeights *narrow_weights_pack(Pool *pool, Arena *arena, const NarrowSource *source);
-
-// c = a * weights + bias, for dense rows. `bias` may be NULL.
-void narrow_multiply(Pool *pool, Arena *scratch, const NarrowWeights *weights, const float *a,
-                     int64_t rows, const float *bias, float *c);
+  int64_t block, blocks, words_per_column;
+  int32_t bits, has_codebook;
+  float zero, codebook[16];
+} Int4Format;
 
 typedef struct {
   // Writes `count` terms of a panel from `first` on, as the float product reads them.
-  void (*expand)(const NarrowWeights *weights, int64_t panel, int64_t first, int64_t count,
-                 float *to);
+  void (*expand)(const Packed *weights, int64_t panel, int64_t first, int64_t count, float *to);
   // One row times a panel of 4 or 8 bits without a codebook, whose blocks are whole words. `terms`
-  // are padded to whole words, and each is divided by the place value of its level within a half
-  // word. `block_sums` are those of the row itself. Writes a whole panel's columns.
-  void (*multiply_row)(const NarrowWeights *weights, int64_t panel, const float *terms,
-                       const float *block_sums, float *to);
-} NarrowKernels;
-DECLARE_KERNELS(NarrowKernels, narrow_kernels)
+  // are padded to whole words, and each is divided by the place value of its weight within a half
+  // word. `block_sums` are those of the row itself. Writes the first `columns` sums.
+  void (*multiply_row)(const Packed *weights, int64_t panel, const float *terms,
+                       const float *block_sums, float *to, int64_t columns);
+} Int4Kernels;
+DECLARE_KERNELS(Int4Kernels, int4_kernels)

@@ -56,12 +56,15 @@ typedef struct {
 
 typedef struct {
   int panel_width;
-  int row_shift; // What `multiply` subtracts from every level of the rows
-  bool (*saturates)(void);
+  int row_shift;  // What `multiply` subtracts from every level of the rows
+  bool saturates; // `multiply` does, so one operand needs its steps split
   // Makes signed bytes unsigned levels by adding 128, and fills in the sums and the splits.
   void (*settle)(const IntegerRows *rows, bool is_signed);
   // Writes sums[row * stride + column], and prefetches a panel that lies right after this one.
   void (*multiply)(const IntegerRows *rows, const IntegerPanel *panel, int32_t *sums,
                    int64_t stride);
+  // The same with the processor's dot-product instruction, which needs no splits.
+  void (*multiply_natively)(const IntegerRows *rows, const IntegerPanel *panel, int32_t *sums,
+                            int64_t stride);
 } IntegerKernels;
 DECLARE_KERNELS(IntegerKernels, integer_kernels)

@@ -7,22 +7,34 @@
 #include "kernels/matmul/int8/integer_weights.h"
 
 // The sums are those of (input - zero) * (weight - zero), plus `integer_bias`. As real numbers they
-// are multiplied by both scales, and `bias` is added.
-typedef struct {
+// are multiplied by both scales, and go through the result's epilogue.
+typedef struct IntegerProduct {
   int64_t rows; // Of the result: for a convolution, the output pixels of all the images
   // A dense matrix, or with a window, images that have their channels last.
   const uint8_t *input;
   const Window *window;
   ByteFormat format;
 
-  const IntegerWeights *weights;
+  const Packed *weights;
   const uint8_t *zeros; // Of the weights' type; NULL for 0
   const float *scales;  // NULL for 1
   bool zero_per_column, scale_per_column;
 
   const int32_t *integer_bias; // One for each column, or NULL
-  const float *bias;           // The same
   IntegerResult result;
 } IntegerProduct;
 
 void integer_multiply(Pool *pool, Arena *scratch, const IntegerProduct *product);
+
+// What its parts share.
+
+// The zero point of the input, as an unsigned value.
+static inline int input_zero(const IntegerProduct *product) {
+  return product->format.zero + byte_flip(product->format.is_signed);
+}
+// `row_shift` is what the kernel subtracts from the input's values.
+ColumnTerms column_terms(Arena *scratch, const IntegerProduct *product, int row_shift);
+// Copies the rows of one group from `first` on, dense, padded and unsigned whatever they came from.
+void load_integer_rows(const IntegerProduct *product, int64_t group, int64_t first,
+                       const IntegerRows *rows);
+void filter_integer_depthwise(Pool *pool, Arena *scratch, const IntegerProduct *product);

@@ -1,6 +1,5 @@
 #include "kernels/matmul/int8/integer_weights.h"
 
-#include "base/integers.h"
 #include "kernels/elementwise/byte_rows.h"
 
 #include <stdlib.h>
@@ -11,7 +10,9 @@ enum { STEPS_PER_SPLIT = 8 };
 
 typedef struct {
   const WeightSource *source;
-  IntegerWeights *weights;
+  PanelSplits *panels;
+  uint32_t *words;
+  int32_t *sums;
   int64_t width, steps, panels_per_group;
   bool splits;
 } Packing;
@@ -42,7 +43,7 @@ static int32_t pack_column(const WeightSource *given, int64_t column, uint8_t *t
   uint32_t sum = 0;
   uint64_t term = 0;
   for (int64_t tap = 0; tap < source.taps; tap++) {
-    const uint8_t *from = source.data + column * source.column_stride + tap;
+    const uint8_t *from = (const uint8_t *)source.data + column * source.column_stride + tap;
     for (int64_t channel = 0; channel < source.channels; channel++, term++) {
       const uint8_t weight = from[channel * source.channel_stride] ^ flip;
       to[term / STEP_TERMS * STEP_TERMS * width + term % STEP_TERMS] = weight;
@@ -52,10 +53,15 @@ static int32_t pack_column(const WeightSource *given, int64_t column, uint8_t *t
   return (int32_t)sum;
 }
 
-static void count_splits(const Packing *job, IntegerPanel *panel) {
+static uint32_t *panel_words(const Packing *job, int64_t index) {
+  return job->words + index * job->steps * job->width;
+}
+
+static void count_splits(const Packing *job, int64_t index) {
+  PanelSplits *panel = &job->panels[index];
   int64_t parted = 0;
   for (int64_t step = 0; step < job->steps; step += 2) {
-    const uint32_t *words = panel->words + step * job->width;
+    const uint32_t *words = panel_words(job, index) + step * job->width;
     if (!could_overflow(words, job->width)) continue;
     parted++;
     panel->split_count +=
@@ -69,15 +75,13 @@ static void pack_panels(void *context, int64_t begin, int64_t end, int worker) {
   const Packing *job = context;
   const int64_t columns = job->source->columns, width = job->width;
   for (int64_t index = begin; index < end; index++) {
-    IntegerPanel *panel = &job->weights->panels[index];
-    uint32_t *words = (uint32_t *)panel->words;
+    uint32_t *words = panel_words(job, index);
     memset(words, 0, job->steps * width * sizeof *words);
     const int64_t within = index % job->panels_per_group * width,
                   first = index / job->panels_per_group * columns + within;
     for (int64_t i = 0; i < min_i64(width, columns - within); i++)
-      job->weights->sums[first + i] =
-          pack_column(job->source, first + i, (uint8_t *)(words + i), width);
-    if (job->splits) count_splits(job, panel);
+      job->sums[first + i] = pack_column(job->source, first + i, (uint8_t *)(words + i), width);
+    if (job->splits) count_splits(job, index);
   }
 }
 
@@ -95,76 +99,109 @@ static void split_words(NextSplit *next, uint32_t *words, int64_t step, int64_t 
   }
 }
 
-static void split_panel(const Packing *job, Arena *arena, IntegerPanel *panel) {
+static void split_panel(const Packing *job, int64_t index, NextSplit *next) {
   const int64_t width = job->width;
-  uint32_t *words = (uint32_t *)panel->words;
-  NextSplit next = {NEW_BUFFER(arena, uint32_t, panel->split_count * width),
-                    NEW_ARRAY(arena, int64_t, panel->split_count)};
-  panel->split_words = next.words;
-  panel->split_steps = next.steps;
+  uint32_t *words = panel_words(job, index);
   for (int64_t step = 0; step < job->steps; step += 2) {
     if (!could_overflow(words + step * width, width)) continue;
     for (int64_t single = step; single < step + 2; single++)
       if (could_saturate(words + single * width, width))
-        split_words(&next, words, single, width, EVEN_TERMS);
-    if (panel->doubles) split_words(&next, words, step + 1, width, 0);
+        split_words(next, words, single, width, EVEN_TERMS);
+    if (job->panels[index].doubles) split_words(next, words, step + 1, width, 0);
   }
 }
 
-static void make_unsigned(const Packing *job, IntegerPanel *panel) {
-  uint32_t *words = (uint32_t *)panel->words;
-  for (int64_t i = 0; i < job->steps * job->width; i++)
-    words[i] ^= 0x80808080;
-  *panel = (IntegerPanel){words};
-}
-
-static void pack_by_tap(Arena *arena, const WeightSource *source, IntegerWeights *weights) {
-  weights->by_tap =
-      NEW_ARRAY(arena, int16_t, (source->taps + 1) * source->groups + 2L * COLUMN_SLACK);
-  for (int64_t group = 0; group < source->groups; group++)
-    for (int64_t tap = 0; tap < source->taps; tap++) {
-      const uint8_t byte = source->data[group * source->column_stride + tap];
-      const int weight = (byte ^ byte_flip(source->is_signed)) - 128;
-      weights->by_tap[tap_weight_index(tap, group, source->groups)] = (int16_t)weight;
-      weights->sums[group] = (int32_t)((uint32_t)weights->sums[group] + weight);
-    }
-}
-
-IntegerWeights *integer_weights_pack(Pool *pool, Arena *arena, const WeightSource *source,
-                                     LevelHint hint) {
-  IntegerWeights *weights = NEW(arena, IntegerWeights);
-  *weights = (IntegerWeights){source->groups, source->columns, source->channels * source->taps,
-                              source->is_signed,
-                              NEW_ARRAY(arena, int32_t, source->groups * source->columns)};
-  if (source->groups > 1 && source->columns == 1 && source->channels == 1) {
-    pack_by_tap(arena, source, weights);
-    return weights;
-  }
-  const int64_t width = integer_kernels()->panel_width;
-  weights->steps = round_up(ceil_div(weights->depth, STEP_TERMS), 2);
-  Packing job = {source,
-                 weights,
-                 width,
-                 weights->steps,
-                 ceil_div(source->columns, width),
-                 integer_kernels()->saturates() && hint != LEVELS_LOW};
-  const int64_t count = source->groups * job.panels_per_group;
-  const uint32_t *words = NEW_BUFFER(arena, uint32_t, saturating_mul(count, job.steps * width));
-  weights->panels = NEW_ARRAY(arena, IntegerPanel, count);
+static void split_panels(const Packer *packer, const Packing *job, int64_t count, Packed *packed) {
+  int64_t splits = 0;
+  for (int64_t i = 0; i < count; splits += job->panels[i++].split_count)
+    job->panels[i].first_split = splits;
+  if (!splits) return;
+  NextSplit next = {
+      packed_part(packer, packed, INT8_SPLIT_WORDS, splits * job->width, sizeof(uint32_t)),
+      packed_part(packer, packed, INT8_SPLIT_STEPS, splits, sizeof(int64_t))};
   for (int64_t i = 0; i < count; i++)
-    weights->panels[i].words = words + i * job.steps * width;
-  pool_run_ranges(pool, count, ceil_div(256, job.steps + 1), pack_panels, &job);
+    if (job->panels[i].split_count) split_panel(job, i, &next);
+}
+
+static void make_unsigned(const Packing *job, int64_t count) {
+  for (int64_t i = 0; i < count * job->steps * job->width; i++)
+    job->words[i] ^= 0x80808080;
+  memset(job->panels, 0, count * sizeof *job->panels);
+}
+
+static void pack_by_tap(const Packer *packer, const WeightSource *source, Packed *packed) {
+  const int64_t count = (source->taps + 1) * source->groups + 2L * COLUMN_SLACK;
+  int16_t *by_tap = packed_part(packer, packed, INT8_BY_TAP, count, sizeof *by_tap);
+  memset(by_tap, 0, count * sizeof *by_tap);
+  for (int64_t group = 0; group < source->groups; group++) {
+    const uint8_t *bytes = (const uint8_t *)source->data + group * source->column_stride;
+    uint32_t sum = 0;
+    for (int64_t tap = 0; tap < source->taps; tap++) {
+      const int weight = (bytes[tap] ^ byte_flip(source->is_signed)) - 128;
+      by_tap[tap_weight_index(tap, group, source->groups)] = (int16_t)weight;
+      sum += weight;
+    }
+    ((int32_t *)packed->parts[INT8_SUMS])[group] = (int32_t)sum;
+  }
+}
+
+static void pack(const Packer *packer, const WeightSource *source, bool saturates, Packed *packed) {
+  const bool is_depthwise = source->groups > 1 && source->columns == 1 && source->channels == 1;
+  const int64_t width = integer_kernels()->panel_width, depth = source->channels * source->taps;
+  Packing job = {.source = source,
+                 .width = width,
+                 .steps = round_up(ceil_div(depth, STEP_TERMS), 2),
+                 .panels_per_group = ceil_div(source->columns, width),
+                 .splits = saturates && source->hint != LEVELS_LOW};
+  const int64_t count = is_depthwise ? 0 : source->groups * job.panels_per_group;
+  const int64_t bytes = (int64_t)sizeof(IntegerFormat) + count * (int64_t)sizeof(PanelSplits);
+  IntegerFormat *format = memset(packed_part(packer, packed, INT8_FORMAT, bytes, 1), 0, bytes);
+  *format = (IntegerFormat){.groups = source->groups,
+                            .columns = source->columns,
+                            .depth = depth,
+                            .steps = job.steps,
+                            .is_signed = source->is_signed,
+                            .is_depthwise = is_depthwise};
+  job.sums =
+      packed_part(packer, packed, INT8_SUMS, source->groups * source->columns, sizeof(int32_t));
+  if (is_depthwise) {
+    pack_by_tap(packer, source, packed);
+    return;
+  }
+  job.panels = format->panels;
+  job.words = packed_part(packer, packed, INT8_WORDS, saturating_mul(count, job.steps * width),
+                          sizeof(uint32_t));
+  pool_run_ranges(packer->pool, count, ceil_div(256, job.steps + 1), pack_panels, &job);
 
   int64_t splits = 0;
   for (int64_t i = 0; i < count; i++)
-    splits += weights->panels[i].doubles ? 0 : weights->panels[i].split_count;
-  weights->centres_rows = hint == LEVELS_CENTRAL && splits * STEPS_PER_SPLIT > count * job.steps;
-  weights->splits_rows =
-      weights->centres_rows || (hint == LEVELS_LOW && integer_kernels()->saturates());
-  for (int64_t i = 0; i < count; i++) {
-    IntegerPanel *panel = &weights->panels[i];
-    if (weights->centres_rows) make_unsigned(&job, panel);
-    if (panel->split_count) split_panel(&job, arena, panel);
-  }
-  return weights;
+    splits += job.panels[i].doubles ? 0 : job.panels[i].split_count;
+  format->centres_rows =
+      source->hint == LEVELS_CENTRAL && splits * STEPS_PER_SPLIT > count * job.steps;
+  format->splits_rows = format->centres_rows || (source->hint == LEVELS_LOW && saturates);
+  if (format->centres_rows) make_unsigned(&job, count);
+  split_panels(packer, &job, count, packed);
+}
+
+void pack_native_int8(const Packer *packer, const WeightSource *source, Packed *packed) {
+  pack(packer, source, false, packed);
+}
+
+void pack_int8(const Packer *packer, const WeightSource *source, Packed *packed) {
+  pack(packer, source, integer_kernels()->saturates, packed);
+}
+
+IntegerPanel integer_panel(const Packed *weights, int64_t index) {
+  const IntegerFormat *format = integer_format(weights);
+  const PanelSplits splits = format->panels[index];
+  const int64_t width = integer_kernels()->panel_width;
+  IntegerPanel panel = {.words = (const uint32_t *)weights->parts[INT8_WORDS] +
+                                 index * format->steps * width,
+                        .split_count = splits.split_count,
+                        .doubles = splits.doubles};
+  if (!splits.split_count) return panel;
+  panel.split_words =
+      (const uint32_t *)weights->parts[INT8_SPLIT_WORDS] + splits.first_split * width;
+  panel.split_steps = (const int64_t *)weights->parts[INT8_SPLIT_STEPS] + splits.first_split;
+  return panel;
 }

@@ -11,8 +11,8 @@
 
 enum {
   UNROLLED = 4,
-  // So few tiles wait for memory, which delivers more to several streams of prefetches. Others have
-  // one stream, since each instruction in their loop counts.
+  // With this few tiles under a panel, the time goes to fetching B, and memory delivers it faster
+  // to several streams of prefetches. Taller blocks are bound by their FMAs, and have one stream.
   HUNGRY_TILES = 3,
   HUNGRY_STREAMS = 4,
 

@@ -9,26 +9,7 @@
 #include "kernels/vector/compare.h"
 
 // Sixteen sums and their pairs need 32 registers, and the loads they need must be of whole lines.
-// AMD's cores have two adders beside two FMA units; on others an addition takes an FMA's place.
-static bool pays(void) {
-#ifdef SIMD_AVX512
-  return __builtin_cpu_is("amd");
-#else
-  return LANES == 16;
-#endif
-}
-
 #if defined(SIMD_AVX512) || defined(SIMD_WIDE)
-
-// On Zen 4 a broadcast of its own competes with the additions, and one inside an addition does not.
-// That takes more loads, which Zen 5, with twice the arithmetic in a cycle, cannot spare.
-static bool folding_pays(void) {
-#ifdef SIMD_AVX512
-  return __builtin_cpu_is("amdfam19h");
-#else
-  return false;
-#endif
-}
 
 // Terms 0 and 1 of a turn are a pair that adds, and terms 4 and 5 one that subtracts.
 enum { TURN = 8, EXPONENT = 0x7f800000 };
@@ -185,8 +166,9 @@ INLINE void add_broadcast(Vec *results, const Vec *x, bool subtracts, const floa
 #endif
 }
 
-// A pair and two plain terms, row by row, so that a small scheduler has work for both kinds of
-// unit.
+// On Zen 4 a broadcast of its own competes with the additions, and one inside an addition does not.
+// That takes more loads, which Zen 5, with twice the arithmetic in a cycle, cannot spare. It does a
+// pair and two plain terms, row by row, so that a small scheduler has work for both kinds of unit.
 INLINE void add_folded_terms(Sums sums, int rows, bool subtracts, const float *const *a, int64_t k,
                              const float *b) {
   Vec weights[4][TILE_VECTORS], left[TILE_VECTORS], right[TILE_VECTORS];
@@ -286,8 +268,7 @@ static void multiply(const GemmBlock *block, const PairedRows *rows, const float
   }
 }
 
-const PairedKernels KERNELS(paired_kernels) = {pays, folding_pays, scale_weights, scale_rows,
-                                               multiply};
+const PairedKernels KERNELS(paired_kernels) = {scale_weights, scale_rows, multiply};
 #else
-const PairedKernels KERNELS(paired_kernels) = {pays};
+const PairedKernels KERNELS(paired_kernels) = {0};
 #endif

@@ -11,13 +11,6 @@ enum {
   ROWS_AHEAD = 3, // Whose results are prefetched
 };
 
-static bool are_finite(const float *values, int64_t count) {
-  VecInt bits = {0};
-  for (int64_t i = 0; i < count; i += LANES)
-    bits |= vec_is_nan(vec_load(values + i) * 0);
-  return !vec_lane_bits(bits);
-}
-
 static int64_t count_zeros(const float *values, int64_t count) {
   VecInt others = {0};
   for (int64_t i = 0; i < count; i += LANES)
@@ -269,5 +262,4 @@ static void multiply(const GemmBlock *block, const SparseRows *lists, float *sum
 }
 
 // Arm's cores load too few vectors for their FMA units.
-const SparseKernels KERNELS(sparse_kernels) = {LANES >= 8,  SLICE,    are_finite,
-                                               count_zeros, compress, multiply};
+const SparseKernels KERNELS(sparse_kernels) = {SLICE, count_zeros, compress, multiply};

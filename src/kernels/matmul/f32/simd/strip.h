@@ -163,13 +163,12 @@ static inline Strip new_strip(const GemmBlock *block) {
 }
 
 // Moves to the top of `width` columns. `padded_bias` has room for a panel.
-INLINE void start_strip(Strip *strip, int64_t width, float *padded_bias) {
+INLINE void start_epilogue(Strip *strip, int64_t width, float *padded_bias) {
   static const float zeros[WIDEST_VECTORS * LANES];
   const GemmBlock *block = strip->block;
   const Epilogue *epilogue = &block->epilogue;
   int64_t left = block->columns - strip->column;
   strip->row = 0;
-  strip->b = block->b + strip->column / PANEL_WIDTH * block->b_panel_stride;
   strip->bias = epilogue->bias ? epilogue->bias + strip->column : zeros;
   if (left < width) {
     for (int64_t i = 0; i < width; i += LANES)
@@ -179,6 +178,14 @@ INLINE void start_strip(Strip *strip, int64_t width, float *padded_bias) {
   strip->whole = left >= width && !(epilogue->residual_last && epilogue->residual);
   strip->stores = strip->whole && !block->accumulate && !epilogue->residual &&
                   epilogue->activation.kind == ACTIVATION_NONE;
+}
+
+// The same, in B too.
+INLINE void start_strip(Strip *strip, int64_t width, float *padded_bias) {
+  const GemmBlock *block = strip->block;
+  const int64_t left = block->columns - strip->column;
+  start_epilogue(strip, width, padded_bias);
+  strip->b = block->b + strip->column / PANEL_WIDTH * block->b_panel_stride;
   strip->prefetch = (uintptr_t)(!block->b_next       ? strip->b
                                 : left > PANEL_WIDTH ? strip->b + block->b_panel_stride
                                                      : block->b_next);

@@ -3,22 +3,10 @@
 #include "kernels/vector/compare.h"
 #include "kernels/vector/dot_product.h"
 
-#include <stdatomic.h>
-
 #define SIGNS 0x80808080u
 enum { VECTORS = 2, WIDTH = VECTORS * LANES, ROWS = INTEGER_TILE_ROWS };
 
 _Static_assert(ROWS - TILE_ROWS <= 0, "the sums have room for either tile");
-
-// Asking the CPU is slow under a hypervisor.
-static bool is_native(void) {
-  static atomic_int known = -1;
-  int answer = atomic_load_explicit(&known, memory_order_relaxed);
-  if (answer < 0) known = answer = has_native_dot();
-  return answer && !isa_hides_dot_product;
-}
-
-static bool saturates(void) { return DOT_SATURATES && !is_native(); }
 
 // The sum of each two neighbouring levels, in 16 bits.
 INLINE VecBits pair_sums(VecBits levels) {
@@ -222,12 +210,15 @@ static void multiply_natively(const IntegerRows *given, const IntegerPanel *weig
 
 static void multiply(const IntegerRows *rows, const IntegerPanel *panel, int32_t *sums,
                      int64_t stride) {
-  if (is_native())
-    multiply_natively(rows, panel, sums, stride);
-  else if (DOT_SATURATES && rows->centred)
+  if (DOT_SATURATES && rows->centred)
     multiply_rows(rows, panel, DOT_CENTRED, sums, stride);
   else
     multiply_rows(rows, panel, DOT_USUAL, sums, stride);
 }
 
-const IntegerKernels KERNELS(integer_kernels) = {WIDTH, DOT_SHIFT, saturates, settle, multiply};
+const IntegerKernels KERNELS(integer_kernels) = {.panel_width = WIDTH,
+                                                 .row_shift = DOT_SHIFT,
+                                                 .saturates = DOT_SATURATES,
+                                                 .settle = settle,
+                                                 .multiply = multiply,
+                                                 .multiply_natively = multiply_natively};

@@ -1,0 +1,47 @@
+#include "kernels/matmul/half/half_product.h"
+
+#include "kernels/elementwise/conversion.h"
+#include "kernels/matmul/f32/float_product.h"
+
+enum { FEW_ROWS = 16 }; // Measured on Zen 3
+
+static const uint16_t *halves_of(const Piece *piece) {
+  return piece->product->weights->parts[FLOAT_PANELS];
+}
+
+static bool is_float16(const Piece *piece) {
+  return packed_type(piece->product->weights) == OPERAND_F16;
+}
+
+static bool has_few_rows(const Gemm *product) {
+  return product->rows <= FEW_ROWS && (!product->window || window_is_pointwise(product->window));
+}
+
+static void multiply_few_rows(const Piece *piece) {
+  GemmBlock block = piece->block;
+  block.b = (const float *)(halves_of(piece) + piece->b_offset);
+  block.b_panel_stride = piece->terms * gemm_kernels()->panel_width;
+  (is_float16(piece) ? half_kernels()->multiply_float16
+                     : half_kernels()->multiply_bfloat16)(&block);
+}
+
+const ProductKernel half_product = {
+    .takes = has_few_rows, .blocking = float_blocking, .multiply = multiply_few_rows};
+
+static const void *expand(const Piece *piece, int64_t panel, int64_t first, int64_t count,
+                          float *to) {
+  const int64_t width = gemm_kernels()->panel_width;
+  const uint16_t *halves = halves_of(piece) + (panel * piece->terms + first) * width;
+  const ConversionKernels *kernels = conversion_kernels();
+  (is_float16(piece) ? kernels->widen_float16 : kernels->widen_bfloat16)(halves, to, count * width);
+  const int64_t next = halves - halves_of(piece) + piece->terms * width;
+  const int64_t end = piece->b_offset + piece->block.columns * piece->terms;
+  return halves_of(piece) + (next < end ? next : piece->next_b_offset);
+}
+
+static void multiply(const Piece *piece) { multiply_expanded(piece, expand); }
+
+const ProductKernel expanded_half_product = {.blocking = expanded_blocking,
+                                             .most_terms = expanded_terms,
+                                             .start = start_expanded,
+                                             .multiply = multiply};

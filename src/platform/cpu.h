@@ -1,0 +1,26 @@
+// The one description of the processor.
+#pragma once
+
+#include <stdint.h>
+
+enum {
+  CPU_AVX2 = 1 << 0,   // With FMA and F16C
+  CPU_AVX512 = 1 << 1, // F, BW, DQ and VL
+  CPU_AVX_VNNI = 1 << 2,
+  CPU_AVX512_VNNI = 1 << 3,
+  CPU_NEON = 1 << 4,
+  CPU_NEON_DOT = 1 << 5,
+  // Vector additions have units of their own beside the FMA units, as on AMD's cores.
+  CPU_SPARE_ADDERS = 1 << 6,
+  // A broadcast from memory takes a turn of those adders, as on Zen 3 and Zen 4.
+  CPU_COSTLY_BROADCASTS = 1 << 7,
+};
+typedef uint32_t CpuFeatures;
+
+typedef struct {
+  CpuFeatures features;
+  // For data, in bytes, as one core sees them. Usual sizes stand in where the system does not say.
+  int64_t first_cache, second_cache, last_cache;
+} Cpu;
+
+const Cpu *cpu_description(void);
