@@ -36,9 +36,12 @@ def to_tensor(
     sizes = [size for size in row if isinstance(size, int)]
     if array.ndim <= 2 and row and sizes == row and math.prod(sizes) == math.prod(shape[1:]):
         array = array.reshape(len(column), *sizes)
-    if (array.dtype.kind == "O") != (dtype.kind == "O"):
+    if (array.dtype.kind == "O") != (dtype.kind == "O") or array.dtype.kind in "mM":
         raise _refuse(name, f"holds {values.type}, but the model takes {dtype}")
-    converted = array.astype(dtype, copy=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = array.astype(dtype, copy=False)
+    if dtype.kind == "f" and array.dtype != dtype and (np.isinf(converted) > np.isinf(array)).any():
+        raise _refuse(name, f"has values that are too large for {dtype}")
     if dtype.kind in "iub" and array.dtype != dtype and not np.array_equal(array, converted):
         raise _refuse(name, f"has values that are not {dtype}")
     return converted

@@ -1,8 +1,8 @@
 """Scoring a Parquet data set on Ray Data. Needs `pip install 'gimbal-onnx[ray]'`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from ._axes import BatchAxes, Path, Report, check
 from ._columns import to_column, to_tensor
 from ._errors import InvalidArgument, error
 from ._options import SessionOptions
+from ._ray_files import absolute, find_parquet
+from ._ray_start import RETRIES, join_or_start
 from ._session import InferenceSession
 from ._source import PathOrBytes, Source
 from ._types import dtype_of
@@ -35,9 +37,14 @@ class _Job:
 
 class _Worker:
     def __init__(self, job: _Job) -> None:
-        options = SessionOptions(intra_op_num_threads=job.threads)
+        self._job = job
+
+    @cached_property
+    def _session(self) -> InferenceSession:
+        """Made for the first block, so that a death while loading counts against its retries."""
+        options = SessionOptions(intra_op_num_threads=self._job.threads)
         options.add_session_config_entry("gimbal.strict_symbols", "1")
-        self._job, self._session = job, InferenceSession(ray.get(job.model), options)
+        return InferenceSession(ray.get(self._job.model), options)
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         job, feeds = self._job, {}
@@ -77,27 +84,32 @@ def _output_axes(report: Report, wanted: Sequence[str] | None) -> dict[str, int]
     return {name: axes[name] for name in wanted or axes}
 
 
-def _share_of_cores(workers: int | None) -> tuple[int, int]:
+def _share_of_cores(workers: int | None, memory: int) -> tuple[int, int]:
     """The number of workers, and the cores of each. A worker cannot span two nodes."""
-    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-    nodes[nodes.index(max(nodes))] -= 1  # Ray's own tasks would wait for ever without a core.
-    workers = max(sum(nodes), 1) if workers is None else workers
-    if not 0 < workers <= sum(nodes):
-        total = sum(nodes) + 1
+    if workers is not None and workers < 1:
+        raise _refuse(f"workers is {workers}, but must be at least 1")
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    cpus = [int(node.get("CPU", 0)) for node in nodes]
+    total = sum(cpus)
+    if not total:  # A head that only directs. Its autoscaler adds nodes once they are asked for.
+        return workers or 1, 1
+    cpus[cpus.index(max(cpus))] -= 1  # Ray's own tasks would wait for ever without a core.
+
+    def places(cores: int) -> int:
+        sessions = (int(node.get("memory", 0)) // memory for node in nodes)
+        return sum(min(count // cores, fit) for count, fit in zip(cpus, sessions, strict=True))
+
+    workers = workers or max(places(1), 1)
+    if workers >= total:
         raise _refuse(f"{workers} workers and Ray itself need a core each; the cluster has {total}")
-    cores = sum(nodes) // workers
-    while sum(node // cores for node in nodes) < workers:
-        cores -= 1
-    return workers, cores
-
-
-def _absolute(path: Path) -> str:
-    """Workers have a working folder of their own."""
-    return os.fspath(path) if "://" in os.fspath(path) else os.path.abspath(path)
+    if workers > places(1):
+        need = f"{workers} workers need {memory >> 20} MB each"
+        raise _refuse(f"{need}; the cluster has the memory for {places(1)}")
+    return workers, max(cores for cores in range(1, max(cpus) + 1) if places(cores) >= workers)
 
 
 def _new_folder(output: Path) -> tuple[pyarrow.fs.FileSystem, str]:
-    place = _absolute(output)
+    place = absolute(output)
     files, path = pyarrow.fs.FileSystem.from_uri(place)
     if files.get_file_info(path).type != pyarrow.fs.FileType.NotFound:
         raise _refuse(f"{place!r} exists already; predictions go into a new folder")
@@ -133,14 +145,17 @@ def score(
         raise _refuse(f"the model has no input {name!r}; it has {list(input_axes)}")
     columns = {name: name for name in input_axes} | dict(columns or {})
     files, folder = _new_folder(output)
+    parquet = find_parquet(data)
 
-    if not ray.is_initialized():
-        ray.init()
-    workers, cores = _share_of_cores(workers)
+    join_or_start()
+    memory = 2 * len(content)  # A session's weights, and the bytes that it is made from
+    workers, cores = _share_of_cores(workers, memory)
     # Reading and writing keep pace with the sessions, on the same cores.
-    beside: dict[str, Any] = {"num_cpus": 0, "concurrency": workers}
-    paths = [data] if isinstance(data, str | os.PathLike) else data
-    rows = ray.data.read_parquet([_absolute(path) for path in paths], **beside)
+    beside: dict[str, Any] = {
+        "concurrency": workers,
+        "ray_remote_args": {"num_cpus": 0, "max_retries": RETRIES},
+    }
+    rows = parquet.read(**beside)
     needed, present = list(dict.fromkeys([*keys, *columns.values()])), rows.columns() or []
     for name in needed:
         if name not in present:
@@ -156,12 +171,12 @@ def score(
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=workers),
         num_cpus=cores,
+        memory=memory,
+        max_task_retries=RETRIES,
     )
     files.create_dir(folder)
     try:
-        scored.write_parquet(
-            folder, filesystem=files, concurrency=workers, ray_remote_args={"num_cpus": 0}
-        )
+        scored.write_parquet(folder, filesystem=files, **beside)
     except BaseException:
         files.delete_dir(folder)
         raise

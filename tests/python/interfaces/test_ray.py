@@ -16,21 +16,16 @@ from support import ROOT, gimbal, make_model, node, run_ort
 import onnx
 
 pytestmark = pytest.mark.slow
-os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 X = np.random.default_rng(0).standard_normal((6, 4), np.float32)
 
 
 @pytest.fixture(scope="module")
-def score(tmp_path_factory):
+def score():
     import ray
+    from gimbal._ray_start import start_on_loopback
     from gimbal.ray import score
 
-    # Without this file Ray asks the clouds' metadata servers where it is, even with statistics off.
-    home = tmp_path_factory.mktemp("home")
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOME", str(home))
-        ray.init("local", num_cpus=3, include_dashboard=False, object_store_memory=300 << 20)
+    start_on_loopback(num_cpus=3, object_store_memory=300 << 20)
     yield score
     ray.shutdown()
 
@@ -39,7 +34,7 @@ def write_table(path, **columns):
     import pyarrow
     import pyarrow.parquet
 
-    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     lists = {name: np.asarray(x, object).tolist() for name, x in columns.items()}
     pyarrow.parquet.write_table(pyarrow.table(lists), path)
 
@@ -115,6 +110,74 @@ def test_every_row_comes_out_once_when_a_worker_is_killed(score):
     np.testing.assert_allclose(table["y"], (x @ first).max(1), rtol=1e-4)
 
 
+def test_a_block_that_always_kills_its_worker_ends_the_job(score, monkeypatch, tmp_path):
+    import ray.exceptions
+
+    deaths = tmp_path / "deaths"
+
+    class Doomed:
+        def __init__(self, job):
+            pass
+
+        def __call__(self, batch):
+            with deaths.open("a") as file:
+                file.write("x")
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr("gimbal.ray._Worker", Doomed)
+    write_table("data/0.parquet", id=range(6), x=X)
+    with pytest.raises(ray.exceptions.RayActorError):
+        score(saved([node("Relu", "x")]), "data", "out", keys="id", workers=1)
+    assert 2 <= len(deaths.read_text()) <= 4 and not Path("out").exists()
+
+
+def test_files_are_read_whatever_their_names(score):
+    names = [
+        "_day=1/000000_0",
+        "_day=1/é #?%41.pq",
+        "_day=2/a.parquet",
+        "_day=2/_temporary/b.parquet",
+    ]
+    for i, name in enumerate(names):
+        write_table(f"data/{name}", id=[i], x=X[i : i + 1])
+    for name in "_SUCCESS", "_day=1/_SUCCESS", "_day=1/.000000_0.crc":
+        Path("data", name).touch()
+    model = saved([node("Neg", "x")])
+    score(model, "data", "out", keys=["id", "_day"])
+    assert read_table("out") == {"id": [0, 1, 2], "_day": ["1", "1", "2"], "y": (-X[:3]).tolist()}
+
+    for content in "", "id,x\n3,0.5\n":
+        Path("data/_day=2/more.csv").write_text(content)
+        with pytest.raises(Exception, match=r"more\.csv"):
+            score(model, "data", "again", keys="id")
+        assert not Path("again").exists()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "workers", "want"),
+    [
+        ([(0, 0)], None, (1, 1)),
+        ([(0, 0)], 20, (20, 1)),
+        ([(0, 8), (9, 100), (8, 100)], None, (16, 1)),
+        ([(9, 100), (8, 100)], 3, (3, 4)),
+        ([(9, 2), (8, 2)], None, (4, 4)),
+        ([(9, 2)], 3, "the memory for 2"),
+    ],
+)
+def test_workers_fit_the_cores_and_the_memory(nodes, workers, want, monkeypatch):
+    from gimbal.ray import _share_of_cores
+
+    cluster = [
+        {"Alive": True, "Resources": {"CPU": cpus, "memory": gb << 30}} for cpus, gb in nodes
+    ]
+    monkeypatch.setattr("ray.nodes", lambda: cluster)
+    if isinstance(want, str):
+        with pytest.raises(gimbal.InvalidArgument, match=want):
+            _share_of_cores(workers, 1 << 30)
+    else:
+        assert _share_of_cores(workers, 1 << 30) == want
+
+
 def test_batches_on_other_axes_with_one_worker_on_all_cores(score):
     steps = np.arange(6 * 3 * 4).reshape(6, 3, 4)
     nodes = [node("Transpose", "x", perm=[0, 2, 1]), node("Shape", "x", "sizes")]
@@ -164,6 +227,8 @@ def test_a_fault_is_named_and_nothing_is_written(score, keywords, words):
         ([300], "u1", "values that are not uint8"),
         ([0.5], "i8", "values that are not int64"),
         (["1"], "f4", "holds string"),
+        ([np.inf, 1e5], "f2", "too large for float16"),
+        ([np.datetime64(1, "s")], "f4", "holds timestamp"),
     ],
 )
 def test_a_column_is_never_misread(values, dtype, words):
