@@ -33,6 +33,7 @@ struct Executor {
   const Program *program;
   ExecutorOptions options;
   Budget *budget;
+  atomic_bool has_had_several; // States at once
   IdleState idle[KEPT_STATES]; // Without a lock, so a fork cannot find one held
 };
 
@@ -84,10 +85,11 @@ static void keep_state(Executor *executor, RunState *state) {
   for (int i = 0; i < state->frame->thread_count; i++)
     recycle_arena(state->threads[i].lasting);
   if (!executor->options.keep_memory) frame_release(state->frame);
-  if (++state->runs % RUNS_PER_SWEEP == 0) sweep(executor);
+  if (++state->runs % RUNS_PER_SWEEP == 0 && executor->has_had_several) sweep(executor);
 
   const int sweeps = state->budget.used > SMALL_STATE_BYTES ? SWEEPS_IF_LARGE : SWEEPS_IF_SMALL;
   for (IdleState *idle = executor->idle; idle < executor->idle + KEPT_STATES; idle++) {
+    if (idle > executor->idle && !executor->has_had_several) executor->has_had_several = true;
     if (atomic_load_explicit(&idle->state, memory_order_relaxed)) continue;
     atomic_store_explicit(&idle->sweeps_left, sweeps, memory_order_relaxed);
     if (atomic_compare_exchange_strong(&idle->state, &(RunState *){NULL}, state)) return;

@@ -1,10 +1,10 @@
 #include "exec/profile.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "base/json.h"
 #include "ops/core/operator.h"
+#include "platform/folder.h"
 #include "platform/system.h"
 #include "platform/thread.h"
 
@@ -138,7 +138,7 @@ static Status write_trace(void *context) {
   Profile *profile = context;
   // Sessions made in the same second must not overwrite each other's traces.
   profile->path = arena_format(profile->arena, "%s.json", profile->stem);
-  for (int number = 2; access(profile->path, F_OK) == 0; number++)
+  for (int number = 2; path_kind(profile->path) != PATH_ABSENT; number++)
     profile->path = arena_format(profile->arena, "%s_%d.json", profile->stem, number);
 
   Text text = {profile->scratch};
