@@ -43,43 +43,12 @@ static bool is_new_to_node(const Symbol *symbol, void *context) {
 // Finds the inputs that hold sizes, axes or scales, which may be none. False unless the operator's
 // shape is known to need no other elements.
 static bool find_steering_inputs(const Operation *operation, unsigned *inputs) {
-  static const struct {
-    const char *op_type;
-    unsigned inputs;
-  } table[] = {
-      {"AveragePool"},
-      {"Concat"},
-      {"ConstantOfShape", ALL_INPUTS},
-      {"Conv"},
-      {"ConvTranspose"},
-      {"Einsum"},
-      {"Expand", INPUT_BIT(1)},
-      {"Flatten"},
-      {"Gather"},
-      {"Gemm"},
-      {"MatMul"},
-      {"MaxPool"},
-      {"OneHot", INPUT_BIT(1)},
-      {"Pad", INPUT_BIT(1) | INPUT_BIT(3)},
-      {"Range", ALL_INPUTS},
-      {"Reshape", INPUT_BIT(1)},
-      {"Resize", ~INPUT_BIT(0)},
-      {"Slice", ~INPUT_BIT(0)},
-      {"Split", INPUT_BIT(1)},
-      {"Squeeze", INPUT_BIT(1)},
-      {"Tile", ~INPUT_BIT(0)},
-      {"TopK", INPUT_BIT(1)},
-      {"Unsqueeze", INPUT_BIT(1)},
-      {"Upsample", INPUT_BIT(1)},
-  };
-  const char *op_type = operation->node->op_type;
-  *inputs = strncmp(op_type, "Reduce", strlen("Reduce")) ? 0 : INPUT_BIT(1);
-  for (size_t i = 0; i < COUNT_OF(table); i++) {
-    if (strcmp(table[i].op_type, op_type) != 0) continue;
-    *inputs = table[i].inputs;
-    return true;
-  }
-  return *inputs || operation->op->flags & OP_ELEMENTWISE;
+  const Operator *op = operation->op;
+  const Node *node = operation->node;
+  *inputs = op->size_inputs | op->steering_inputs;
+  return *inputs || op->flags & (OP_ELEMENTWISE | OP_VIEW | OP_SHAPED_BY_SHAPES) ||
+         node_is(node, "Conv") || node_is(node, "ConvTranspose") || node_is(node, "Einsum") ||
+         node_is(node, "Gemm") || node_is(node, "MatMul");
 }
 
 static bool brings_new_sizes(const Partitioner *partitioner, const Node *node) {

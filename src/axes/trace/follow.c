@@ -11,9 +11,9 @@ static const Operator *current_operator(const Tracer *tracer) {
 // shapes cannot show that.
 static bool broadcasts_operand(const Tracer *tracer, int slot) {
   const Node *node = tracer->node;
-  return current_operator(tracer)->flags & OP_ELEMENTWISE || strstr(node->op_type, "MatMul") ||
-         (node_is(node, "Gemm") && slot == 2) || node_is(node, "LayerNormalization") ||
-         node_is(node, "RMSNormalization");
+  const Operator *op = current_operator(tracer);
+  return op->flags & OP_ELEMENTWISE || input_in(slot, op->broadcast_inputs) ||
+         strstr(node->op_type, "MatMul") || (node_is(node, "Gemm") && slot == 2);
 }
 
 static int axis_in_lane(const AxisLanes lanes, const Fact *fact, int lane) {
@@ -115,27 +115,16 @@ static bool follow_sizes(Tracer *tracer) {
 typedef struct {
   const char *op_type;
   bool (*follow)(Tracer *tracer);
-  int sizes_from; // The first slot that holds sizes and not data, or -1
 } Rule;
 
 // The operators whose lanes do not tell the whole story.
 static const Rule rules[] = {
-    {"Reshape", follow_view, 1},
-    {"Flatten", follow_view, -1},
-    {"Squeeze", follow_view, -1},
-    {"Unsqueeze", follow_view, -1},
-    {"Expand", follow_repeat, 1},
-    {"Tile", follow_repeat, 1},
-    {"ConstantOfShape", follow_repeat, 0},
-    {"Range", follow_range, 0},
-    {"Resize", follow_resize, 3},
-    {"AffineGrid", follow_resize, 1},
-    {"Slice", follow_slice, 1},
-    {"Split", follow_split, 1},
-    {"Concat", follow_concat, -1},
-    {"Gather", follow_gather, -1},
-    {"GatherND", follow_tuples, -1},
-    {"ScatterND", follow_tuples, -1},
+    {"Reshape", follow_view},           {"Flatten", follow_view},  {"Squeeze", follow_view},
+    {"Unsqueeze", follow_view},         {"Expand", follow_repeat}, {"Tile", follow_repeat},
+    {"ConstantOfShape", follow_repeat}, {"Range", follow_range},   {"Resize", follow_resize},
+    {"AffineGrid", follow_resize},      {"Slice", follow_slice},   {"Split", follow_split},
+    {"Concat", follow_concat},          {"Gather", follow_gather}, {"GatherND", follow_tuples},
+    {"ScatterND", follow_tuples},
 };
 
 static const Rule *find_rule(const Node *node) {
@@ -144,10 +133,11 @@ static const Rule *find_rule(const Node *node) {
   return NULL;
 }
 
-static bool has_operand_from(const Tracer *tracer, const Rule *rule, FlowKind kind) {
-  if (!rule || rule->sizes_from < 0) return false;
-  for (int slot = rule->sizes_from; slot < tracer->node->input_count; slot++)
-    if (tracer->operands[slot].kind == kind) return true;
+static bool has_size_operand(const Tracer *tracer, const Rule *rule, FlowKind kind) {
+  for (int slot = 0; rule && slot < tracer->node->input_count; slot++)
+    if (input_in(slot, current_operator(tracer)->size_inputs) &&
+        tracer->operands[slot].kind == kind)
+      return true;
   return false;
 }
 
@@ -165,7 +155,7 @@ static bool has_container(const Tracer *tracer) {
 }
 
 static bool follow_rows(Tracer *tracer, const Rule *rule) {
-  if (has_operand_from(tracer, rule, FLOW_ROWS))
+  if (has_size_operand(tracer, rule, FLOW_ROWS))
     return mixes_rows(tracer, "the contents of a row decide its shape");
   if (has_extra_axis(tracer) && !(rule && rule->follow == follow_view))
     return follow_extra_axis(tracer);
@@ -173,7 +163,8 @@ static bool follow_rows(Tracer *tracer, const Rule *rule) {
   if (!rule) return follow_lanes(tracer);
   if (!tracer->lanes[tracer->node->id])
     return cannot_follow(tracer, "the shape of an operand is not known");
-  if (rule->sizes_from > 0 && tracer->operands[0].kind == FLOW_SIZES)
+  const unsigned sizes = current_operator(tracer)->size_inputs;
+  if (sizes && !input_in(0, sizes) && tracer->operands[0].kind == FLOW_SIZES)
     return cannot_follow(tracer, "its data is worked out from the row count");
   return rule->follow(tracer);
 }
@@ -192,7 +183,7 @@ bool follow_node(Tracer *tracer) {
 
   const Rule *rule = find_rule(node);
   bool reads_shape = current_operator(tracer)->flags & OP_READS_SHAPE;
-  if (reads_shape || (!has_rows && !has_operand_from(tracer, rule, FLOW_SIZES)))
+  if (reads_shape || (!has_rows && !has_size_operand(tracer, rule, FLOW_SIZES)))
     return follow_sizes(tracer);
   if (!follow_rows(tracer, rule)) return false;
   carry_positions(tracer);

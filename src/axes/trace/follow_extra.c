@@ -1,8 +1,7 @@
 // Nodes that were exported after the batch of one row had been squeezed away. The repair keeps the
 // axis, so they see an operand with one more axis in front, and the axes that they name must move.
-#include <string.h>
-
 #include "axes/trace/tracer.h"
+#include "ops/movement/transpose.h"
 
 static const char *const why_shifted = "it counts axes without the dropped batch";
 
@@ -49,19 +48,9 @@ static void edit_attribute(Tracer *tracer, const char *name, const int64_t *numb
 }
 
 static bool shift_axis(Tracer *tracer) {
-  static const NamedNumber defaults[] = {
-      {"Softmax", -1}, {"LogSoftmax", -1}, {"Hardmax", -1}, {"LayerNormalization", -1},
-      {"TopK", -1},    {"Concat", 0},      {"Split", 0},    {"LpNormalization", -1},
-      {"ArgMax", 0},   {"ArgMin", 0},      {"Gather", 0},   {"RMSNormalization", -1}};
-  const Node *node = tracer->node;
-  for (int i = 0; i < COUNT_OF(defaults); i++) {
-    if (!node_is(node, defaults[i].name)) continue;
-    bool is_old_softmax = strstr(node->op_type, "max") && node->opset < 13;
-    int64_t axis = node_integer(node, "axis", is_old_softmax ? 1 : defaults[i].number) + 1;
-    if (axis > 0) edit_attribute(tracer, "axis", &axis, 1, false);
-    return true;
-  }
-  return false;
+  int64_t axis = node_axis(tracer->node) + 1;
+  if (axis > 0) edit_attribute(tracer, "axis", &axis, 1, false);
+  return true;
 }
 
 // Without a list, the operator means its first `usual_count` axes.
@@ -81,11 +70,11 @@ static bool shift_axes(Tracer *tracer, int slot, int since, int usual_count) {
 }
 
 static bool shift_permutation(Tracer *tracer) {
-  const Attribute *listed = node_attribute(tracer->node, "perm");
   int rank = baked_input(tracer, 0)->rank;
   int64_t order[MAX_RANK + 1] = {0};
-  for (int axis = 0; axis < rank; axis++)
-    order[axis + 1] = listed && axis < listed->count ? listed->integers[axis] + 1 : rank - axis;
+  read_permutation(tracer->node, rank, order + 1);
+  for (int axis = 1; axis <= rank; axis++)
+    order[axis]++;
   edit_attribute(tracer, "perm", order, rank + 1, true);
   return true;
 }
@@ -116,12 +105,15 @@ static bool keeps_extra_axis(Tracer *tracer) {
     return baked_input(tracer, 1)->rank == 0;
   if (node_is(node, "Expand")) return baked_input(tracer, 0)->rank == baked_output(tracer)->rank;
   if (node_is(node, "Tile")) return shift_repeats(tracer);
-  if (node_is(node, "Transpose")) return shift_permutation(tracer);
-  if (node_is(node, "Slice"))
-    return shift_axes(tracer, 3, 10, tracked_count(baked_input(tracer, 1)));
-  if (!*node->domain && !strncmp(node->op_type, "Reduce", 6))
-    return shift_axes(tracer, 1, node_is(node, "ReduceSum") ? 13 : 18, 0);
-  return shift_axis(tracer);
+  switch (inference_operation(tracer->inference, node)->op->axes) {
+  case AXES_PERMUTED: return shift_permutation(tracer);
+  case AXES_SLICED: return shift_axes(tracer, 3, 10, tracked_count(baked_input(tracer, 1)));
+  case AXES_REDUCED: return shift_axes(tracer, 1, node_is(node, "ReduceSum") ? 13 : 18, 0);
+  case AXES_ONE:
+  case AXES_PICKED:
+  case AXES_ONWARD: return shift_axis(tracer);
+  default: return false;
+  }
 }
 
 bool follow_extra_axis(Tracer *tracer) {
@@ -131,7 +123,7 @@ bool follow_extra_axis(Tracer *tracer) {
     return give_up(tracer);
   if (inference_operation(tracer->inference, node)->op->flags & OP_ELEMENTWISE)
     return follow_broadcast(tracer);
-  if (!strncmp(node->op_type, "Reduce", 6) &&
+  if (inference_operation(tracer->inference, node)->op->axes == AXES_REDUCED &&
       read_node_axes(tracer, 1, (int64_t[MAX_RANK]){0}) == 0)
     return mixes_rows(tracer, "it reduces over all axes, and so over the batch");
   if (!keeps_extra_axis(tracer)) return give_up(tracer);

@@ -2,8 +2,7 @@
 #include "ops/control/containers.h"
 
 static Status parse_optional(ParseContext *ctx, void *state) {
-  const Attribute *type = node_attribute(ctx->node, "type");
-  const Declared *content = type && type->kind == ATTRIBUTE_TYPE ? type->type : NULL;
+  const Declared *content = parse_declared(ctx, "type");
   if (!content && !node_input(ctx->node, 0))
     return fail(INVALID_MODEL, "without an input, the attribute \"type\" is needed");
   while (content && content->kind != KIND_TENSOR)

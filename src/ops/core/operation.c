@@ -59,7 +59,6 @@ static Status call_parse(void *context) {
   const Node *node = ctx->node;
   ctx->is_read = NEW_ARRAY(ctx->arena, bool, node->attribute_count);
   if (op->parse) TRY(op->parse(ctx, parsing->operation->state));
-  if (node_is(node, "Optional")) parse_declared(ctx, "type");
   // An internal node has the attributes of the nodes that it replaces, which were checked there.
   if (!(op->flags & OP_OPEN_ATTRIBUTES) && strcmp(node->domain, DOMAIN_INTERNAL) != 0)
     TRY(refuse_unread(ctx));

@@ -126,6 +126,13 @@ def through_a_sequence(g):
 
 
 @case("frozen", fixed=True)
+def unbound_steps(g):
+    """PyTorch's scripted unbind drops the axis in front of the batch."""
+    steps = g.op("SplitToSequence", g.input(g.seq, None, g.width), scalar(g, 1), keepdims=0)
+    g.output(g.reshape(g.op("SequenceAt", steps, scalar(g, 2)), None, g.width, 1), None, g.width, 1)
+
+
+@case("frozen", fixed=True)
 def stacked_then_sliced(g):
     """Two inputs are stacked along the batch, and parted again by baked bounds."""
     both = g.op("Concat", g.input(None, g.width), g.input(None, g.width, name="other"), axis=0)
