@@ -31,7 +31,8 @@ static Fact constant_fact(Inference *inference, const Value *value) {
   Fact fact = fact_of_shape(inference->arena, value->initializer);
   for (int axis = 0; axis < fact.rank; axis++)
     fact.dims[axis].origin = value->id;
-  if (tensor_is_aligned(value->initializer) && !value->halves) fact.constant = value->initializer;
+  const bool has_elements = !value->halves || value->initializer->data;
+  if (has_elements && tensor_is_aligned(value->initializer)) fact.constant = value->initializer;
   return fact;
 }
 

@@ -3,13 +3,18 @@
 #include "optimize/optimize.h"
 #include "partition/state.h"
 
-Status fallback_compile(Model *model, Arena *scratch, const Program **program) {
+Status fallback_compile(Model *model, Arena *scratch, const PartitionOptions *options,
+                        const Program **program) {
   Inference *inference = inference_new(scratch, model, (InferenceOptions){.distinct_axes = true});
   TRY(inference_run(inference));
-  const OptimizeOptions options = {.level = LEVEL_ALL, .weights = scratch, .scratch = scratch};
-  TRY(optimize_for_cpu(model, inference, &options));
-  return program_compile(model->arena, model, inference, &(ProgramOptions){.scratch = scratch},
-                         program);
+  OptimizeOptions optimize = *options->optimize;
+  optimize.weights = optimize.scratch = scratch;
+  TRY(optimize_for_cpu(model, inference, &optimize));
+  const ProgramOptions compiling = {.tuning = optimize.tuning,
+                                    .store = options->store,
+                                    .scratch = scratch,
+                                    .interrupt = optimize.interrupt};
+  return program_compile(model->arena, model, inference, &compiling, program);
 }
 
 static Status place_output(void *context, int output, const Tensor *shape, Location *location) {

@@ -245,7 +245,7 @@ static Status hand_over(Partitioner *partitioner, int index) {
     return_to_cpu(&cut, refusal);
   } else {
     if (!partitioner->options->forbids_cpu)
-      TRY(fallback_compile(for_cpu, scratch, &partition->fallback));
+      TRY(fallback_compile(for_cpu, scratch, partitioner->options, &partition->fallback));
     log_message(partition->log, LOG_INFO, "%s runs partition %d: %d nodes, %d inputs, %d outputs",
                 partition->provider->name, index, cut.claimed.count, cut.inputs.count,
                 cut.result_count);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/log.h"
-#include "infer/inference.h"
+#include "optimize/optimize.h"
 #include "partition/provider.h"
 
 // Where a node of the optimized graph runs.
@@ -25,6 +25,9 @@ typedef struct {
   const Log *log;
   Arena *scratch;
   bool forbids_cpu; // A run that its provider cannot do is then an error
+  // Otherwise the CPU does that run, with these.
+  const OptimizeOptions *optimize;
+  struct WeightStore *store;
 } PartitionOptions;
 
 // `inference` has been run, with distinct axes. The partitions live in the model's arena.

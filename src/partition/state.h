@@ -69,7 +69,8 @@ typedef struct {
 const Operation *delegate_new(Arena *arena, const Partition *partition, const Node *node);
 
 // Optimizes a copy of a partition's model for the CPU, and compiles it into that copy's arena.
-Status fallback_compile(Model *model, Arena *scratch, const Program **program);
+Status fallback_compile(Model *model, Arena *scratch, const PartitionOptions *options,
+                        const Program **program);
 Status fallback_run(const Program *program, RunContext *ctx);
 
 // The binding as the provider sees it, in the binding's arena.

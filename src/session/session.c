@@ -13,9 +13,9 @@
 #include "platform/system.h"
 #include "session/admission.h"
 #include "session/claims.h"
-#include "session/compile.h"
 #include "session/feeds.h"
 #include "session/saved_level.h"
+#include "session/storage.h"
 
 // A run keeps the list of this many inputs on the stack.
 enum { FEW_INPUTS = 64 };
@@ -139,6 +139,27 @@ static int count_nodes(const Graph *graph) {
   return count;
 }
 
+// From the portable graph to a program, with the providers' partitions in it.
+static Status compile(Arena *arena, Model *model, Inference *inference,
+                      const SessionOptions *options, const OptimizeOptions *optimize,
+                      Session *session, const Program **program) {
+  ProgramOptions compiling = {
+      .tuning = options->tuning, .scratch = optimize->scratch, .interrupt = options->interrupt};
+  TRY(open_store(arena, model, options, optimize, &compiling.store));
+  const PartitionOptions partition = {.providers = options->providers,
+                                      .threads = pool_size(optimize->pool),
+                                      .log = &session->log,
+                                      .scratch = optimize->scratch,
+                                      .forbids_cpu = options->forbids_cpu,
+                                      .optimize = optimize,
+                                      .store = compiling.store};
+  TRY(place_nodes(model, inference, &partition, options, &session->placements));
+  TRY(optimize_for_cpu(model, inference, optimize));
+  TRY(model_check_files(model, program_compile(arena, model, inference, &compiling, program)));
+  store_finish(compiling.store);
+  return OK;
+}
+
 static Status build(Arena *arena, Arena *scratch, const Model *original,
                     const SessionOptions *options, Session *session) {
   Model *model;
@@ -167,15 +188,10 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
   TRY(optimize_portable(model, inference, &optimize));
   TRY(interrupt_poll(&options->interrupt));
   TRY(save_optimized(model, scratch, options));
-  const PartitionOptions partition = {options->providers, pool_size(executor.pool), &session->log,
-                                      scratch};
-  TRY(place_nodes(model, inference, &partition, options, &session->placements));
   optimize.level = level_for_cpu(model, options);
-  TRY(optimize_for_cpu(model, inference, &optimize));
-
-  TRY(interrupt_poll(&options->interrupt));
+  optimize.tuning.maps_weights = options->cache_folder;
   const Program *program;
-  TRY(compile_with_weights(arena, model, inference, options, &optimize, &program));
+  TRY(compile(arena, model, inference, options, &optimize, session, &program));
   session->executor = executor_new(arena, program, executor);
   log_message(&session->log, LOG_INFO,
               "%d nodes became %d steps, on %d intra-op and %d inter-op threads",

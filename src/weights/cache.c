@@ -156,16 +156,7 @@ Cache *cache_open(Arena *arena, const StoreOptions *options, Digest seed) {
   return cache;
 }
 
-bool cache_digest_in_source(const Cache *cache, Bytes bytes, Digest *digest) {
-  for (int i = 0; i < cache->options->sources.count; i++) {
-    const Bytes source = cache->options->sources.items[i];
-    const uint64_t place[] = {(uintptr_t)bytes.data - (uintptr_t)source.data, bytes.size};
-    if (place[0] >= source.size) continue;
-    *digest = digest_bytes(cache->source_digests[i], place, sizeof place);
-    return true;
-  }
-  return false;
-}
+Digest cache_source_digest(const Cache *cache, int index) { return cache->source_digests[index]; }
 
 static Header lay_out(const Cache *cache, Record *records) {
   Header header = {.owner = cache->owner, .count = cache->entries.count};

@@ -11,8 +11,8 @@ typedef struct Cache Cache;
 // tells the processor.
 Cache *cache_open(Arena *arena, const StoreOptions *options, Digest seed);
 
-// Names bytes that lie in one of the model's files by their place, without reading them.
-bool cache_digest_in_source(const Cache *cache, Bytes bytes, Digest *digest);
+// Of one of the options' sources. With it, a place in that file names a tensor without reading it.
+Digest cache_source_digest(const Cache *cache, int index);
 // NULL if absent.
 const Packed *cache_find(const Cache *cache, Digest key);
 // Notes a weight that the file should have.

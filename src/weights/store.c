@@ -42,17 +42,25 @@ WeightStore *store_new(Arena *arena, const StoreOptions *options) {
   return store;
 }
 
+// Other memory than the model's own may be freed and used again, so its digests are not kept.
 static Digest contents_digest(WeightStore *store, const Tensor *tensor) {
+  const StoreOptions *options = &store->options;
   const Bytes bytes = {tensor->data, tensor_bytes(tensor)};
-  Digest *digest = map_get_bytes(&store->digests, &bytes, sizeof bytes);
-  if (digest) return *digest;
-  Arena *scratch = store->options.scratch;
-  digest = NEW(scratch, Digest);
-  if (!store->cache || !cache_digest_in_source(store->cache, bytes, digest))
-    *digest =
-        digest_contents(store->options.pool, store->packing, store->seed, bytes.data, bytes.size);
-  map_set_bytes(&store->digests, arena_copy(scratch, &bytes, sizeof bytes), sizeof bytes, digest);
-  return *digest;
+  for (int i = 0; i < options->sources.count; i++) {
+    const Bytes source = options->sources.items[i];
+    const uint64_t place[] = {(uintptr_t)bytes.data - (uintptr_t)source.data, bytes.size};
+    if (place[0] >= source.size) continue;
+    if (store->cache)
+      return digest_bytes(cache_source_digest(store->cache, i), place, sizeof place);
+    Digest *known = map_get_bytes(&store->digests, &bytes, sizeof bytes);
+    if (known) return *known;
+    known = NEW(options->scratch, Digest);
+    *known = digest_contents(options->pool, store->packing, store->seed, bytes.data, bytes.size);
+    map_set_bytes(&store->digests, arena_copy(options->scratch, &bytes, sizeof bytes), sizeof bytes,
+                  known);
+    return *known;
+  }
+  return digest_contents(options->pool, store->packing, store->seed, bytes.data, bytes.size);
 }
 
 static Digest key_of(WeightStore *store, const WeightRequest *request) {

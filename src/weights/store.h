@@ -29,7 +29,7 @@ typedef struct {
   const char *format;
   const int64_t *parameters;
   int parameter_count;
-  const Tensor *tensors[MOST_SOURCE_TENSORS]; // Any may be NULL. They stay until store_finish
+  const Tensor *tensors[MOST_SOURCE_TENSORS]; // Any may be NULL.
   Packed (*pack)(const Packer *packer, const void *context);
   const void *context;
 } WeightRequest;

@@ -58,6 +58,9 @@ const Packed *pack_for_one_run(Pool *pool, Arena *arena, const WeightSource *sou
 // The type that they have kept: small or scaled matrices of 16-bit floats become floats.
 OperandType packed_type(const Packed *packed);
 
+// Reads back one column of a packed matrix of floats, float16 or bfloat16.
+void unpack_column(const Packed *packed, int64_t depth, int64_t column, float *to);
+
 // The panels of GemmBlock, for kernels that arrange floats themselves. Panel p starts at
 // p * depth * panel_width. Packed floats have them as part 0.
 int64_t gemm_packed_size(int64_t depth, int64_t columns);

@@ -6,6 +6,7 @@
 // A session's choices among kernels.
 typedef struct {
   bool winograd; // Fewer multiplications, for more rounding and up to twice the memory in weights
+  bool maps_weights; // They come from a cache file
 } Tuning;
 
 typedef struct {

@@ -102,14 +102,23 @@ static Packed transpose_doubles(const Packer *packer, const void *context) {
   return packed;
 }
 
+WeightSource product_weights(Product *product, const Tensor *b) {
+  const Stack stack = stack_of(product, 1, b);
+  product->depth = stack.rows;
+  product->columns = stack.columns;
+  WeightSource source = matrix_source(float_operand(b->type),
+                                      (MatrixView){b->data, stack.row_stride, stack.column_stride},
+                                      stack.rows, stack.columns);
+  source.scale = product->alpha;
+  return source;
+}
+
 Status product_prepare(PrepareContext *ctx, void *state) {
   Product *product = state;
   const Tensor *b = prepare_constant(ctx, 1);
   if (!b || !type_in(b->type, TYPES_FLOAT) || b->rank == 0 || b->count == 0) return OK;
   Stack stack = stack_of(product, 1, b);
   if (stack.count != 1) return OK;
-  product->depth = stack.rows;
-  product->columns = stack.columns;
   if (b->type == TYPE_F64) {
     const WeightRequest request = {.format = "transposed",
                                    PARAMETERS(stack.rows, stack.row_stride, stack.column_stride),
@@ -120,10 +129,7 @@ Status product_prepare(PrepareContext *ctx, void *state) {
     ctx->consumed |= INPUT_BIT(1);
     return OK;
   }
-  WeightSource source = matrix_source(float_operand(b->type),
-                                      (MatrixView){b->data, stack.row_stride, stack.column_stride},
-                                      stack.rows, stack.columns);
-  source.scale = product->alpha;
+  WeightSource source = product_weights(product, b);
   source.may_pair = ctx->tuning.winograd;
   product->packed_b = prepare_matrix(ctx, 1, &source);
   product->may_be_sparse = likely_zeros(ctx->node->inputs[0]) > 0;

@@ -26,6 +26,8 @@ int product_axis(const Product *product, int operand, int rank, int axis);
 // NumPy's matmul. `dims` has room for MAX_RANK.
 Status product_shape(InferContext *ctx, const Product *product, Dim *dims, int *rank);
 void product_lanes(Lanes *lanes, const void *state);
+// Describes a B that is one matrix of floats, and notes its sizes.
+WeightSource product_weights(Product *product, const Tensor *b);
 // Packs B if it is one constant matrix.
 Status product_prepare(PrepareContext *ctx, void *state);
 

@@ -10,5 +10,6 @@ const Pass matrix_passes[] = {
     {"postpone expands", LEVEL_EXTENDED, postpone_expands},
     {"attention", LEVEL_EXTENDED, fuse_attention},
     {"linear epilogues", LEVEL_EXTENDED, fuse_linear},
+    {"tied embeddings", LEVEL_EXTENDED, tie_embeddings},
     {0},
 };

@@ -8,3 +8,4 @@ Status fuse_normalization_patterns(Rewriter *rewriter);
 Status postpone_expands(Rewriter *rewriter);
 Status fuse_attention(Rewriter *rewriter);
 Status fuse_linear(Rewriter *rewriter);
+Status tie_embeddings(Rewriter *rewriter);

@@ -75,8 +75,12 @@ static Status fold_node(Rewriter *rewriter, Node *node) {
   for (int i = 0; i < node->output_count; i++)
     if (folding.outputs[i] && folding.outputs[i]->kind != KIND_TENSOR) return OK;
 
+  Value *result = node->outputs[0];
   for (int i = 0; i < node->output_count; i++)
     if (node->outputs[i]) value_set_initializer(node->outputs[i], folding.outputs[i]);
+  if (node_is(node, "Cast") && type_in(folding.inputs[0]->type, TYPES_HALF) &&
+      folding.outputs[0]->type == TYPE_F32)
+    result->halves = folding.inputs[0];
   for (int i = 0; i < node->input_count; i++)
     if (folding.inputs[i]) model_release_pages(rewriter->model, folding.inputs[i]);
   node_remove(node);

@@ -58,6 +58,10 @@ static bool should_widen(Widening *pass, const Node *node) {
   if (!reads_half || depends_on_type(pass, node)) return false;
   // Halves are cheaper to move, so embedding tables and caches stay as they are.
   const Operator *op = operation->op;
+  // Reductions read halves a block at a time, which saves a float copy of their whole input.
+  if ((op->axes == AXES_REDUCED || op->axes == AXES_PICKED) && !reads_float_twin &&
+      value_sole_reader(node->inputs[0]))
+    return false;
   bool only_moves = op->moves || op->flags & (OP_VIEW | OP_READS_SHAPE) || node_is(node, "Cast");
   return !only_moves || (reads_float_twin && !leaves_graph);
 }

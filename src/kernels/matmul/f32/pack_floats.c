@@ -136,3 +136,24 @@ void pack_floats(const Packer *packer, const WeightSource *source, Packed *packe
 void pack_halves(const Packer *packer, const WeightSource *source, Packed *packed) {
   pack_panels(packer, source, source->type, packed);
 }
+
+void unpack_column(const Packed *packed, int64_t depth, int64_t column, float *to) {
+  const int64_t width = gemm_kernels()->panel_width;
+  const int64_t first = column / width * width * depth + column % width;
+  const OperandType type = packed_type(packed);
+  if (type == OPERAND_F32) {
+    const float *floats = packed->parts[FLOAT_PANELS], *scales = packed->parts[FLOAT_SCALES];
+    for (int64_t k = 0; k < depth; k++)
+      to[k] = floats[first + k * width] * (scales ? scales[column] : 1);
+    return;
+  }
+  const ConversionKernels *kernels = conversion_kernels();
+  const uint16_t *halves = packed->parts[FLOAT_PANELS];
+  for (int64_t done = 0, count; done < depth; done += count) {
+    uint16_t run[BAND_TERMS];
+    count = min_i64(BAND_TERMS, depth - done);
+    for (int64_t k = 0; k < count; k++)
+      run[k] = halves[first + (done + k) * width];
+    (type == OPERAND_F16 ? kernels->widen_float16 : kernels->widen_bfloat16)(run, to + done, count);
+  }
+}

@@ -1,8 +1,7 @@
-#include "session/compile.h"
+#include "session/storage.h"
 
 #include "kernels/vector/isa.h"
 #include "platform/system.h"
-#include "weights/store.h"
 
 static BytesList sources_of(Arena *arena, const Model *model) {
   BytesList sources = {0};
@@ -13,9 +12,8 @@ static BytesList sources_of(Arena *arena, const Model *model) {
   return sources;
 }
 
-Status compile_with_weights(Arena *arena, const Model *model, Inference *inference,
-                            const SessionOptions *options, const OptimizeOptions *optimize,
-                            const Program **program) {
+Status open_store(Arena *arena, const Model *model, const SessionOptions *options,
+                  const OptimizeOptions *optimize, WeightStore **store) {
   StoreOptions storing = {.pool = optimize->pool,
                           .scratch = optimize->scratch,
                           .sources = sources_of(optimize->scratch, model),
@@ -24,11 +22,6 @@ Status compile_with_weights(Arena *arena, const Model *model, Inference *inferen
                           .log = &options->log};
   TRY(isa_check_setting());
   TRY(system_bytes_setting("GIMBAL_CACHE_LIMIT", &storing.cache_limit));
-  const ProgramOptions compiling = {.tuning = options->tuning,
-                                    .store = store_new(arena, &storing),
-                                    .scratch = optimize->scratch,
-                                    .interrupt = options->interrupt};
-  TRY(model_check_files(model, program_compile(arena, model, inference, &compiling, program)));
-  store_finish(compiling.store);
+  *store = store_new(arena, &storing);
   return OK;
 }
