@@ -1,11 +1,11 @@
 // Weights in files beside the model. A model from a stranger must not reach any other file.
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "onnx/reader.h"
+#include "platform/folder.h"
 
 static bool climbs_out(const char *location) {
   int depth = 0;
@@ -27,11 +27,11 @@ static bool lies_under(const char *path, const char *folder) {
 
 // In Hugging Face's cache the model and its data are both links into one folder of blobs.
 static bool is_allowed(Reader *reader, const char *real_path) {
-  char real[PATH_MAX];
-  if (realpath(reader->folder, real) && lies_under(real_path, real)) return true;
-  const char *model_path = reader->model->path;
-  return model_path && realpath(model_path, real) &&
-         !strcmp(path_folder(reader->scratch, real), path_folder(reader->scratch, real_path));
+  Arena *scratch = reader->scratch;
+  const char *folder = path_resolve(scratch, reader->folder);
+  if (folder && lies_under(real_path, folder)) return true;
+  const char *model = reader->model->path ? path_resolve(scratch, reader->model->path) : NULL;
+  return model && !strcmp(path_folder(scratch, model), path_folder(scratch, real_path));
 }
 
 static Status map_once(Reader *reader, const char *real_path, Bytes **file) {
@@ -59,8 +59,9 @@ static Status open_location(Reader *reader, const char *location, Bytes **file) 
   *file = map_get(&reader->data_files, location);
   if (*file) return OK;
 
-  char real[PATH_MAX];
-  if (!realpath(arena_format(reader->scratch, "%s/%s", reader->folder, location), real))
+  const char *real = path_resolve(reader->scratch,
+                                  arena_format(reader->scratch, "%s/%s", reader->folder, location));
+  if (!real)
     return fail(NO_SUCH_FILE, "cannot open the external file \"%s\" beside the model: %s", shown,
                 strerror(errno));
   if (!is_allowed(reader, real))

@@ -3,6 +3,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,16 +15,28 @@ bool folder_list(Arena *arena, const char *folder, PathList *paths) {
   DIR *entries = opendir(folder);
   if (!entries) return false;
   arena_defer(reading, close_folder, entries);
-  for (const struct dirent *entry; (entry = readdir(entries));)
+  for (const struct dirent *entry; errno = 0, (entry = readdir(entries));)
     PUSH(arena, *paths, arena_format(arena, "%s/%s", folder, entry->d_name));
+  const int error = errno;
   arena_free(reading);
-  return true;
+  errno = error;
+  return !error;
 }
 
 PathKind path_kind(const char *path) {
   struct stat info;
   if (lstat(path, &info) != 0) return PATH_ABSENT;
   return S_ISREG(info.st_mode) ? PATH_FILE : S_ISLNK(info.st_mode) ? PATH_LINK : PATH_OTHER;
+}
+
+bool is_folder(const char *path) {
+  struct stat info;
+  return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+const char *path_resolve(Arena *arena, const char *path) {
+  char resolved[PATH_MAX];
+  return realpath(path, resolved) ? arena_string(arena, resolved) : NULL;
 }
 
 bool path_same(const char *a, const char *b) {

@@ -5,12 +5,16 @@
 
 typedef LIST(const char *) PathList;
 
-// The paths of all entries. False if the folder cannot be read.
+// The paths of all entries. False, with `errno` set, if the folder cannot be read.
 bool folder_list(Arena *arena, const char *folder, PathList *paths);
 
 typedef enum { PATH_ABSENT, PATH_FILE, PATH_LINK, PATH_OTHER } PathKind;
 // A symbolic link is not followed.
 PathKind path_kind(const char *path);
+// Links are followed.
+bool is_folder(const char *path);
+// The absolute path without links. NULL, with `errno` set, if it leads nowhere.
+const char *path_resolve(Arena *arena, const char *path);
 // Whether both lead to one file or folder. False if either is NULL.
 bool path_same(const char *a, const char *b);
 

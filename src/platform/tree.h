@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/text.h"
+#include "platform/folder.h"
 
-bool is_folder(const char *path);
 // The paths, from `folder` on, of the files in it and in its subfolders, in the order of their
 // bytes. What is hidden is left out. Links are followed, but never in a circle.
 Status tree_list(Arena *arena, const char *folder, NameList *files);
