@@ -68,7 +68,8 @@ static Status run_full_match(RunContext *ctx, const void *state) {
   Matcher *matcher = matcher_new(ctx->scratch);
   for (int64_t i = 0; i < ctx->outputs[0]->count; i++) {
     Match match = {0};
-    if (is_utf8(input[i])) TRY(regex_find(matcher, regex, input[i], 0, true, &match));
+    if (utf8_is_valid(input[i].bytes, input[i].size))
+      TRY(regex_find(matcher, regex, input[i], 0, true, &match));
     output[i] = match.found && match.end == input[i].size;
   }
   return OK;

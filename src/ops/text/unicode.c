@@ -6,28 +6,10 @@
 #include <utf8proc.h>
 #endif
 
-bool is_utf8(String text) {
-  static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
-  const unsigned char *byte = (const unsigned char *)text.bytes;
-  for (size_t i = 0; i < text.size;) {
-    const unsigned lead = byte[i++];
-    if (lead < 0x80) continue;
-    const size_t more = (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0);
-    if (more == 0 || lead >= 0xF8 || more > text.size - i) return false;
-    uint32_t point = lead & (0x3F >> more);
-    for (const size_t end = i + more; i < end; i++) {
-      if ((byte[i] & 0xC0) != 0x80) return false;
-      point = point << 6 | (byte[i] & 0x3F);
-    }
-    if (point < smallest[more] || point > 0x10FFFF || (point >= 0xD800 && point < 0xE000))
-      return false;
-  }
-  return true;
-}
-
 Status require_utf8(const Tensor *strings) {
+  const String *texts = strings->data;
   for (int64_t i = 0; i < strings->count; i++)
-    if (!is_utf8(((const String *)strings->data)[i]))
+    if (!utf8_is_valid(texts[i].bytes, texts[i].size))
       return fail(INVALID_ARGUMENT, "string %" PRId64 " is not valid UTF-8", i);
   return OK;
 }

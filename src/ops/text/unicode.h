@@ -1,9 +1,9 @@
 // Characters in UTF-8.
 #pragma once
 
+#include "base/text.h"
 #include "tensor/tensor.h"
 
-bool is_utf8(String text);
 // An error that names the element, unless all strings of the tensor are UTF-8.
 Status require_utf8(const Tensor *strings);
 
