@@ -33,7 +33,7 @@ set(engine_objects $<TARGET_OBJECTS:gimbal_objects>)
 set(engine_targets gimbal_objects)
 set(engine_libraries Threads::Threads m ${CMAKE_DL_LIBS})
 include(cmake/kernels.cmake)
-include(cmake/text_libraries.cmake)
+include(cmake/optional_libraries.cmake)
 
 add_library(gimbal_internal STATIC EXCLUDE_FROM_ALL ${engine_objects})
 target_include_directories(gimbal_internal INTERFACE src include)
