@@ -2,8 +2,6 @@
 //
 // Every node gets a stage, which grows along each edge between two owners. The nodes of one owner
 // and one stage make a partition, so no path can leave a partition and come back.
-#include <string.h>
-
 #include "base/text.h"
 #include "partition/screen.h"
 
@@ -44,11 +42,8 @@ static bool is_new_to_node(const Symbol *symbol, void *context) {
 // shape is known to need no other elements.
 static bool find_steering_inputs(const Operation *operation, unsigned *inputs) {
   const Operator *op = operation->op;
-  const Node *node = operation->node;
   *inputs = op->size_inputs | op->steering_inputs;
-  return *inputs || op->flags & (OP_ELEMENTWISE | OP_VIEW | OP_SHAPED_BY_SHAPES) ||
-         node_is(node, "Conv") || node_is(node, "ConvTranspose") || node_is(node, "Einsum") ||
-         node_is(node, "Gemm") || node_is(node, "MatMul");
+  return *inputs || op->flags & (OP_ELEMENTWISE | OP_VIEW | OP_SHAPED_BY_SHAPES);
 }
 
 static bool brings_new_sizes(const Partitioner *partitioner, const Node *node) {

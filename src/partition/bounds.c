@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "partition/arithmetic.h"
+#include "ops/core/operator.h"
 #include "partition/screen.h"
 
 // What stands for the number of elements in a sum along an open axis.
@@ -23,7 +23,7 @@ static bool is_mask(const Partitioner *partitioner, const Value *value) {
 static bool passes_mask(const Node *reader, const bool *masks) {
   if (!reader) return false;
   if (node_is(reader, "Softmax") || node_is(reader, "Shape")) return true;
-  return (node_is(reader, "Add") || arithmetic_of(reader) == DOES_SELECT) &&
+  return (node_is(reader, "Add") || node_arithmetic(reader) == DOES_SELECT) &&
          reader->output_count == 1 && masks[reader->outputs[0]->id];
 }
 
@@ -57,7 +57,7 @@ static bool has_subnormals(const Tensor *constant) {
 
 // Trained layers often have subnormal weights, which are lost in their sums' rounding.
 static bool is_layer(const Node *node) {
-  return arithmetic_of(node) == DOES_PRODUCT || arithmetic_of(node) == DOES_NORMALIZE ||
+  return node_arithmetic(node) == DOES_PRODUCT || node_arithmetic(node) == DOES_NORMALIZE ||
          node_is(node, "BatchNormalization");
 }
 
@@ -189,7 +189,7 @@ static double bound_selection(Planner *planner, const Node *node) {
 static double bound_results(Planner *planner, const Node *node) {
   const double first = magnitude(planner, node, 0), second = magnitude(planner, node, 1);
   if (node_is(node, "BatchNormalization")) return bound_batch_normalization(planner, node);
-  switch (arithmetic_of(node)) {
+  switch (node_arithmetic(node)) {
   case DOES_SELECT: return bound_selection(planner, node);
   case DOES_STEP: return first + 1;
   case DOES_ADD: return combine_inputs(planner, node, true);
@@ -229,7 +229,7 @@ static void plan_arithmetic(Planner *planner, const Node *node) {
 static void plan_member(Planner *planner, const Node *node) {
   const Partitioner *partitioner = planner->partitioner;
   if (assignment_of(partitioner, node)->owner == SHAPE_ARITHMETIC) {
-    bool is_plain = arithmetic_of(node) == DOES_SELECT;
+    bool is_plain = node_arithmetic(node) == DOES_SELECT;
     for (int i = 0; i < node->input_count && !node_is(node, "Shape"); i++)
       is_plain &= !node->inputs[i] || bound_of(planner, node->inputs[i])->is_plain_size;
     for (int i = 0; i < node->output_count; i++)

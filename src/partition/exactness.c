@@ -4,7 +4,7 @@
 // That moves a last bit, which is harmless until a step follows: 82 * (1 / 41) is below 2, so its
 // Floor is 1. Such arithmetic stays on the CPU. Matrix products and convolutions do not: they are
 // exact on whole numbers anywhere, and otherwise differ among CPUs as well.
-#include "partition/arithmetic.h"
+#include "ops/core/operator.h"
 #include "partition/state.h"
 
 typedef enum {
@@ -28,12 +28,12 @@ static bool is_step(const Partitioner *partitioner, const Node *node) {
     return false;
   for (int i = 0; i < node->output_count; i++)
     if (node->outputs[i] && !is_real(partitioner, node->outputs[i])) return true;
-  return arithmetic_of(node) == DOES_STEP || node_body_count(node);
+  return node_arithmetic(node) == DOES_STEP || node_body_count(node);
 }
 
 static Need need_of_inputs(const Partitioner *partitioner, const Node *node, Need need) {
   if (is_step(partitioner, node)) return NEED_EVERY_BIT;
-  switch (arithmetic_of(node)) {
+  switch (node_arithmetic(node)) {
   case DOES_SELECT:
   case DOES_ADD:
   case DOES_MULTIPLY:
@@ -76,7 +76,7 @@ static Need *find_needs(const Partitioner *partitioner, Arena *scratch) {
 }
 
 static bool rounds_as_cpu(const Node *node, Need need, bool follows_arithmetic) {
-  const Arithmetic kind = arithmetic_of(node);
+  const Arithmetic kind = node_arithmetic(node);
   if (need == NEED_NOTHING) return true;
   if (need == NEED_QUOTIENTS) return kind != DOES_DIVIDE || is_made_by(node->inputs[1], "Sqrt");
   // Between quantized values, the CPU multiplies integers.
@@ -99,7 +99,7 @@ const bool *find_exact_nodes(const Partitioner *partitioner) {
     for (int i = 0; i < node->input_count; i++)
       if (is_real(partitioner, node->inputs[i]) && node->inputs[i]->producer)
         follows_arithmetic |= is_computed[node->inputs[i]->producer->id];
-    is_computed[node->id] = follows_arithmetic || arithmetic_of(node) != DOES_SELECT;
+    is_computed[node->id] = follows_arithmetic || node_arithmetic(node) != DOES_SELECT;
     is_exact[node->id] = !rounds_as_cpu(node, needs[node->id], follows_arithmetic);
   }
   return is_exact;

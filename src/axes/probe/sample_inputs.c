@@ -24,11 +24,8 @@ static double next_normal(uint64_t *state) {
 }
 
 static bool keeps_elements(const Node *node) {
-  static const char *const names[] = {"Cast",    "Identity", "Reshape",   "Flatten", "Unsqueeze",
-                                      "Squeeze", "Slice",    "Transpose", "Expand",  "Gather"};
-  for (int i = 0; i < COUNT_OF(names); i++)
-    if (node_is(node, names[i])) return true;
-  return false;
+  const Operator *op = node ? operator_find(node->domain, node->op_type, node->opset) : NULL;
+  return op && (op->flags & OP_VIEW || input_in(0, op->moves) || node_is(node, "Cast"));
 }
 
 // The fewest entries of any table that the value indexes, or INT64_MAX. A table that nodes compute

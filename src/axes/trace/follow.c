@@ -3,17 +3,11 @@
 
 #include "axes/trace/tracer.h"
 
-static const Operator *current_operator(const Tracer *tracer) {
-  return inference_operation(tracer->inference, tracer->node)->op;
-}
-
 // Whether the operator repeats an operand of size 1 along the batch by itself. At one baked row the
 // shapes cannot show that.
 static bool broadcasts_operand(const Tracer *tracer, int slot) {
-  const Node *node = tracer->node;
   const Operator *op = current_operator(tracer);
-  return op->flags & OP_ELEMENTWISE || input_in(slot, op->broadcast_inputs) ||
-         strstr(node->op_type, "MatMul") || (node_is(node, "Gemm") && slot == 2);
+  return op->flags & OP_ELEMENTWISE || input_in(slot, op->broadcast_inputs);
 }
 
 static int axis_in_lane(const AxisLanes lanes, const Fact *fact, int lane) {
@@ -25,7 +19,8 @@ static int axis_in_lane(const AxisLanes lanes, const Fact *fact, int lane) {
 static bool object_to_axis(Tracer *tracer, int slot) {
   const char *op_type = tracer->node->op_type;
   const char *verb = "works across";
-  if (!strncmp(op_type, "Reduce", 6) || !strncmp(op_type, "Arg", 3)) verb = "reduces over";
+  if (current_operator(tracer)->axes == AXES_REDUCED || !strncmp(op_type, "Arg", 3))
+    verb = "reduces over";
   if (strstr(op_type, "MatMul") || !strcmp(op_type, "Gemm")) verb = "sums over";
   if (strstr(op_type, "Normalization") || strstr(op_type, "Softmax")) verb = "normalizes over";
   if (!strncmp(op_type, "Gather", 6)) verb = "picks from";
@@ -133,8 +128,9 @@ static const Rule *find_rule(const Node *node) {
   return NULL;
 }
 
-static bool has_size_operand(const Tracer *tracer, const Rule *rule, FlowKind kind) {
-  for (int slot = 0; rule && slot < tracer->node->input_count; slot++)
+// Whether an input that holds sizes, and not data, has a flow of this kind.
+static bool has_size_operand(const Tracer *tracer, FlowKind kind) {
+  for (int slot = 0; slot < tracer->node->input_count; slot++)
     if (input_in(slot, current_operator(tracer)->size_inputs) &&
         tracer->operands[slot].kind == kind)
       return true;
@@ -155,7 +151,7 @@ static bool has_container(const Tracer *tracer) {
 }
 
 static bool follow_rows(Tracer *tracer, const Rule *rule) {
-  if (has_size_operand(tracer, rule, FLOW_ROWS))
+  if (rule && has_size_operand(tracer, FLOW_ROWS))
     return mixes_rows(tracer, "the contents of a row decide its shape");
   if (has_extra_axis(tracer) && !(rule && rule->follow == follow_view))
     return follow_extra_axis(tracer);
@@ -163,7 +159,7 @@ static bool follow_rows(Tracer *tracer, const Rule *rule) {
   if (!rule) return follow_lanes(tracer);
   if (!tracer->lanes[tracer->node->id])
     return cannot_follow(tracer, "the shape of an operand is not known");
-  const unsigned sizes = current_operator(tracer)->size_inputs;
+  unsigned sizes = current_operator(tracer)->size_inputs;
   if (sizes && !input_in(0, sizes) && tracer->operands[0].kind == FLOW_SIZES)
     return cannot_follow(tracer, "its data is worked out from the row count");
   return rule->follow(tracer);
@@ -183,7 +179,7 @@ bool follow_node(Tracer *tracer) {
 
   const Rule *rule = find_rule(node);
   bool reads_shape = current_operator(tracer)->flags & OP_READS_SHAPE;
-  if (reads_shape || (!has_rows && !has_size_operand(tracer, rule, FLOW_SIZES)))
+  if (reads_shape || (!has_rows && !(rule && has_size_operand(tracer, FLOW_SIZES))))
     return follow_sizes(tracer);
   if (!follow_rows(tracer, rule)) return false;
   carry_positions(tracer);

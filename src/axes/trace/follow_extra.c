@@ -73,8 +73,8 @@ static bool shift_permutation(Tracer *tracer) {
   int rank = baked_input(tracer, 0)->rank;
   int64_t order[MAX_RANK + 1] = {0};
   read_permutation(tracer->node, rank, order + 1);
-  for (int axis = 1; axis <= rank; axis++)
-    order[axis]++;
+  for (int axis = 0; axis < rank; axis++)
+    order[axis + 1]++;
   edit_attribute(tracer, "perm", order, rank + 1, true);
   return true;
 }
@@ -105,13 +105,13 @@ static bool keeps_extra_axis(Tracer *tracer) {
     return baked_input(tracer, 1)->rank == 0;
   if (node_is(node, "Expand")) return baked_input(tracer, 0)->rank == baked_output(tracer)->rank;
   if (node_is(node, "Tile")) return shift_repeats(tracer);
-  switch (inference_operation(tracer->inference, node)->op->axes) {
-  case AXES_PERMUTED: return shift_permutation(tracer);
-  case AXES_SLICED: return shift_axes(tracer, 3, 10, tracked_count(baked_input(tracer, 1)));
-  case AXES_REDUCED: return shift_axes(tracer, 1, node_is(node, "ReduceSum") ? 13 : 18, 0);
+  switch (current_operator(tracer)->axes) {
   case AXES_ONE:
   case AXES_PICKED:
   case AXES_ONWARD: return shift_axis(tracer);
+  case AXES_REDUCED: return shift_axes(tracer, 1, node_is(node, "ReduceSum") ? 13 : 18, 0);
+  case AXES_SLICED: return shift_axes(tracer, 3, 10, tracked_count(baked_input(tracer, 1)));
+  case AXES_PERMUTED: return shift_permutation(tracer);
   default: return false;
   }
 }
@@ -121,9 +121,8 @@ bool follow_extra_axis(Tracer *tracer) {
   if (!tracer->lanes[node->id] || baked_output(tracer)->rank < 0 ||
       baked_output(tracer)->rank == MAX_RANK)
     return give_up(tracer);
-  if (inference_operation(tracer->inference, node)->op->flags & OP_ELEMENTWISE)
-    return follow_broadcast(tracer);
-  if (inference_operation(tracer->inference, node)->op->axes == AXES_REDUCED &&
+  if (current_operator(tracer)->flags & OP_ELEMENTWISE) return follow_broadcast(tracer);
+  if (current_operator(tracer)->axes == AXES_REDUCED &&
       read_node_axes(tracer, 1, (int64_t[MAX_RANK]){0}) == 0)
     return mixes_rows(tracer, "it reduces over all axes, and so over the batch");
   if (!keeps_extra_axis(tracer)) return give_up(tracer);

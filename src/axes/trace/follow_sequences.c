@@ -11,9 +11,10 @@ static bool split_to_sequence(Tracer *tracer, Flow flow) {
   if (axis < 0) axis += baked_input(tracer, 0)->rank;
   if (axis == flow.axis) return give_up(tracer);
   bool drops_axis = !node_integer(node, "keepdims", 1);
-  if (drops_axis && node_input(node, 1)) { // Then only pieces of the one length 1 lose their axis
+  if (drops_axis && node_input(node, 1)) { // Of all splits, only the scalar 1 lets the axis go
     const Fact *split = baked_input(tracer, 1);
-    if (split->rank != 1 && !split->values) return give_up(tracer);
+    if (split->rank != 1 && (!split->values || split->values[0].is_symbolic))
+      return give_up(tracer);
     drops_axis = split->rank == 0 && dim_is(split->values[0], 1);
   }
   return set_output_flows(tracer, flow_moved(flow, flow.axis - (drops_axis && axis < flow.axis)));

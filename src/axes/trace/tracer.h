@@ -149,3 +149,7 @@ bool rows_progress(Tracer *tracer, const Value *value, Flow *flow);
 bool stretch_operand(Tracer *tracer, int slot, Flow flow, bool broadcasts);
 // The slot of the operand in which an Expand, Tile or ConstantOfShape has its sizes; else -1.
 int repeat_sizes_slot(const Node *node);
+
+static inline const Operator *current_operator(const Tracer *tracer) {
+  return inference_operation(tracer->inference, tracer->node)->op;
+}

@@ -226,9 +226,10 @@ static void conv_lanes(Lanes *lanes, const void *state) {
 #define TYPES_FUSED (TYPE_BIT(TYPE_F32) | TYPES_HALF)
 
 const Operator convolution_operators[] = {
-    {"Conv", CONVOLUTION, .max_inputs = 3, .types = TYPES_FLOAT, .parse = parse_forward},
-    {"ConvTranspose", CONVOLUTION, .max_inputs = 3, .types = TYPES_FLOAT,
-     .parse = parse_transposed},
+    {"Conv", CONVOLUTION, .max_inputs = 3, .types = TYPES_FLOAT, .parse = parse_forward,
+     .arithmetic = DOES_PRODUCT, .flags = OP_SHAPED_BY_SHAPES},
+    {"ConvTranspose", CONVOLUTION, .max_inputs = 3, .types = TYPES_FLOAT, .parse = parse_transposed,
+     .arithmetic = DOES_PRODUCT, .flags = OP_SHAPED_BY_SHAPES},
     {"FusedConv", DOMAIN_MICROSOFT, CONVOLUTION, .types = TYPES_FUSED, .max_inputs = 4,
      .parse = parse_fused},
     {"Conv", DOMAIN_INTERNAL, CONVOLUTION, .types = TYPES_FUSED, .max_inputs = 5,

@@ -53,10 +53,28 @@ typedef enum {
   AXES_REDUCED, // `axes`, as an attribute or input 1, with `keepdims`
   AXES_SLICED,  // `axes`, as an attribute or input 3; else as many first axes as there are `starts`
   AXES_PADDED,  // `axes`, as input 3; else `pads` has two entries for every axis
-  AXES_PERMUTED, // `perm`
-  AXES_MEASURED, // `start` and `end`, of the sizes that it returns
-  AXES_OF_IMAGE, // Planar. Its namesake in DOMAIN_INTERNAL has the channels last
+  AXES_PERMUTED,  // `perm`
+  AXES_MEASURED,  // `start` and `end`, of the sizes that it returns
+  AXES_OF_IMAGE,  // Planar. Its namesake in DOMAIN_INTERNAL has the channels last
+  AXES_QUANTIZED, // `axis` if there are several scales; for a pool, `channels_last`
 } AxisNaming;
+
+// What an operator does to the numbers that pass through it. From this, partitioning bounds values
+// and finds where a provider's rounding would show.
+typedef enum {
+  DOES_OTHER,
+  DOES_SELECT, // Each result is an operand's element, or its negative, so nothing is rounded
+  DOES_STEP,   // The result jumps at some values, where an operand's last bit decides it
+  DOES_ADD,
+  DOES_MULTIPLY,
+  DOES_DIVIDE,
+  DOES_POWER,
+  DOES_SUM,       // Sums or averages elements of input 0
+  DOES_PRODUCT,   // Sums products of inputs 0 and 1, and may add input 2
+  DOES_NORMALIZE, // Divides by a root mean square, scales by input 1, and may add input 2
+  DOES_SQUASH,    // The result is from -1 to 1
+  DOES_ACTIVATE,  // The result is at most the operand's size plus 1, times the real attributes
+} Arithmetic;
 
 enum { VARIADIC = 1 << 20 };
 #define INPUT_BIT(index) (1U << (index)) // Bit 31 stands for all later inputs too
@@ -85,8 +103,9 @@ typedef struct Operator {
   unsigned size_inputs, steering_inputs;
   // Besides those of OP_ELEMENTWISE: the inputs whose axes of size 1 are repeated as need be.
   unsigned broadcast_inputs;
+  Arithmetic arithmetic;
   AxisNaming axes;
-  int default_axis;    // Where that is by the attribute `axis`
+  int default_axis; // Where that is by the attribute `axis`
   // The inputs that are a layer's weights and biases. Where they are constant, their subnormals
   // become zeros, and `prepare` must accept them as 16-bit floats.
   unsigned weights;
@@ -121,6 +140,8 @@ const Operator *operator_find(const char *domain, const char *name, int opset);
 const Operator *operator_at(int index);
 // For a node of an operator that is named by one axis: that attribute, or its default.
 int64_t node_axis(const Node *node);
+// DOES_OTHER for a node without an operator.
+Arithmetic node_arithmetic(const Node *node);
 // For model_working_copy.
 bool operator_is_builtin(const Node *node);
 

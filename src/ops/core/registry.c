@@ -88,6 +88,11 @@ bool operator_is_builtin(const Node *node) {
   return operator_find(node->domain, node->op_type, node->opset) != NULL;
 }
 
+Arithmetic node_arithmetic(const Node *node) {
+  const Operator *op = operator_find(node->domain, node->op_type, node->opset);
+  return op ? op->arithmetic : DOES_OTHER;
+}
+
 int64_t node_axis(const Node *node) {
   return node_integer(node, "axis",
                       operator_find(node->domain, node->op_type, node->opset)->default_axis);

@@ -19,7 +19,8 @@ struct RunContext {
   const void *plan;            // What the rule left
   Pool *pool;
   Arena *scratch; // Reset after the kernel. Take per-worker memory before pool_run
-  Arena *lasting; // Until the run ends: for the bytes of new strings, and containers' items
+  // For the bytes of new strings, and containers' items. It lasts as long as the outputs.
+  Arena *lasting;
   const Runner *runner;
   void *host;
 };
@@ -39,8 +40,9 @@ Status run_allocate(RunContext *ctx, int index, ElementType type, int rank, cons
 // container's array and items are shared, so they must come from an input or from `lasting`.
 void run_set_output(RunContext *ctx, int index, const Tensor *value);
 
-// Runs a body on one value for each of its inputs, and fails if the run is to stop. The results
-// stay valid during the next call of the same body, whose inputs they may be, and no longer.
+// Runs a body on one value for each of its inputs, and fails if the run is to stop. The results,
+// with their strings and items, last until the next call of the same body, which may take them as
+// inputs, and no longer. The last call's may become outputs.
 static inline Status run_body(RunContext *ctx, int body, const Tensor *const *inputs,
                               const Tensor **outputs) {
   return ctx->runner->body(ctx, body, inputs, outputs);

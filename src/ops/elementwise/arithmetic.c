@@ -9,10 +9,10 @@ typedef struct {
   Alignment alignment;
   BinaryKind kind;
   bool truncates; // Mod: the remainder has the sign of the dividend, not of the divisor
-} Arithmetic;
+} Combination;
 
 static Status parse_kind(ParseContext *ctx, void *state) {
-  ((Arithmetic *)state)->kind = *(const BinaryKind *)ctx->variant;
+  ((Combination *)state)->kind = *(const BinaryKind *)ctx->variant;
   return OK;
 }
 
@@ -59,7 +59,7 @@ static bool track_pair(BinaryKind kind, bool is_real, Dim a, Dim b, Dim *result)
 
 static bool track_arithmetic(const InferContext *ctx, const void *state, const Dim *operands,
                              Dim *result) {
-  const Arithmetic *op = state;
+  const Combination *op = state;
   bool is_real = type_in(ctx->inputs[0]->type, TYPES_FLOAT);
   *result = operands[0];
   for (int i = 1; i < ctx->input_count; i++)
@@ -74,7 +74,7 @@ static Status infer_untracked(InferContext *ctx, const void *state) {
 }
 
 static Status infer_arithmetic(InferContext *ctx, const void *state) {
-  const Arithmetic *op = state;
+  const Combination *op = state;
   TRY(infer_untracked(ctx, state));
   if (ctx->analysis && !op->alignment.is_set)
     track_elements(ctx, ctx->input_count, track_arithmetic, op);
@@ -82,26 +82,26 @@ static Status infer_arithmetic(InferContext *ctx, const void *state) {
 }
 
 static Status run_arithmetic(RunContext *ctx, const void *state) {
-  const Arithmetic *op = state;
+  const Combination *op = state;
   Tensor storage;
   const Tensor *b = aligned_operand(ctx, &op->alignment, &storage);
   return combine_tensors(ctx->pool, op->kind, ctx->inputs[0], b, ctx->outputs[0]);
 }
 
 static Status parse_prelu(ParseContext *ctx, void *state) {
-  *(Arithmetic *)state = (Arithmetic){{.is_set = ctx->opset < 7, .axis = 1}, BINARY_LEAKY};
+  *(Combination *)state = (Combination){{.is_set = ctx->opset < 7, .axis = 1}, BINARY_LEAKY};
   return OK;
 }
 
 // Before opset 7, a vector of slopes has one for each channel.
-static const Arithmetic *prelu_for_ranks(const Arithmetic *op, int input_rank, int slope_rank) {
-  static const Arithmetic from_the_right = {.kind = BINARY_LEAKY};
+static const Combination *prelu_for_ranks(const Combination *op, int input_rank, int slope_rank) {
+  static const Combination from_the_right = {.kind = BINARY_LEAKY};
   return slope_rank == 1 && input_rank > 1 ? op : &from_the_right;
 }
 
 static Status infer_prelu(InferContext *ctx, const void *state) {
   const Fact *input = ctx->inputs[0];
-  const Arithmetic *op = prelu_for_ranks(state, input->rank, ctx->inputs[1]->rank);
+  const Combination *op = prelu_for_ranks(state, input->rank, ctx->inputs[1]->rank);
   if (op->alignment.is_set) return infer_untracked(ctx, op);
   TRY(require_same_type(ctx, 1, 0));
   TRY(require_broadcast_to(ctx, 1, input->rank, input->dims));
@@ -117,7 +117,7 @@ static void lanes_prelu(Lanes *lanes, const void *state) {
 }
 
 static Status parse_mod(ParseContext *ctx, void *state) {
-  ((Arithmetic *)state)->truncates = parse_flag(ctx, "fmod", false);
+  ((Combination *)state)->truncates = parse_flag(ctx, "fmod", false);
   return OK;
 }
 
@@ -125,7 +125,7 @@ static bool track_mod(const InferContext *ctx, const void *state, const Dim *ope
                       Dim *result) {
   Dim a = operands[0], b = operands[1], quotient;
   if (type_in(ctx->inputs[0]->type, TYPES_FLOAT) || dim_is(b, 0)) return false;
-  if (!((const Arithmetic *)state)->truncates)
+  if (!((const Combination *)state)->truncates)
     quotient = dim_floor_div(a, b);
   else if (!truncated_quotient(a, b, &quotient))
     return false;
@@ -179,7 +179,7 @@ static void mod_unsigned(Tile *tile) {
 
 static Status run_mod(RunContext *ctx, const void *state) {
   static const PairLoops loops = {mod_floats, mod_doubles, mod_signed, mod_unsigned};
-  const Arithmetic *op = state;
+  const Combination *op = state;
   bool done = map_pair(ctx->pool, &loops, &op->truncates, 30, ctx->inputs[0], ctx->inputs[1],
                        ctx->outputs[0]);
   return done ? OK : fail_division_by_zero();
@@ -203,7 +203,8 @@ static Status run_variadic(RunContext *ctx, const void *state) {
   if (ctx->input_count == 1) memcpy(ctx->outputs[0]->data, total->data, tensor_bytes(total));
   for (int i = 1; i < ctx->input_count; i++) {
     Tensor *next = partial_result(ctx, total, ctx->inputs[i]);
-    TRY(combine_tensors(ctx->pool, ((const Arithmetic *)state)->kind, total, ctx->inputs[i], next));
+    TRY(combine_tensors(ctx->pool, ((const Combination *)state)->kind, total, ctx->inputs[i],
+                        next));
     total = next;
   }
   return OK;
@@ -222,30 +223,30 @@ static const BinaryKind add = BINARY_ADD, subtract = BINARY_SUBTRACT, multiply =
 
 #define PAIR                                                                                       \
   .min_inputs = 2, .types = TYPES_NUMBER, .flags = OP_ELEMENTWISE,                                 \
-  .in_place = INPUT_BIT(0) | INPUT_BIT(1), .state_size = sizeof(Arithmetic)
+  .in_place = INPUT_BIT(0) | INPUT_BIT(1), .state_size = sizeof(Combination)
 #define BASIC                                                                                      \
   PAIR, .parse = parse_arithmetic, .infer = infer_arithmetic, .run = run_arithmetic,               \
         .lanes = lanes_aligned
 #define MANY                                                                                       \
   .min_inputs = 1, .max_inputs = VARIADIC, .flags = OP_ELEMENTWISE,                                \
-  .state_size = sizeof(Arithmetic), .parse = parse_kind, .lanes = lanes_elementwise
+  .state_size = sizeof(Combination), .parse = parse_kind, .lanes = lanes_elementwise
 
 const Operator arithmetic_operators[] = {
-    {"Add", BASIC, .variant = &add},
-    {"Sub", BASIC, .variant = &subtract},
-    {"Mul", BASIC, .variant = &multiply},
-    {"Div", BASIC, .variant = &divide},
+    {"Add", BASIC, .variant = &add, .arithmetic = DOES_ADD},
+    {"Sub", BASIC, .variant = &subtract, .arithmetic = DOES_ADD},
+    {"Mul", BASIC, .variant = &multiply, .arithmetic = DOES_MULTIPLY},
+    {"Div", BASIC, .variant = &divide, .arithmetic = DOES_DIVIDE},
     {"Mod", PAIR, .parse = parse_mod, .infer = infer_mod, .run = run_mod,
-     .lanes = lanes_elementwise},
+     .lanes = lanes_elementwise, .arithmetic = DOES_STEP},
     {"PRelu", PAIR, .parse = parse_prelu, .infer = infer_prelu, .run = run_prelu,
-     .lanes = lanes_prelu},
+     .lanes = lanes_prelu, .arithmetic = DOES_MULTIPLY},
     {"Min", MANY, .types = TYPES_NUMBER, .variant = &minimum, .infer = infer_arithmetic,
-     .run = run_variadic},
+     .run = run_variadic, .arithmetic = DOES_SELECT},
     {"Max", MANY, .types = TYPES_NUMBER, .variant = &maximum, .infer = infer_arithmetic,
-     .run = run_variadic},
+     .run = run_variadic, .arithmetic = DOES_SELECT},
     {"Sum", MANY, .types = TYPES_FLOAT, .compute = COMPUTE_WIDENED, .variant = &add,
-     .infer = infer_untracked, .run = run_variadic},
+     .infer = infer_untracked, .run = run_variadic, .arithmetic = DOES_ADD},
     {"Mean", MANY, .types = TYPES_FLOAT, .compute = COMPUTE_WIDENED, .variant = &add,
-     .infer = infer_untracked, .run = run_mean},
+     .infer = infer_untracked, .run = run_mean, .arithmetic = DOES_SUM},
     {0},
 };

@@ -101,9 +101,9 @@ static Status infer_bit_cast(InferContext *ctx, const void *state) {
 const Operator cast_operators[] = {
     {"Cast", CAST, .min_inputs = 1, .types = TYPES_CASTABLE,
      .flags = OP_ELEMENTWISE | OP_PARTIAL_FACTS, .parse = parse_cast, .infer = infer_cast,
-     .run = run_cast},
+     .run = run_cast, .arithmetic = DOES_SELECT},
     {"CastLike", CAST, .min_inputs = 2, .types = TYPES_CASTABLE, .flags = OP_PARTIAL_FACTS,
-     .parse = parse_cast_like, .infer = infer_cast, .run = run_cast},
+     .parse = parse_cast_like, .infer = infer_cast, .run = run_cast, .arithmetic = DOES_SELECT},
     {"BitCast", CAST, .min_inputs = 1, .types = TYPES_ANY & ~TYPE_BIT(TYPE_STRING),
      .flags = OP_ELEMENTWISE, .parse = parse_target, .infer = infer_bit_cast, .run = run_bit_cast},
     {0},

@@ -159,6 +159,6 @@ const Operator comparison_operators[] = {
      .variant = &(const Order){IS_AT_MOST, true}},
     {"Where", .min_inputs = 3, .types = TYPE_BIT(TYPE_BOOL), .flags = OP_ELEMENTWISE,
      .in_place = INPUT_BIT(1) | INPUT_BIT(2), .infer = infer_where, .run = run_where,
-     .lanes = lanes_elementwise},
+     .lanes = lanes_elementwise, .arithmetic = DOES_SELECT},
     {0},
 };

@@ -112,6 +112,6 @@ static Status run_power(RunContext *ctx, const void *state) {
 const Operator power_operators[] = {
     {"Pow", .min_inputs = 2, .types = TYPES_FLOAT | TYPES_INDEX, .flags = OP_ELEMENTWISE,
      .in_place = INPUT_BIT(0), .state_size = sizeof(Alignment), .parse = parse_alignment,
-     .infer = infer_power, .run = run_power, .lanes = lanes_aligned},
+     .infer = infer_power, .run = run_power, .lanes = lanes_aligned, .arithmetic = DOES_POWER},
     {0},
 };

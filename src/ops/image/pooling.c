@@ -226,11 +226,14 @@ static void windowed_lanes(Lanes *lanes, const void *state) {
 
 const Operator pooling_operators[] = {
     {"MaxPool", WINDOWED, .max_outputs = 2, .types = TYPES_MAXIMUM, .variant = &maximum,
-     .axes = AXES_OF_IMAGE},
-    {"AveragePool", WINDOWED, .types = TYPES_FLOAT, .variant = &average, .axes = AXES_OF_IMAGE},
+     .axes = AXES_OF_IMAGE, .arithmetic = DOES_SELECT},
+    {"AveragePool", WINDOWED, .types = TYPES_FLOAT, .variant = &average, .axes = AXES_OF_IMAGE,
+     .arithmetic = DOES_SUM},
     {"LpPool", WINDOWED, .types = TYPES_FLOAT, .variant = &norm},
-    {"GlobalMaxPool", GLOBAL, .variant = &maximum, .axes = AXES_OF_IMAGE},
-    {"GlobalAveragePool", GLOBAL, .variant = &average, .axes = AXES_OF_IMAGE},
+    {"GlobalMaxPool", GLOBAL, .variant = &maximum, .axes = AXES_OF_IMAGE,
+     .arithmetic = DOES_SELECT},
+    {"GlobalAveragePool", GLOBAL, .variant = &average, .axes = AXES_OF_IMAGE,
+     .arithmetic = DOES_SUM},
     {"GlobalLpPool", GLOBAL, .variant = &norm},
     {"MaxPool", DOMAIN_INTERNAL, WINDOWED, .types = TYPES_MAXIMUM, .variant = &maximum},
     {"AveragePool", DOMAIN_INTERNAL, WINDOWED, .types = TYPES_FLOAT, .variant = &average},

@@ -397,7 +397,7 @@ static void resize_lanes(Lanes *lanes, const void *state) {
 const Operator resize_operators[] = {
     {"Resize", RESIZE, .since = 10, .max_inputs = 4, .parse = parse_resize,
      .size_inputs = INPUT_BIT(3), .steering_inputs = INPUT_BIT(1) | INPUT_BIT(2),
-     .axes = AXES_OF_IMAGE},
+     .axes = AXES_OF_IMAGE, .arithmetic = DOES_SUM},
     {"Upsample", RESIZE, .max_inputs = 2, .parse = parse_upsample, .steering_inputs = INPUT_BIT(1),
      .axes = AXES_OF_IMAGE},
     {"Resize", DOMAIN_INTERNAL, RESIZE, .max_inputs = 4, .parse = parse_resize},

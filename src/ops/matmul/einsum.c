@@ -238,6 +238,6 @@ static Status run_einsum(RunContext *ctx, const void *state) {
 const Operator einsum_operators[] = {
     {"Einsum", .min_inputs = 1, .max_inputs = VARIADIC, .types = TYPES_NUMBER,
      .state_size = sizeof(Equation), .parse = parse_equation, .infer = infer_einsum,
-     .run = run_einsum, .lanes = lanes_einsum},
+     .run = run_einsum, .lanes = lanes_einsum, .flags = OP_SHAPED_BY_SHAPES},
     {0},
 };

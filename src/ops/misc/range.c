@@ -94,6 +94,6 @@ static Status run_range(RunContext *ctx, const void *state) {
 
 const Operator range_operators[] = {
     {"Range", .min_inputs = 3, .types = TYPES_FLOAT | TYPES_SIGNED, .parse = parse_range,
-     .infer = infer_range, .run = run_range, .size_inputs = ALL_INPUTS},
+     .infer = infer_range, .run = run_range, .size_inputs = ALL_INPUTS, .arithmetic = DOES_STEP},
     {0},
 };

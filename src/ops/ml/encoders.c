@@ -188,10 +188,12 @@ static void lanes_one_hot_encoder(Lanes *lanes, const void *state) {
 
 const Operator ml_encoder_operators[] = {
     {"CategoryMapper", ML_DOMAIN, ENCODER, .parse = parse_category_mapper},
-    {"LabelEncoder", ML_DOMAIN, .until = 1, ENCODER, .parse = parse_first_label_encoder},
-    {"LabelEncoder", ML_DOMAIN, .since = 2, ENCODER, .parse = parse_label_encoder},
+    {"LabelEncoder", ML_DOMAIN, .until = 1, ENCODER, .parse = parse_first_label_encoder,
+     .arithmetic = DOES_STEP},
+    {"LabelEncoder", ML_DOMAIN, .since = 2, ENCODER, .parse = parse_label_encoder,
+     .arithmetic = DOES_STEP},
     {"OneHotEncoder", ML_DOMAIN, .min_inputs = 1, .state_size = sizeof(OneHotEncoder),
      .parse = parse_one_hot_encoder, .infer = infer_one_hot_encoder, .run = run_one_hot_encoder,
-     .lanes = lanes_one_hot_encoder},
+     .lanes = lanes_one_hot_encoder, .arithmetic = DOES_STEP},
     {0},
 };

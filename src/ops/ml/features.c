@@ -267,7 +267,7 @@ const Operator ml_feature_operators[] = {
      .lanes = lanes_per_feature},
     {"Binarizer", ML_DOMAIN, .min_inputs = 1, .types = TYPES_FEATURE, .state_size = sizeof(float),
      .parse = parse_binarizer, .infer = infer_same, .run = run_binarizer,
-     .lanes = lanes_all_through},
+     .lanes = lanes_all_through, .arithmetic = DOES_STEP},
     {"Normalizer", ML_DOMAIN, .min_inputs = 1, .types = TYPES_FEATURE,
      .state_size = sizeof(RowNorm), .parse = parse_normalizer, .infer = infer_normalizer,
      .run = run_normalizer, .lanes = lanes_before_last},

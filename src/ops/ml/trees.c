@@ -413,9 +413,9 @@ static Status run_ensemble(RunContext *ctx, const void *state) {
 
 const Operator ml_tree_operators[] = {
     {"TreeEnsemble", ML_DOMAIN, .since = 5, ENSEMBLE, .types = TYPES_FLOAT,
-     .parse = parse_tree_ensemble},
+     .parse = parse_tree_ensemble, .arithmetic = DOES_STEP},
     {"TreeEnsembleRegressor", ML_DOMAIN, ENSEMBLE, .types = TYPES_FEATURE,
-     .parse = parse_tree_regressor},
+     .parse = parse_tree_regressor, .arithmetic = DOES_STEP},
     {"TreeEnsembleClassifier", ML_DOMAIN, ENSEMBLE, .max_outputs = 2, .types = TYPES_FEATURE,
      .parse = parse_tree_classifier},
     {0},

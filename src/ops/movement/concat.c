@@ -157,9 +157,10 @@ const Operator piece_operators[] = {
     {"Concat", .min_inputs = 1, .max_inputs = VARIADIC, .moves = ALL_INPUTS,
      .state_size = sizeof(AlongAxis), .parse = parse_concat, .infer = infer_concat,
      .run = run_concat, .lanes = lanes_concat, .flags = OP_SHAPED_BY_SHAPES, .axes = AXES_ONE,
-     .default_axis = 1},
+     .default_axis = 1, .arithmetic = DOES_SELECT},
     {"Split", .min_inputs = 1, .max_inputs = 2, .max_outputs = VARIADIC, .moves = INPUT_BIT(0),
      .state_size = sizeof(Split), .parse = parse_split, .infer = infer_split, .run = run_split,
-     .lanes = lanes_split, .size_inputs = INPUT_BIT(1), .axes = AXES_ONE},
+     .lanes = lanes_split, .size_inputs = INPUT_BIT(1), .axes = AXES_ONE,
+     .arithmetic = DOES_SELECT},
     {0},
 };

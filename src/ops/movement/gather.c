@@ -292,12 +292,13 @@ static void lanes_gather_nd(Lanes *lanes, const void *state) {
 const Operator gather_operators[] = {
     {"Gather", .min_inputs = 2, .types = TYPES_UNPACKED, .moves = INPUT_BIT(0),
      .state_size = sizeof(AlongAxis), .parse = parse_along_axis, .infer = infer_gather,
-     .run = run_gather, .lanes = lanes_gather, .flags = OP_SHAPED_BY_SHAPES, .axes = AXES_PICKED},
+     .run = run_gather, .lanes = lanes_gather, .flags = OP_SHAPED_BY_SHAPES, .axes = AXES_PICKED,
+     .arithmetic = DOES_SELECT},
     {"GatherElements", .min_inputs = 2, .types = TYPES_UNPACKED, .moves = INPUT_BIT(0),
      .state_size = sizeof(AlongAxis), .parse = parse_along_axis, .infer = infer_gather_elements,
-     .run = run_gather_elements, .lanes = lanes_gather_elements},
+     .run = run_gather_elements, .lanes = lanes_gather_elements, .arithmetic = DOES_SELECT},
     {"GatherND", .min_inputs = 2, .types = TYPES_UNPACKED, .moves = INPUT_BIT(0),
      .state_size = sizeof(GatherND), .parse = parse_gather_nd, .infer = infer_gather_nd,
-     .run = run_gather_nd, .lanes = lanes_gather_nd},
+     .run = run_gather_nd, .lanes = lanes_gather_nd, .arithmetic = DOES_SELECT},
     {0},
 };

@@ -298,8 +298,10 @@ static void response_lanes(Lanes *lanes, const void *state) {
 
 const Operator image_normalization_operators[] = {
     {"BatchNormalization", BATCH, .axes = AXES_OF_IMAGE},
-    {"InstanceNormalization", GROUPED, .parse = parse_instance, .axes = AXES_OF_IMAGE},
-    {"GroupNormalization", GROUPED, .since = 18, .parse = parse_group, .axes = AXES_OF_IMAGE},
+    {"InstanceNormalization", GROUPED, .parse = parse_instance, .axes = AXES_OF_IMAGE,
+     .arithmetic = DOES_NORMALIZE},
+    {"GroupNormalization", GROUPED, .since = 18, .parse = parse_group, .axes = AXES_OF_IMAGE,
+     .arithmetic = DOES_NORMALIZE},
     {"BatchNormalization", DOMAIN_INTERNAL, BATCH},
     {"InstanceNormalization", DOMAIN_INTERNAL, GROUPED, .parse = parse_instance},
     {"GroupNormalization", DOMAIN_INTERNAL, GROUPED, .parse = parse_group},

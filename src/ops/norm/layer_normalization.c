@@ -184,7 +184,7 @@ static void normalization_lanes(Lanes *lanes, const void *state) {
 const Operator layer_normalization_operators[] = {
     {"LayerNormalization", .min_inputs = 2, .max_inputs = 3, .max_outputs = 3, .variant = &layer,
      .flags = OP_OPEN_ATTRIBUTES, NORMALIZATION, .broadcast_inputs = ALL_INPUTS,
-     .axes = AXES_ONWARD, .default_axis = -1},
+     .axes = AXES_ONWARD, .default_axis = -1, .arithmetic = DOES_NORMALIZE},
     {"SimplifiedLayerNormalization", .min_inputs = 2, .max_outputs = 2, .variant = &simplified,
      .flags = OP_OPEN_ATTRIBUTES, NORMALIZATION, .axes = AXES_ONWARD, .default_axis = -1},
     {"RMSNormalization", .since = 23, .min_inputs = 2, .variant = &simplified, NORMALIZATION,

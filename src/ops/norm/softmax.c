@@ -84,8 +84,8 @@ static void softmax_lanes(Lanes *lanes, const void *state) {
 #define ALONG_AXIS .since = 13, SOFTMAX, .axes = AXES_ONE, .default_axis = -1
 
 const Operator softmax_operators[] = {
-    {"Softmax", FLATTENING, .parse = parse_softmax},
-    {"Softmax", ALONG_AXIS, .parse = parse_softmax},
+    {"Softmax", FLATTENING, .parse = parse_softmax, .arithmetic = DOES_SQUASH},
+    {"Softmax", ALONG_AXIS, .parse = parse_softmax, .arithmetic = DOES_SQUASH},
     {"LogSoftmax", FLATTENING, .parse = parse_log_softmax},
     {"LogSoftmax", ALONG_AXIS, .parse = parse_log_softmax},
     {0},

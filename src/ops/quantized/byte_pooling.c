@@ -64,7 +64,7 @@ static Status run_byte_average(RunContext *ctx, const void *state) {
   .lanes = lanes_byte_average
 
 const Operator byte_pooling_operators[] = {
-    {"QLinearAveragePool", DOMAIN_MICROSOFT, AVERAGE},
-    {"QLinearGlobalAveragePool", DOMAIN_MICROSOFT, AVERAGE},
+    {"QLinearAveragePool", DOMAIN_MICROSOFT, AVERAGE, .axes = AXES_QUANTIZED},
+    {"QLinearGlobalAveragePool", DOMAIN_MICROSOFT, AVERAGE, .axes = AXES_QUANTIZED},
     {0},
 };

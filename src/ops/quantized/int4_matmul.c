@@ -273,8 +273,10 @@ static Status run_int4_matmul(RunContext *ctx, const void *state) {
   .lanes = lanes_int4_matmul
 
 const Operator int4_matmul_operators[] = {
-    {"MatMulNBits", DOMAIN_MICROSOFT, INT4, .max_inputs = 6, .parse = parse_blocks},
-    {"MatMulBnb4", DOMAIN_MICROSOFT, INT4, .parse = parse_coded},
-    {"DequantizedMatMul", DOMAIN_INTERNAL, INT4, .max_inputs = 6, .parse = parse_dequantized},
+    {"MatMulNBits", DOMAIN_MICROSOFT, INT4, .max_inputs = 6, .parse = parse_blocks,
+     .broadcast_inputs = ALL_INPUTS},
+    {"MatMulBnb4", DOMAIN_MICROSOFT, INT4, .parse = parse_coded, .broadcast_inputs = ALL_INPUTS},
+    {"DequantizedMatMul", DOMAIN_INTERNAL, INT4, .max_inputs = 6, .parse = parse_dequantized,
+     .broadcast_inputs = ALL_INPUTS},
     {0},
 };

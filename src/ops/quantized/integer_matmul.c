@@ -299,15 +299,16 @@ static Status prepare_linear_matmul(PrepareContext *ctx, void *state) {
 
 const Operator integer_matmul_operators[] = {
     {"MatMulInteger", MATMUL, BYTES, .min_inputs = 2, .max_inputs = 4, .variant = &integer_inputs,
-     .lanes = lanes_integer_matmul},
+     .lanes = lanes_integer_matmul, .broadcast_inputs = ALL_INPUTS},
     {"QLinearMatMul", MATMUL, .types = TYPES_BYTE | TYPES_FLOAT8, .min_inputs = 8,
-     .variant = &linear_inputs, .prepare = prepare_linear_matmul, .lanes = lanes_integer_matmul},
+     .variant = &linear_inputs, .prepare = prepare_linear_matmul, .lanes = lanes_integer_matmul,
+     .broadcast_inputs = ALL_INPUTS},
     {"MatMulIntegerToFloat", DOMAIN_MICROSOFT, MATMUL, BYTES, .min_inputs = 4, .max_inputs = 7,
-     .variant = &to_float_inputs, .lanes = lanes_integer_matmul},
+     .variant = &to_float_inputs, .lanes = lanes_integer_matmul, .broadcast_inputs = ALL_INPUTS},
     // Without lanes, like DynamicQuantizeLinear: every row has a say in the scale.
     {"DynamicQuantizeMatMul", DOMAIN_MICROSOFT, MATMUL, .types = TYPE_BIT(TYPE_F32),
      .min_inputs = 3, .max_inputs = 5, .variant = &dynamic_inputs,
-     .prepare = prepare_integer_matmul},
+     .prepare = prepare_integer_matmul, .broadcast_inputs = ALL_INPUTS},
     {"QGemm", DOMAIN_MICROSOFT, GEMM, .min_inputs = 6, .max_inputs = 9, .variant = &gemm_inputs,
      .lanes = lanes_integer_matmul},
     {"QuantizedLinear", DOMAIN_INTERNAL, GEMM, .min_inputs = 2, .max_inputs = FUSED_INPUT_COUNT,

@@ -262,10 +262,10 @@ static Status run_dynamic(RunContext *ctx, const void *state) {
           .run = run_dequantize
 
 const Operator quantize_linear_operators[] = {
-    {"QuantizeLinear", QUANTIZE},
-    {"DequantizeLinear", DEQUANTIZE},
-    {"QuantizeLinear", DOMAIN_MICROSOFT, QUANTIZE},
-    {"DequantizeLinear", DOMAIN_MICROSOFT, DEQUANTIZE},
+    {"QuantizeLinear", QUANTIZE, .axes = AXES_QUANTIZED},
+    {"DequantizeLinear", DEQUANTIZE, .axes = AXES_QUANTIZED},
+    {"QuantizeLinear", DOMAIN_MICROSOFT, QUANTIZE, .axes = AXES_QUANTIZED},
+    {"DequantizeLinear", DOMAIN_MICROSOFT, DEQUANTIZE, .axes = AXES_QUANTIZED},
     {"DynamicQuantizeLinear", .min_inputs = 1, .max_outputs = 3, .types = TYPE_BIT(TYPE_F32),
      .infer = infer_dynamic, .run = run_dynamic},
     {0},

@@ -148,7 +148,7 @@ static Status run_cumulative(RunContext *ctx, const void *state) {
   .lanes = lanes_cumulative
 
 const Operator cumulative_operators[] = {
-    {"CumSum", CUMULATIVE, .variant = &(const bool){false}},
+    {"CumSum", CUMULATIVE, .variant = &(const bool){false}, .arithmetic = DOES_SUM},
     {"CumProd", CUMULATIVE, .variant = &(const bool){true}},
     {0},
 };

@@ -418,8 +418,10 @@ static Status run_top(RunContext *ctx, const void *state) {
 const Operator ranking_operators[] = {
     {"ArgMax", POSITION, .variant = &(const bool){false}},
     {"ArgMin", POSITION, .variant = &(const bool){true}},
-    {"Hardmax", .until = 12, HARDMAX, .axes = AXES_ONWARD, .default_axis = 1},
-    {"Hardmax", .since = 13, HARDMAX, .axes = AXES_ONE, .default_axis = -1},
+    {"Hardmax", .until = 12, HARDMAX, .axes = AXES_ONWARD, .default_axis = 1,
+     .arithmetic = DOES_STEP},
+    {"Hardmax", .since = 13, HARDMAX, .axes = AXES_ONE, .default_axis = -1,
+     .arithmetic = DOES_STEP},
     {"TopK", .until = 9, TOP, .min_inputs = 1},
     {"TopK", .since = 10, TOP, .min_inputs = 2},
     {0},

@@ -355,12 +355,14 @@ static Status run_standardization(RunContext *ctx, const void *state) {
   .state_size = sizeof(Reduce), .infer = infer_normalization, .lanes = lanes_normalization
 
 const Operator reduce_operators[] = {
-    {"ReduceSum", REDUCE(FOLD_SUM), .types = TYPES_NUMBER},
-    {"ReduceMean", REDUCE(FOLD_SUM, THEN_DIVIDE), .types = TYPES_NUMBER},
+    {"ReduceSum", REDUCE(FOLD_SUM), .types = TYPES_NUMBER, .arithmetic = DOES_SUM},
+    {"ReduceMean", REDUCE(FOLD_SUM, THEN_DIVIDE), .types = TYPES_NUMBER, .arithmetic = DOES_SUM},
     {"ReduceProd", REDUCE(FOLD_PRODUCT), .types = TYPES_NUMBER},
-    {"ReduceMax", REDUCE(FOLD_MAXIMUM), .types = TYPES_NUMBER | TYPE_BIT(TYPE_BOOL)},
-    {"ReduceMin", REDUCE(FOLD_MINIMUM), .types = TYPES_NUMBER | TYPE_BIT(TYPE_BOOL)},
-    {"ReduceL1", REDUCE(FOLD_MAGNITUDES), .types = TYPES_NUMBER},
+    {"ReduceMax", REDUCE(FOLD_MAXIMUM), .types = TYPES_NUMBER | TYPE_BIT(TYPE_BOOL),
+     .arithmetic = DOES_SELECT},
+    {"ReduceMin", REDUCE(FOLD_MINIMUM), .types = TYPES_NUMBER | TYPE_BIT(TYPE_BOOL),
+     .arithmetic = DOES_SELECT},
+    {"ReduceL1", REDUCE(FOLD_MAGNITUDES), .types = TYPES_NUMBER, .arithmetic = DOES_SUM},
     {"ReduceL2", REDUCE(FOLD_SQUARES, THEN_ROOT), .types = TYPES_NUMBER},
     {"ReduceSumSquare", REDUCE(FOLD_SQUARES), .types = TYPES_NUMBER},
     {"ReduceLogSum", REDUCE(FOLD_SUM, THEN_LOG), .types = TYPES_NUMBER},

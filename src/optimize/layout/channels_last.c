@@ -320,12 +320,6 @@ static bool chooses_layout(const Node *node) {
   return is_internal_convolution(node) || node_is_in(node, DOMAIN_INTERNAL, "QuantizedConv");
 }
 
-static bool is_quantized_image_operator(const Node *node) {
-  return is_quantize(node) || is_dequantize(node) ||
-         node_is_in(node, DOMAIN_MICROSOFT, "QLinearAveragePool") ||
-         node_is_in(node, DOMAIN_MICROSOFT, "QLinearGlobalAveragePool");
-}
-
 // For an operator whose input 0 has a twin.
 static Status renumber_axes(Layout *layout, Node *node, const Operator *op) {
   switch (op->axes) {
@@ -336,7 +330,8 @@ static Status renumber_axes(Layout *layout, Node *node, const Operator *op) {
   case AXES_PERMUTED: return join_transposes(layout, node);
   case AXES_MEASURED: return gather_shape(layout, node);
   case AXES_OF_IMAGE: return move_to_internal(layout, node);
-  default: return is_quantized_image_operator(node) ? move_quantized(layout, node) : OK;
+  case AXES_QUANTIZED: return move_quantized(layout, node);
+  default: return OK;
   }
 }
 
