@@ -216,3 +216,13 @@ def test_a_cache_of_links_to_blobs(tmp_path):
     (snapshot / "model.onnx").symlink_to("../../../blobs/0a")
     (snapshot / "model.onnx_data").symlink_to("../../../blobs/1b")
     assert_same(run(snapshot / "model.onnx", X), [np.float32([5, 3, 9])])
+
+
+def test_a_window_whose_defaults_changed_is_not_saved_at_a_newer_opset(tmp_path):
+    nodes = [node("Size", "a", "size"), node("HammingWindow", "size", "b")]
+    old = function("Old", "a", "b", nodes, opset=17)
+    inputs, outputs = [floats("x", "n")], [floats("y", "n")]
+    model = assemble([node("Old", "x", domain="local")], inputs, outputs, functions=[old])
+    next(entry for entry in model.opset_import if not entry.domain).version = 29
+    with pytest.raises(Exception, match="opset 17 cannot be saved at the model's opset 29"):
+        save_optimized(model, tmp_path)
