@@ -30,9 +30,23 @@ bool is_absent_or(const gimbal_node *node, const char *name, const char *words) 
   return !attribute || (attribute->string && is_listed(words, attribute->string));
 }
 
+// With other factors, vendors pick other pixels, and a factor near 1 may have to be a copy.
+static bool has_simple_scales(const gimbal_operand *scales) {
+  if (!scales) return true;
+  if (scales->rank != 1) return false;
+  for (int64_t i = 0; scales->is_weight && i < scales->shape[0]; i++) {
+    float scale;
+    memcpy(&scale, (const char *)scales->weights + i * sizeof scale, sizeof scale);
+    if (scale != 0.25f && scale != 0.5f &&
+        !(scale >= 1 && scale <= 64 && scale == (float)(int)scale))
+      return false;
+  }
+  return scales->is_weight;
+}
+
 bool is_plain_resize(const gimbal_node *node) {
   return node->opset >= 11 && is_absent_or(node, "mode", "nearest linear") &&
-         !has_unusual(node, "antialias", 0) &&
+         has_simple_scales(node_input(node, 2)) && !has_unusual(node, "antialias", 0) &&
          is_absent_or(node, "keep_aspect_ratio_policy", "stretch") &&
          is_absent_or(node, "coordinate_transformation_mode",
                       "half_pixel pytorch_half_pixel asymmetric align_corners");

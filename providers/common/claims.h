@@ -23,7 +23,8 @@ const gimbal_attribute *node_attribute(const gimbal_node *node, const char *name
 bool has_unusual(const gimbal_node *node, const char *name, int64_t usual);
 // Whether a string attribute is absent or one of `words`.
 bool is_absent_or(const gimbal_node *node, const char *name, const char *words);
-// A Resize by nearest or linear interpolation, with none of the newer attributes.
+// A Resize by nearest or linear interpolation, by sizes or by constant, simple factors, with none
+// of the newer attributes.
 bool is_plain_resize(const gimbal_node *node);
 
 // Why not, or NULL if a rule lists the operator for its type and all operands are among `types`.

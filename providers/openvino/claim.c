@@ -52,20 +52,6 @@ static bool may_start_in_padding(const gimbal_node *node) {
   return false;
 }
 
-// With other factors, OpenVINO picks other pixels.
-static bool has_simple_scales(const gimbal_operand *scales) {
-  if (!scales) return true;
-  if (scales->rank != 1) return false;
-  for (int64_t i = 0; scales->is_weight && i < scales->shape[0]; i++) {
-    float scale;
-    memcpy(&scale, (const char *)scales->weights + i * sizeof scale, sizeof scale);
-    if (scale != 0.25f && scale != 0.5f &&
-        !(scale >= 1 && scale <= 64 && scale == (float)(int)scale))
-      return false;
-  }
-  return scales->is_weight;
-}
-
 // Where a coordinate falls between two pixels, the last bit of the sizes' quotient chooses one.
 static bool has_whole_factors(const gimbal_operand *image, const gimbal_operand *result) {
   for (size_t axis = 2; axis < image->rank; axis++)
@@ -83,8 +69,8 @@ static bool is_image_resize(const gimbal_node *node) {
   const bool is_nearest = is_absent_or(node, "mode", "nearest"), has_sizes = node_input(node, 3);
   if (aligns && (is_nearest || !has_sizes)) return false;
   if (is_nearest && has_sizes && !has_whole_factors(image, result)) return false;
-  return is_plain_resize(node) && has_simple_scales(node_input(node, 2)) && image->rank == 4 &&
-         image->shape[0] == result->shape[0] && image->shape[1] == result->shape[1];
+  return is_plain_resize(node) && image->rank == 4 && image->shape[0] == result->shape[0] &&
+         image->shape[1] == result->shape[1];
 }
 
 // OpenVINO refuses a last part that is smaller than the others.

@@ -41,7 +41,7 @@ static bool is_supported_form(const gimbal_node *node) {
   if (is_operator(node, "Conv ConvTranspose"))
     return rank <= 5 && is_absent_or_weight(node, 1) && is_absent_or_weight(node, 2);
   if (is_operator(node, "Pow")) return node->inputs[1]->type == node->inputs[0]->type;
-  if (is_operator(node, "Resize")) return is_plain_resize(node) && is_absent_or_weight(node, 2);
+  if (is_operator(node, "Resize")) return is_plain_resize(node);
   return !has_unusual(node, "training_mode", 0);
 }
 

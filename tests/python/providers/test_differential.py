@@ -193,6 +193,7 @@ def computed_indices():
 
 
 SIZE = [("Shape", {"end": 1}), ("Cast", {"to": 1})]
+STRIDED = {"kernel_shape": [3, 7], "strides": [2, 3]}
 CHAINS = {
     "floor_of_quotient": chain("Div $ d", "Floor", d=41.0),
     "cast_of_moved_quotient": chain("Div $ d", "Transpose", "Relu", ("Cast", {"to": 9}), d=41.0),
@@ -231,6 +232,14 @@ CHAINS = {
     "resize_by_a_tenth": chain(
         "Resize $ _ scales", shape=(OPEN, 1, 7, 9), scales=REAL([1, 1, 1.1, 0.5])
     ),
+    "resize_by_nearly_one": chain(
+        ("Resize $ _ scales", {"mode": "linear"}),
+        shape=(OPEN, 1, 7, 9),
+        scales=REAL([1, 1, 1.1, 1.1]),
+    ),
+    "maximum_short_of_a_window": chain(("MaxPool", STRIDED), shape=(1, 2, 9, OPEN)),
+    "average_short_of_a_window": chain(("AveragePool", STRIDED), shape=(1, 2, 9, OPEN)),
+    "average_always_short": chain(("AveragePool", STRIDED), shape=(OPEN, 2, 9, 6)),
     "transposed_output_shape": chain(
         ("ConvTranspose $ w", {"strides": [2], "output_shape": [10]}),
         shape=(OPEN, 1, 5),
