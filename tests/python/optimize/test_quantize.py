@@ -236,6 +236,17 @@ def test_a_silent_model_is_refused_and_a_frozen_one_is_warned_of():
     )
 
 
+def test_samples_are_not_joined_along_an_axis_that_is_no_batch():
+    nodes = [node("Softmax", "x", "shares", axis=0), node("MatMul", "shares w")]
+    shapes = {"x": ["points", 16]}
+    model = make_model(nodes, {"x": normal(2, 16)}, "y", {"w": normal(16, 8)}, shapes=shapes)
+    samples = [normal(2 + index % 2, 16) for index in range(20)]
+    write_samples("samples", samples)
+    call("quantize", save(model, "set.onnx", "points", 8), "-o", "q.onnx", "--calibrate", "samples")
+    for x in samples[:2]:  # Joined samples would have far smaller shares, and these would saturate
+        assert error(run_ort(onnx.load("q.onnx"), {"x": x})[0], run_ort(model, {"x": x})[0]) < 0.02
+
+
 def images():
     Path("images").mkdir()
     for image in Path().glob("*.png"):
