@@ -6,7 +6,7 @@ batch_axes  For each input, the axis that is its batch, or None if it has none
 dims        For each symbol, its size
 rows        The row counts to probe; or such counts for each input, with None for all others
 seed        Of made-up inputs
-threads     Inside an operator; 0 for the usable CPUs
+threads     Inside an operator; 0 for the usable cores
 """
 
 import json

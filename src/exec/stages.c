@@ -1,18 +1,24 @@
+// Finds the stages of a binding. It walks the steps in order, and gathers them for as long as all
+// can be cut into the same pieces of rows. If their tensors are too large for the cache, it
+// replaces them by one step, which holds a small program that computes one piece.
 #include "exec/stages.h"
 
 #include "exec/cuts.h"
 
 enum {
-  CACHED_PIECES = 4,     // The last-level cache holds so many, so that cutting them gains nothing
-  PIECES_PER_THREAD = 8, // Cores differ in speed from moment to moment, and should finish together
+  // A step whose tensors are no larger than this many pieces fits the last-level cache as it is.
+  CACHED_PIECES = 4,
+  // Cores differ in speed from moment to moment. With several pieces each, they finish together.
+  PIECES_PER_THREAD = 8,
 };
 
-// What the stage being gathered has to do with a slot of the binding.
+// How the stages use one slot of the binding. Stages count from 1, and 0 stands for none.
 typedef struct {
-  int made_in;        // The number of the stage that writes it, or 0
-  int last_use;       // The last step that reads it
-  int numbered_in[2]; // The stage for which the next member holds; read whole, and cut
-  int number[2];      // In the stage's program
+  int made_in;  // The stage that writes it
+  int last_use; // The last step that reads it
+  // A stage's program has slots of its own, and may read a tensor both whole (index 0) and piece by
+  // piece (index 1). `number` is the slot there, and is valid for the stage `numbered_in` alone.
+  int numbered_in[2], number[2];
 } SlotUse;
 
 typedef struct {
@@ -20,12 +26,13 @@ typedef struct {
   BindingOptions options;
   Arena *scratch;
   SlotUse *slots;
-  int done; // The steps that are settled, which are moved to the front
+  int done; // How many steps and finished stages are back in the binding's list, from its front
 
-  int stage; // From 1
+  // The stage that is being gathered.
+  int stage;
   LIST(BoundStep) steps;
-  LIST(const bool *) cuts; // For each of them, as Cut.inputs
-  Cut cut;                 // What suits them all
+  LIST(const bool *) cuts; // For each step, which of its inputs are cut into pieces
+  Cut cut;                 // The rows, and the numbers of pieces, that suit all the steps
 } Search;
 
 static int write_count(const Step *step) { return step->operation.node->output_count; }
@@ -34,7 +41,8 @@ static bool is_inside(const Search *search, int slot) {
   return slot != NO_SLOT && search->slots[slot].made_in == search->stage;
 }
 
-// A view's operands spell out the sizes of the whole, so it has its own rule for a piece.
+// The target of a Reshape or other view gives the sizes of the whole batch. So within a stage, a
+// view takes the shape of its whole output, with as many rows as its input has.
 static Status infer_piece_view(InferContext *ctx, const void *state) {
   const Tensor *whole = state;
   const int64_t rows = whole->dims[row_axis(whole)];
@@ -52,11 +60,12 @@ static Operation stand_in(Arena *arena, const Operator *op, const Node *like, in
   return (Operation){op, node};
 }
 
+// A stage whose program is being written.
 typedef struct {
   Stage *stage;
-  LIST(int) reads, writes; // In the binding
-  LIST(bool) is_cut;
-  LIST(int) outputs; // In the stage's program
+  LIST(int) reads, writes; // The binding's slots that it reads and writes
+  LIST(bool) is_cut;       // For each read
+  LIST(int) outputs;       // For each write, the slot in the stage's program
 } Draft;
 
 static int new_number(Search *search, Draft *draft, int slot, bool is_cut, const Tensor *constant) {
