@@ -10,6 +10,8 @@ export ORT_DISABLE_TELEMETRY = 1
 
 python = $(abspath $(VENV))/bin/python
 in_build = PATH="$(CURDIR)/$(1):$$PATH" PYTHONPATH="$(CURDIR)/$(1)/python" GIMBAL_BUILD="$(CURDIR)/$(1)"
+# A worker takes whole files, so that their fixtures are built once and their draws keep their order.
+parallel_pytest = $(python) -m pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
 for_tests = -DGIMBAL_TESTS=ON -DGIMBAL_PYTHON=ON -DPython_EXECUTABLE=$(python)
 define build
 	@cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS) $(2) >/dev/null
@@ -39,19 +41,31 @@ for-tests:
 	$(call build,build,$(for_tests) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF)
 
 test: for-tests
-	@$(call in_build,build) $(python) -m pytest -m "not slow"
+	@$(call in_build,build) $(parallel_pytest) -m "not slow"
 
 $(ORT_PREFIX)/include:
 	micromamba create -q -y -p $(ORT_PREFIX) -c conda-forge 'onnxruntime-cpp=1.24.2=*cpu'
 
-# Most parts keep only one core busy, so two run at a time, once everything is installed.
+# `make test` has run the best instruction set. `wide` is AVX-512's lanes and tiles in plain C.
+other_sets = wide plain $(if $(shell grep -ls avx512f /proc/cpuinfo),avx2)
+# These reach no vector kernel, or go through the sets by themselves.
+same_in_every_set = attributes c_programs control_flow ml_operators text_operators
+
+# Most parts keep only one core busy, so two run at a time, once everything is installed. The
+# longest start first, and the short ones fill in at the end.
 test-slow: for-tests $(ORT_PREFIX)/include
 	@tools/require-packages arm fuzz gpu toolchains
 	@$(python) -m pip install -q -r tests/gpu/requirements.txt
-	@$(MAKE) -j 2 --output-sync --no-print-directory slow-pytest test-sanitizers test-threads test-arm test-fuzz
+	@$(MAKE) -j 2 --output-sync --no-print-directory test-sanitizers slow-pytest \
+	  test-arm test-fuzz test-threads $(other_sets:%=test-isa-%)
 
 slow-pytest: for-tests
 	@$(call in_build,build) MAKEFLAGS= $(python) -m pytest -m slow
+
+test-isa-%: for-tests
+	@echo "GIMBAL_ISA=$*"
+	@$(call in_build,build) GIMBAL_ISA=$* $(python) -m pytest -m "not slow" \
+	  tests/python/ops tests/python/models $(same_in_every_set:%=--ignore tests/python/ops/test_%.py)
 
 # Python does not free everything at exit, so leaks are looked for only in the C programs.
 # OpenVINO cannot be loaded beside AddressSanitizer.
@@ -61,7 +75,7 @@ test-sanitizers: for-tests
 	@$(call in_build,build/sanitized) ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  GIMBAL_OPENVINO_PATH=/dev/null \
 	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-	  $(python) -m pytest -m "not slow and not unsanitized"
+	  $(parallel_pytest) -m "not slow and not unsanitized"
 comma = ,
 
 test-threads:

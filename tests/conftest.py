@@ -5,7 +5,13 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_unconfigure(config):
-    """End with one plain line of counts."""
+    """End with one plain line of counts. An expected failure counts as skipped."""
+    if hasattr(config, "workerinput"):
+        return
     stats = config.pluginmanager.get_plugin("terminalreporter").stats
-    passed, failed, errors = (len(stats.get(key, ())) for key in ("passed", "failed", "error"))
-    print(f"{passed} passed, {failed + errors} failed")
+
+    def count(*outcomes):
+        return sum(len(stats.get(outcome, ())) for outcome in outcomes)
+
+    passed, failed, skipped = count("passed"), count("failed", "error"), count("skipped", "xfailed")
+    print(f"{passed} passed, {failed} failed, {skipped} skipped")
