@@ -1,7 +1,8 @@
-"""Run clang-tidy once on every C and C++ file in the repository."""
+"""Run clang-tidy on the C and C++ files that are named, or else on all in the repository."""
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
+CONDITION_ON_THE_SET = re.compile(r"^#(el)?if.*\bSIMD_", re.MULTILINE)
+FOR_NEON = "--target=aarch64-linux-gnu -isystem /usr/aarch64-linux-gnu/include -DSIMD_NEON"
+
+Command = dict[str, str]  # An entry of compile_commands.json
 
 
 def flags_outside_the_build(source: Path) -> list[str]:
@@ -19,22 +25,56 @@ def flags_outside_the_build(source: Path) -> list[str]:
     return ["--", standard, "-D_GNU_SOURCE", *folders, "-isystem", str(onnxruntime)]
 
 
+def with_headers(source: Path) -> set[Path]:
+    found, pending = set(), [source]
+    while pending:
+        path = pending.pop()
+        if path.exists() and path not in found:
+            found.add(path)
+            names = INCLUDE.findall(path.read_text())
+            pending += [folder / name for name in names for folder in (ROOT / "src", path.parent)]
+    return found
+
+
+def with_neon(commands: list[Command]) -> list[Command]:
+    """Where the build has no NEON, Clang reads the file as a cross-compiler would."""
+    if any("-DSIMD_NEON" in entry["command"] for entry in commands):
+        return commands
+    plain = next(entry for entry in commands if "-DSIMD_PLAIN" in entry["command"])
+    return [*commands, plain | {"command": plain["command"].replace("-DSIMD_PLAIN", FOR_NEON)}]
+
+
+def commands_to_lint() -> dict[Path, list[Command]]:
+    """One for a file, but one for each instruction set where that shows lines not yet seen."""
+    commands: dict[Path, list[Command]] = {}
+    for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
+        commands.setdefault(Path(entry["file"]), []).append(entry)
+    seen: set[Path] = set()
+    for source, entries in sorted(commands.items()):
+        unseen = with_headers(source) - seen if source.parent.name == "simd" else set()
+        differs = any(CONDITION_ON_THE_SET.search(path.read_text()) for path in unseen)
+        commands[source] = with_neon(entries) if differs else entries[:1]
+        seen |= unseen
+    return commands
+
+
 def main() -> None:
-    # A kernel is compiled once per instruction set, and linted for the first of them.
-    commands = json.loads((ROOT / "build/compile_commands.json").read_text())
-    first = {Path(entry["file"]): entry for entry in reversed(commands)}
-    listing = subprocess.check_output(["git", "ls-files", "*.c", "*.cpp"], cwd=ROOT, text=True)
-    sources = [ROOT / name for name in listing.splitlines()]
+    commands = commands_to_lint()
+    listing = ["git", "ls-files", *(sys.argv[1:] or ["*.c", "*.cpp"])]
+    names = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
+    sources = [ROOT / name for name in names]
     # The TensorRT provider is in the build only where NVIDIA's headers are.
     sources = [
-        s for s in sources if s in first or (s.parent.name, s.suffix) != ("tensorrt", ".cpp")
+        s for s in sources if s in commands or (s.parent.name, s.suffix) != ("tensorrt", ".cpp")
     ]
 
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "compile_commands.json").write_text(json.dumps(list(first.values())))
+        # clang-tidy reads a file once for each of its commands.
+        database = [entry for entries in commands.values() for entry in entries]
+        (Path(folder) / "compile_commands.json").write_text(json.dumps(database))
 
         def passes(source: Path) -> bool:
-            flags = ["-p", folder] if source in first else flags_outside_the_build(source)
+            flags = ["-p", folder] if source in commands else flags_outside_the_build(source)
             command = ["clang-tidy", "--quiet", str(source), *flags]
             done = subprocess.run(command, capture_output=True, text=True)
             print(done.stdout, end="", flush=True)
