@@ -35,6 +35,11 @@ GIMBAL_API void gimbal_quantize_options_samples(gimbal_quantize_options *options
                                                 const char *(*load)(void *user, size_t index,
                                                                     gimbal_value **inputs),
                                                 void *user);
+// The same from the .npy, .npz and .pb files in a folder and its subfolders, adjusted to the
+// inputs' types and ranks as `gimbal run` does. Several inputs have a subfolder each, named after
+// the input, or share .npz files. Of this call and the one above, the last counts.
+GIMBAL_API gimbal_error *gimbal_quantize_options_folder(gimbal_quantize_options *options,
+                                                        const char *folder);
 // `progress` is told of each sample, with a word for the stage, such as "calibrating".
 GIMBAL_API void gimbal_quantize_options_progress(gimbal_quantize_options *options,
                                                  void (*progress)(void *user, const char *stage,

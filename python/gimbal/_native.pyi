@@ -120,6 +120,7 @@ class Axes:
         method: int,
         percentile: float,
         keep_float: tuple[str, ...],
+        folder: bytes | None,
         count: int,
         load: Callable[[int], tuple[str, tuple[Value, ...]]],
         progress: Callable[[str, int, int], object],

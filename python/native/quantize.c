@@ -61,11 +61,12 @@ PyObject *axes_quantize(PyObject *self, PyObject *arguments) {
   Model *model;
   int method;
   double percentile;
-  PyObject *kept;
+  PyObject *kept, *folder;
   Py_ssize_t count;
   Callbacks callbacks = {0};
-  if (!PyArg_ParseTuple(arguments, "O!idO!nOO", &model_class, &model, &method, &percentile,
-                        &PyTuple_Type, &kept, &count, &callbacks.load, &callbacks.progress))
+  if (!PyArg_ParseTuple(arguments, "O!idO!OnOO", &model_class, &model, &method, &percentile,
+                        &PyTuple_Type, &kept, &folder, &count, &callbacks.load,
+                        &callbacks.progress))
     return NULL;
   callbacks.input_count = input_count(model);
   gimbal_quantize_options *options;
@@ -74,8 +75,12 @@ PyObject *axes_quantize(PyObject *self, PyObject *arguments) {
   gimbal_error *error = gimbal_quantize_options_new(method, &options);
   if (!error) error = gimbal_quantize_options_percentile(options, percentile);
   if (!error) error = keep_float(options, kept);
+  if (!error) gimbal_quantize_options_samples(options, count, load_sample, &callbacks);
+  char *path;
+  if (!error && !PyErr_Occurred() && folder != Py_None &&
+      !PyBytes_AsStringAndSize(folder, &path, NULL))
+    error = gimbal_quantize_options_folder(options, path);
   if (!error && !PyErr_Occurred()) {
-    gimbal_quantize_options_samples(options, count, load_sample, &callbacks);
     gimbal_quantize_options_progress(options, report_progress, &callbacks);
     WITHOUT_GIL(error = gimbal_model_quantize(model->handle, options, axes_handle(self), &quantized,
                                               &report));

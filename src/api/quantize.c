@@ -1,5 +1,6 @@
 // gimbal_quantize.h
 #include "api/handles.h"
+#include "api/input_files.h"
 #include "api/quantize_report.h"
 #include "api/report.h"
 #include "platform/memory.h"
@@ -7,6 +8,7 @@
 struct gimbal_quantize_options {
   Arena *arena;
   QuantizeOptions quantize;
+  const char *folder; // NULL if the samples come from `load`
   size_t sample_count;
   const char *(*load)(void *user, size_t index, gimbal_value **inputs);
   void (*progress)(void *user, const char *stage, size_t done, size_t total);
@@ -45,25 +47,36 @@ gimbal_error *gimbal_quantize_options_percentile(gimbal_quantize_options *option
 
 typedef struct {
   gimbal_quantize_options *options;
-  const char *node;
-} Keeping;
+  const char *text;
+} Setting;
 
-static Status keep(void *context) {
-  const Keeping *keeping = context;
-  Arena *arena = keeping->options->arena;
-  PUSH(arena, keeping->options->quantize.kept_nodes, arena_string(arena, keeping->node));
+static Status keep_node(void *context) {
+  const Setting *setting = context;
+  Arena *arena = setting->options->arena;
+  PUSH(arena, setting->options->quantize.kept_nodes, arena_string(arena, setting->text));
   return OK;
 }
 
 gimbal_error *gimbal_quantize_options_keep_float(gimbal_quantize_options *options,
                                                  const char *node) {
-  return guarded(keep, &(Keeping){options, node});
+  return guarded(keep_node, &(Setting){options, node});
+}
+
+static Status set_folder(void *context) {
+  const Setting *setting = context;
+  setting->options->folder = arena_string(setting->options->arena, setting->text);
+  return OK;
+}
+
+gimbal_error *gimbal_quantize_options_folder(gimbal_quantize_options *options, const char *folder) {
+  return guarded(set_folder, &(Setting){options, folder});
 }
 
 void gimbal_quantize_options_samples(gimbal_quantize_options *options, size_t count,
                                      const char *(*load)(void *user, size_t index,
                                                          gimbal_value **inputs),
                                      void *user) {
+  options->folder = NULL;
   options->sample_count = count;
   options->load = load;
   options->load_user = user;
@@ -81,9 +94,13 @@ typedef struct {
   const gimbal_model *model;
   const gimbal_quantize_options *options;
   const gimbal_axes_options *axes;
+  InputReader reader;
+  SampleFolder folder;
+  size_t sample_count; // 0 for made-up inputs
   Verdict verdict;
   Arena *model_arena;
   Model *made;
+  gimbal_model *quantized;
   gimbal_report *report;
 } Quantizing;
 
@@ -108,37 +125,45 @@ static Status host_tensors(const gimbal_value *const *values, size_t count,
   return OK;
 }
 
+static Status load_values(Quantizing *job, size_t index, const Values *values, const char **name) {
+  const gimbal_quantize_options *options = job->options;
+  if (options->folder) {
+    *name = job->folder.names.items[index];
+    return sample_folder_read(&job->reader, &job->folder, index, values->items);
+  }
+  if (!job->sample_count) {
+    *name = "made up";
+    return gimbal_model_make_inputs(job->model, job->axes, values->items, values->count);
+  }
+  *name = options->load(options->load_user, index, values->items);
+  return *name ? OK : fail(TERMINATED, "sample %zu could not be loaded", index);
+}
+
 static Status load_sample(void *context, const char *stage, size_t index, Arena *arena,
                           const Tensor **inputs, const char **name) {
-  const Quantizing *job = context;
+  Quantizing *job = context;
   const gimbal_quantize_options *options = job->options;
   Values *values = NEW(arena, Values);
   values->count = job->model->signature->input_count;
   values->items = NEW_ARRAY(arena, gimbal_value *, values->count);
   arena_defer(arena, free_values, values);
   if (options->progress)
-    options->progress(options->progress_user, stage, index,
-                      max_i64((int64_t)options->sample_count, 1));
-
-  *name =
-      options->sample_count ? options->load(options->load_user, index, values->items) : "made up";
-  if (!*name) return fail(TERMINATED, "sample %zu could not be loaded", index);
+    options->progress(options->progress_user, stage, index, max_i64((int64_t)job->sample_count, 1));
+  TRY(load_values(job, index, values, name));
   *name = arena_string(arena, *name);
-  if (!options->sample_count)
-    TRY(gimbal_model_make_inputs(job->model, job->axes, values->items, values->count));
   return host_tensors((const gimbal_value *const *)values->items, values->count, inputs);
 }
 
 static Status quantize_and_report(Arena *scratch, void *context) {
   Quantizing *job = context;
   const gimbal_quantize_options *options = job->options;
-  const Samples samples = {max_i64((int64_t)options->sample_count, 1), load_sample, job};
+  const Samples samples = {max_i64((int64_t)job->sample_count, 1), load_sample, job};
   Quantized quantized;
   const Model *model = job->model->model;
   TRY(model_check_files(model, quantize_model(scratch, job->model_arena, model, &options->quantize,
                                               &samples, &quantized)));
   job->made = quantized.model;
-  const QuantizeSummary summary = {model, options->quantize.method, options->sample_count,
+  const QuantizeSummary summary = {model, options->quantize.method, job->sample_count,
                                    job->verdict};
   const Report report = report_quantization(scratch, &summary, &quantized);
   return report_handle_new(&report, &job->report);
@@ -152,22 +177,32 @@ static Status make_quantized(Arena *arena, void *context, Model **model) {
   return OK;
 }
 
+static Status check_and_quantize(Arena *scratch, void *context) {
+  Quantizing *job = context;
+  const gimbal_quantize_options *options = job->options;
+  job->reader = (InputReader){.arena = scratch, .model = job->model, .axes = job->axes};
+  if (options->folder) TRY(sample_folder_open(&job->reader, options->folder, &job->folder));
+  job->sample_count = options->folder ? (size_t)job->folder.names.count : options->sample_count;
+  if (options->quantize.method == METHOD_STATIC && !job->sample_count)
+    return fail(INVALID_ARGUMENT, "static quantization needs at least one sample to calibrate on");
+
+  TRY(gimbal_model_check(job->model, job->axes, &job->report));
+  const gimbal_verdict verdict = gimbal_report_verdict(job->report);
+  if (verdict == GIMBAL_SILENT) return OK;
+  gimbal_report_free(job->report);
+  job->report = NULL;
+  job->verdict = (Verdict)verdict;
+  return model_handle_new(job->model, make_quantized, job, &job->quantized);
+}
+
 gimbal_error *gimbal_model_quantize(const gimbal_model *model,
                                     const gimbal_quantize_options *options,
                                     const gimbal_axes_options *axes, gimbal_model **quantized,
                                     gimbal_report **report) {
-  *quantized = NULL;
-  *report = NULL;
-  if (options->quantize.method == METHOD_STATIC && !options->sample_count)
-    return fail(INVALID_ARGUMENT, "static quantization needs at least one sample to calibrate on");
-  TRY(gimbal_model_check(model, axes, report));
-  const gimbal_verdict verdict = gimbal_report_verdict(*report);
-  if (verdict == GIMBAL_SILENT) return OK;
-  gimbal_report_free(*report);
-
-  Quantizing job = {model, options, axes, (Verdict)verdict};
-  Status status = model_handle_new(model, make_quantized, &job, quantized);
+  Quantizing job = {.model = model, .options = options, .axes = axes};
+  Status status = with_scratch(check_and_quantize, &job);
   if (status) gimbal_report_free(job.report);
+  *quantized = job.quantized;
   *report = status ? NULL : job.report;
   return status;
 }
