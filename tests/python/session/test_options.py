@@ -136,6 +136,24 @@ def test_the_cpu_can_be_forbidden():
         session_of(entries={"session.disable_cpu_ep_fallback": "1"})
 
 
+@pytest.mark.usefixtures("fake")
+def test_a_provider_can_be_required_to_take_and_run_every_node():
+    def on_provider(operators, key="session.disable_cpu_ep_fallback"):
+        model = make_model([node("Mul", "x x", "t"), node("Neg", "t")], {"x": X})
+        options = gimbal.SessionOptions(log_severity_level=4)
+        options.add_session_config_entry(key, "1")
+        providers = [("FakeExecutionProvider", {"operators": operators})]
+        return gimbal.InferenceSession(model.SerializeToString(), options, providers)
+
+    np.testing.assert_array_equal(on_provider("Mul Neg").run(None, {"x": X})[0], -X * X)
+    with pytest.raises(gimbal.Fail, match=r"Neg.* is left to the CPU"):
+        on_provider("Mul")
+    with pytest.raises(Exception, match="cannot do this run"):
+        on_provider("Mul Neg fail_to_run").run(None, {"x": X})
+    with pytest.raises(gimbal.Fail, match="providers compile"):
+        on_provider("Mul Neg", "session.disable_model_compile")
+
+
 def test_quantized_operators_can_be_left_unfused(tmp_path):
     nodes = [
         node("QuantizeLinear", "x scale", "q"),

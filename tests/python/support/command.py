@@ -31,10 +31,10 @@ def output_of(*command):
 
 
 def preloadable(source, folder):
-    """Builds a C file of this folder for LD_PRELOAD."""
+    """Builds a C file of tests/python/session for LD_PRELOAD."""
     library = str(folder / "preload.so")
     flags = ["-shared", "-fPIC", "-D_GNU_SOURCE"]
-    output_of("cc", *flags, ROOT / "tests" / "python" / source, "-o", library)
+    output_of("cc", *flags, ROOT / "tests" / "python" / "session" / source, "-o", library)
     return library
 
 
