@@ -81,6 +81,16 @@ def choose_providers(
     return chosen
 
 
+def _is_usable(name: str, settings: dict[str, str]) -> bool:
+    """Whatever its options say, since they do not matter for a provider that is absent."""
+    location = {key: value for key, value in settings.items() if key == "library_path"}
+    try:
+        _native.Options(0, lambda severity, message: None).add_provider(name, location)
+    except (_errors.NotImplemented, _errors.InvalidArgument):
+        return False
+    return name.endswith(SUFFIX)
+
+
 def add_providers(
     options: _native.Options, wanted: dict[str, dict[str, str]]
 ) -> dict[str, dict[str, str]]:
@@ -93,7 +103,7 @@ def add_providers(
             options.add_provider(name, settings)
             added[name] = settings
         except (_errors.NotImplemented, _errors.InvalidArgument) as cause:
-            if isinstance(cause, _errors.InvalidArgument) and name.endswith(SUFFIX):
+            if isinstance(cause, _errors.InvalidArgument) and _is_usable(name, settings):
                 raise
             warnings.warn(f"provider {name!r} is not available: {cause}", stacklevel=4)
     return added
