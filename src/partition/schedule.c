@@ -1,4 +1,5 @@
-// A binding as gimbal_provider.h describes it.
+// Describes a partition to its provider for one set of input shapes: the steps that are left to
+// run, and their tensors, in the structs of gimbal_provider.h.
 #include "partition/state.h"
 
 static void put(gimbal_tensor *tensor, gimbal_place place, int64_t index) {

@@ -1,4 +1,4 @@
-// The IR as gimbal_provider.h describes it.
+// Describes nodes and values to a provider, in the structs of gimbal_provider.h.
 #include "partition/state.h"
 
 const gimbal_operand *view_value(Viewer *viewer, const Value *value) {

@@ -86,38 +86,50 @@ static inline void make_odd(float *values, int64_t count) {
     values[i] *= factor;
 }
 
+typedef struct {
+  int64_t input_pixels, output_pixels; // Of one image
+  int64_t terms;                       // Of one sum
+  int64_t input_count, output_count, weight_count;
+} Sizes;
+
+static inline Sizes sizes_of(const ConvolutionShape *shape) {
+  Sizes sizes = {window_input_pixels(&shape->window), window_output_pixels(&shape->window),
+                 window_taps(&shape->window) * shape->input_channels / shape->groups};
+  sizes.input_count = shape->batch * sizes.input_pixels * shape->input_channels;
+  sizes.output_count = shape->batch * sizes.output_pixels * shape->output_channels;
+  sizes.weight_count = sizes.terms * shape->output_channels;
+  return sizes;
+}
+
 // The error of each output is measured against its own window. That leaves none for one of zeros.
 static inline void check_odd_data(Fixture *fixture, const ConvolutionMethod *method,
                                   ConvolutionShape shape) {
   Arena *arena = fixture->arena;
-  const int64_t inputs = window_input_pixels(&shape.window),
-                outputs = window_output_pixels(&shape.window);
-  const int64_t input_count = shape.batch * inputs * shape.input_channels;
-  const int64_t output_count = shape.batch * outputs * shape.output_channels;
-  const int64_t terms = window_taps(&shape.window) * shape.input_channels / shape.groups;
-  const int64_t weight_count = terms * shape.output_channels;
-  const float *weights = random_floats(arena, weight_count);
-  float *odd = random_floats(arena, input_count);
-  make_odd(odd, input_count);
+  const Sizes sizes = sizes_of(&shape);
+  const float *weights = random_floats(arena, sizes.weight_count);
+  float *odd = random_floats(arena, sizes.input_count);
+  make_odd(odd, sizes.input_count);
   const Convolution job = {
       .shape = shape,
       .filter = pack_for(NULL, arena, method, &shape, weights),
       .input = odd,
-      .output = random_floats(arena, output_count),
+      .output = random_floats(arena, sizes.output_count),
       .planar_input = random_bool(),
-      .epilogue = random_bool() ? random_epilogue(arena, shape.output_channels, output_count)
+      .epilogue = random_bool() ? random_epilogue(arena, shape.output_channels, sizes.output_count)
                                 : (Epilogue){0}};
   convolve(random_bool() ? fixture->pool : NULL, arena, &job);
 
-  double *input = NEW_BUFFER(arena, double, input_count);
-  for (int64_t i = 0; i < input_count; i++)
-    input[i] = odd[place(i, shape.input_channels, inputs, job.planar_input)];
-  const double *sums = plain_sums(arena, &shape, input, as_doubles(arena, weights, weight_count));
-  const double *energies = window_energies(arena, &shape, input, input_count, weight_count);
+  double *input = NEW_BUFFER(arena, double, sizes.input_count);
+  for (int64_t i = 0; i < sizes.input_count; i++)
+    input[i] = odd[place(i, shape.input_channels, sizes.input_pixels, job.planar_input)];
+  const double *sums =
+      plain_sums(arena, &shape, input, as_doubles(arena, weights, sizes.weight_count));
+  const double *energies =
+      window_energies(arena, &shape, input, sizes.input_count, sizes.weight_count);
   const Epilogue *epilogue = &job.epilogue;
   const bool has_epilogue = epilogue->residual_stride > 0;
-  for (int64_t i = 0; i < output_count; i++) {
-    const int64_t at = place(i, shape.output_channels, outputs, false);
+  for (int64_t i = 0; i < sizes.output_count; i++) {
+    const int64_t at = place(i, shape.output_channels, sizes.output_pixels, false);
     const double sum = sums[i] + (epilogue->bias ? epilogue->bias[at % shape.output_channels] : 0);
     const double residual = epilogue->residual ? epilogue->residual[at] : 0;
     const double expected = epilogue->residual_last
@@ -137,42 +149,37 @@ static inline void check_ordinary_data(Fixture *fixture, const ConvolutionMethod
                                        ConvolutionShape shape) {
   Arena *arena = fixture->arena;
   Pool *pool = random_bool() ? fixture->pool : NULL;
-  const int64_t inputs = window_input_pixels(&shape.window),
-                outputs = window_output_pixels(&shape.window);
-  const int64_t input_count = shape.batch * inputs * shape.input_channels;
-  const int64_t output_count = shape.batch * outputs * shape.output_channels;
-  const int64_t terms = window_taps(&shape.window) * shape.input_channels / shape.groups;
-  const int64_t weight_count = terms * shape.output_channels;
-  const float *weights = random_floats(arena, weight_count);
-  char *misaligned = NEW_BUFFER(arena, char, 4 * weight_count + 1) + 1;
-  memcpy(misaligned, weights, 4 * weight_count);
+  const Sizes sizes = sizes_of(&shape);
+  const float *weights = random_floats(arena, sizes.weight_count);
+  char *misaligned = NEW_BUFFER(arena, char, 4 * sizes.weight_count + 1) + 1;
+  memcpy(misaligned, weights, 4 * sizes.weight_count);
 
   const Convolution job = {shape,
                            pack_for(pool, arena, method, &shape, misaligned),
-                           random_floats(arena, input_count),
-                           random_floats(arena, output_count + 1),
+                           random_floats(arena, sizes.input_count),
+                           random_floats(arena, sizes.output_count + 1),
                            random_bool(),
                            random_bool(),
-                           random_epilogue(arena, shape.output_channels, output_count)};
-  const float guard = job.output[output_count];
+                           random_epilogue(arena, shape.output_channels, sizes.output_count)};
+  const float guard = job.output[sizes.output_count];
   convolve(pool, arena, &job);
-  assert_true(job.output[output_count] == guard);
+  assert_true(job.output[sizes.output_count] == guard);
 
-  double *input = NEW_BUFFER(arena, double, input_count),
-         *sums = NEW_BUFFER(arena, double, output_count);
-  for (int64_t i = 0; i < input_count; i++)
-    input[i] = job.input[place(i, shape.input_channels, inputs, job.planar_input)];
+  double *input = NEW_BUFFER(arena, double, sizes.input_count),
+         *sums = NEW_BUFFER(arena, double, sizes.output_count);
+  for (int64_t i = 0; i < sizes.input_count; i++)
+    input[i] = job.input[place(i, shape.input_channels, sizes.input_pixels, job.planar_input)];
   const Epilogue *epilogue = &job.epilogue;
-  convolve_plainly(&shape, input, as_doubles(arena, weights, weight_count),
+  convolve_plainly(&shape, input, as_doubles(arena, weights, sizes.weight_count),
                    epilogue->bias ? as_doubles(arena, epilogue->bias, shape.output_channels) : NULL,
                    sums);
-  for (int64_t i = 0; i < output_count; i++) {
-    const int64_t at = place(i, shape.output_channels, outputs, job.planar_output);
+  for (int64_t i = 0; i < sizes.output_count; i++) {
+    const int64_t at = place(i, shape.output_channels, sizes.output_pixels, job.planar_output);
     const double residual = epilogue->residual ? epilogue->residual[at] : 0;
     const double expected = epilogue->residual_last
                                 ? plain_activation(epilogue->activation, sums[i]) + residual
                                 : plain_activation(epilogue->activation, sums[i] + residual);
-    assert_near(job.output[at], expected, 3e-5 * sqrt((double)terms));
+    assert_near(job.output[at], expected, 3e-5 * sqrt((double)sizes.terms));
   }
   arena_reset(arena);
 }

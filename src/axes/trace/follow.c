@@ -1,4 +1,6 @@
-// The rule for any node, and the one for operators that describe themselves by lanes.
+// Works out where a node's outputs have the batch from where its inputs have it. Most operators
+// need nothing but their lanes, the axes along which they work on each index by itself. The others
+// have a rule of their own, which this file picks.
 #include <string.h>
 
 #include "axes/trace/tracer.h"

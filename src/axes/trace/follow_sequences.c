@@ -1,4 +1,4 @@
-// Sequences, whose flow is that of each of their items.
+// Follows the batch into and out of sequences. All items of one must have it on the same axis.
 #include "axes/trace/tracer.h"
 
 static bool give_up(Tracer *tracer) {

@@ -1,4 +1,5 @@
-// Operands that were folded for the baked rows: class tokens, masks, recurrent states, row numbers.
+// Constants in which the exporter wrote out its example's number of rows, such as class tokens,
+// masks, recurrent states and row numbers. The repair makes them follow the real batch.
 #include <inttypes.h>
 #include <string.h>
 
