@@ -109,7 +109,8 @@ GIMBAL_API gimbal_error *gimbal_value_new_empty_optional(gimbal_value **value);
 // A copy of a tensor of real numbers in another such type, converted as ONNX's Cast does.
 GIMBAL_API gimbal_error *gimbal_value_convert(const gimbal_value *value, gimbal_type type,
                                               gimbal_value **converted);
-// Reads a NumPy `.npy` file or an ONNX TensorProto (`.pb`), whichever the content is.
+// Reads a NumPy `.npy` file, a `.npz` file of one array or an ONNX TensorProto (`.pb`), by its
+// content.
 GIMBAL_API gimbal_error *gimbal_value_load(const char *path, gimbal_value **value);
 // Writes a tensor as `.npy`, whole or not at all.
 GIMBAL_API gimbal_error *gimbal_value_save(const gimbal_value *value, const char *path);
@@ -216,7 +217,7 @@ typedef enum {
   // Threads inside an operator, the caller's included. The default, 0, means OMP_NUM_THREADS or
   // else the CPUs that the process may use.
   GIMBAL_THREADS,
-  // 1 runs independent branches at once, on GIMBAL_INTER_THREADS threads (0: the usable CPUs).
+  // 1 runs independent branches at once, on GIMBAL_INTER_THREADS threads (0: the usable cores).
   GIMBAL_PARALLEL,
   GIMBAL_INTER_THREADS,
   // A gimbal_level; GIMBAL_LEVEL_ALL by default.
