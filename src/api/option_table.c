@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "api/handles.h"
+#include "base/ascii.h"
 
 typedef struct Option Option;
 typedef Status Parser(const Option *option, const char *value, gimbal_options *options);
@@ -39,7 +39,7 @@ static int64_t whole_number(const char *value) {
 static int find_choice(const char *choices, const char *value) {
   for (int index = 0;; index++) {
     const size_t length = strcspn(choices, ",");
-    if (strlen(value) == length && !strncasecmp(choices, value, length)) return index;
+    if (strlen(value) == length && ascii_same_start(choices, value, length)) return index;
     if (!choices[length]) return -1;
     choices += length + strlen(", ");
   }
@@ -84,7 +84,7 @@ static Status choice(const Option *option, const char *value, gimbal_options *op
 
 // The same as ONNX Runtime spells it, where choices past `most` all mean `most`.
 static Status ort_choice(const Option *option, const char *value, gimbal_options *options) {
-  const bool has_prefix = !strncasecmp(value, "ort_", strlen("ort_"));
+  const bool has_prefix = ascii_same_start(value, "ort_", strlen("ort_"));
   int64_t index = whole_number(value);
   if (index < 0) index = find_choice(option->choices, value + (has_prefix ? strlen("ort_") : 0));
   if (index < 0) return status_suffix(bad_value(option, value, "one of "), "%s", option->choices);

@@ -1,14 +1,14 @@
 // The folders of samples that quantization is calibrated on.
 #include <string.h>
-#include <strings.h>
 
 #include "api/handles.h"
 #include "api/input_files.h"
+#include "base/ascii.h"
 
 static bool has_ending(const char *name, const char *const *endings) {
   const char *ending = strrchr(name, '.');
   for (; ending && *endings; endings++)
-    if (!strcasecmp(ending + 1, *endings)) return true;
+    if (ascii_same(ending + 1, *endings)) return true;
   return false;
 }
 

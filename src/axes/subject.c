@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "graph/copy.h"
 #include "graph/edit.h"
@@ -48,9 +48,9 @@ static bool sounds_like_batch(const DeclaredAxis *axis) {
   if (axis->denotation && !strcmp(axis->denotation, "DATA_BATCH")) return true;
   if (!axis->symbol) return false;
   for (int i = 0; i < COUNT_OF(names); i++)
-    if (!strcasecmp(axis->symbol, names[i])) return true;
+    if (ascii_same(axis->symbol, names[i])) return true;
   for (const char *rest = axis->symbol; *rest; rest++)
-    if (!strncasecmp(rest, "batch", 5)) return true;
+    if (ascii_same_start(rest, "batch", 5)) return true;
   return false;
 }
 

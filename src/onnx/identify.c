@@ -1,12 +1,13 @@
 // Telling what a file is, once it has turned out not to be a model.
 #include <string.h>
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "onnx/reader.h"
 
 static bool has_at(Bytes bytes, size_t offset, const char *signature) {
   const size_t size = strlen(signature);
-  return bytes.size >= offset + size && !strncasecmp((char *)bytes.data + offset, signature, size);
+  return bytes.size >= offset + size &&
+         ascii_same_start((char *)bytes.data + offset, signature, size);
 }
 
 static size_t start_of_text(Bytes bytes) {

@@ -1,8 +1,8 @@
 // Where a model's bytes go: into memory, or into a file and perhaps a data file beside it.
 #include <limits.h>
 #include <string.h>
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "onnx/data_files.h"
 #include "onnx/onnx.h"
 #include "onnx/writer.h"
@@ -169,7 +169,7 @@ static Status check_path(const Model *model, const char *path) {
   if (model_uses_file(model, path))
     return fail(INVALID_ARGUMENT, "cannot write \"%s\": it holds the model's weights", path);
   const char *suffix = strrchr(path_name(path), '.');
-  if (!suffix || strcasecmp(suffix, ".ort") != 0) return OK;
+  if (!suffix || !ascii_same(suffix, ".ort")) return OK;
   return fail(INVALID_ARGUMENT,
               "cannot write \"%s\": that name promises the ORT format, and Gimbal writes only ONNX",
               path);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/ascii.h"
 #include "base/integers.h"
 #include "platform/library.h"
 #include "platform/memory.h"
@@ -154,7 +155,7 @@ Status device_find(const char *name, int id, const Device **device) {
   static OpenDevice *devices;
   lock_acquire(&lock);
   OpenDevice **link = &devices;
-  while (*link && ((*link)->device.id != id || strcasecmp((*link)->device.provider, name) != 0))
+  while (*link && ((*link)->device.id != id || !ascii_same((*link)->device.provider, name)))
     link = &(*link)->next;
   Status status = *link ? OK : open_device(name, id, link);
   *device = status ? NULL : &(*link)->device;

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "exec/execute.h"
 #include "exec/executor.h"
@@ -37,7 +37,7 @@ struct Session {
 
 SessionOptions session_default_options(void) {
   const char *policy = getenv("OMP_WAIT_POLICY");
-  const bool spin = !policy || strcasecmp(policy, "passive") != 0;
+  const bool spin = !policy || !ascii_same(policy, "passive");
   return (SessionOptions){.spin = spin,
                           .inter_spin = spin,
                           .keep_memory = true,

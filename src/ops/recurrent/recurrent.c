@@ -1,11 +1,11 @@
 // LSTM, GRU and RNN.
 #include "kernels/recurrent/recurrent.h"
+#include "base/ascii.h"
 #include "ops/core/packing.h"
 #include "tensor/convert.h"
 
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 enum { X, W, R, BIAS, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL, PEEPHOLES };
 enum { Y, FINAL_HIDDEN, FINAL_CELL };
@@ -46,7 +46,7 @@ static Status parse_function(String name, Reals *alphas, Reals *betas, GateFunct
                {"Softsign", 0, {GATE_SOFTSIGN}},
                {"Softplus", 0, {GATE_SOFTPLUS}}};
   for (int i = 0; i < COUNT_OF(known) && name.bytes; i++) {
-    if (strcasecmp(name.bytes, known[i].name) != 0) continue;
+    if (!ascii_same(name.bytes, known[i].name)) continue;
     *function = known[i].defaults;
     if (known[i].parameters > 0 && alphas->count-- > 0) function->alpha = *alphas->items++;
     if (known[i].parameters > 1 && betas->count-- > 0) function->beta = *betas->items++;
