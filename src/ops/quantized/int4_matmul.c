@@ -1,10 +1,12 @@
 // Floats times 2-, 4- or 8-bit weights: ONNX Runtime's MatMulNBits and MatMulBnb4, and the internal
-// DequantizedMatMul, which is a product with what DequantizeLinear would make of its inputs.
+// DequantizedMatMul, which is a product with what DequantizeLinear would make of its inputs. The
+// internal forms of all three have an activation, and a residual of the output's shape.
 #include "kernels/matmul/int4/int4_product.h"
+#include "ops/elementwise/fused_activation.h"
 #include "ops/quantized/byte_operands.h"
 #include "tensor/convert.h"
 
-enum { LEVELS = 1, SCALES, ZEROS, GROUP_INDICES, BIAS };
+enum { LEVELS = 1, SCALES, ZEROS, GROUP_INDICES, BIAS, RESIDUAL };
 
 typedef struct {
   int bits;
@@ -26,6 +28,8 @@ typedef struct Int4MatMul {
   Int4Source (*describe)(const struct Int4MatMul *op, Arena *scratch,
                          const Tensor *const inputs[ZEROS + 1]);
   const Packed *weights;
+  Activation activation;
+  bool residual_last;
 } Int4MatMul;
 
 static Status require_count(const Fact *fact, TypeSet types, int64_t expected, const char *name) {
@@ -180,6 +184,15 @@ static Status parse_dequantized(ParseContext *ctx, void *state) {
   return OK;
 }
 
+// The variant is an Operator with the `parse` of the product alone.
+static Status parse_with_epilogue(ParseContext *ctx, void *state) {
+  TRY(((const Operator *)ctx->variant)->parse(ctx, state));
+  Int4MatMul *op = state;
+  op->activation = parse_activation(ctx);
+  op->residual_last = parse_flag(ctx, "residual_last", false);
+  return OK;
+}
+
 static Status infer_int4_matmul(InferContext *ctx, const void *state) {
   const Int4MatMul *op = state;
   const Fact *a = ctx->inputs[0];
@@ -195,12 +208,15 @@ static Status infer_int4_matmul(InferContext *ctx, const void *state) {
   Fact *output = infer_output(ctx, 0, a->type, a->rank);
   for (int axis = 0; axis < a->rank; axis++)
     output->dims[axis] = axis < a->rank - 1 ? a->dims[axis] : columns;
-  return OK;
+  TRY(require_same_type(ctx, RESIDUAL, 0));
+  return require_shape(ctx, RESIDUAL, output->rank, output->dims);
 }
 
 static void lanes_int4_matmul(Lanes *lanes, const void *state) {
-  for (int axis = 0; axis < lanes->inputs[0]->rank - 1; axis++)
+  for (int axis = 0; axis < lanes->inputs[0]->rank - 1; axis++) {
     lane_through(lanes, axis);
+    lane_input(lanes, axis, RESIDUAL, axis);
+  }
 }
 
 typedef struct {
@@ -253,7 +269,8 @@ static Status run_int4_matmul(RunContext *ctx, const void *state) {
   const Packed weights = op->weights ? *op->weights
                                      : pack_order(&(Packer){ctx->pool, ctx->scratch, ctx->scratch},
                                                   &(Order){op, inputs});
-  const Tensor *bias = run_input(ctx, BIAS), *output = ctx->outputs[0];
+  const Tensor *bias = run_input(ctx, BIAS), *residual = run_input(ctx, RESIDUAL),
+               *output = ctx->outputs[0];
   gemm(ctx->pool, ctx->scratch,
        &(Gemm){.rows = output->count / op->shape.columns,
                .columns = op->shape.columns,
@@ -262,7 +279,11 @@ static Status run_int4_matmul(RunContext *ctx, const void *state) {
                .weights = &weights,
                .c = output->data,
                .c_stride = op->shape.columns,
-               .epilogue.bias = bias ? bias->data : NULL});
+               .epilogue = {.bias = bias ? bias->data : NULL,
+                            .residual = residual ? residual->data : NULL,
+                            .residual_stride = op->shape.columns,
+                            .residual_last = op->residual_last,
+                            .activation = op->activation}});
   return OK;
 }
 
@@ -271,12 +292,17 @@ static Status run_int4_matmul(RunContext *ctx, const void *state) {
   .weights = INPUT_BIT(SCALES) | INPUT_BIT(ZEROS), .state_size = sizeof(Int4MatMul),               \
   .infer = infer_int4_matmul, .prepare = prepare_int4_matmul, .run = run_int4_matmul,              \
   .lanes = lanes_int4_matmul
+#define FUSED(product)                                                                             \
+  INT4, .max_inputs = RESIDUAL + 1, .parse = parse_with_epilogue, .variant = &(const Operator) {   \
+    .parse = (product)                                                                             \
+  }
 
 const Operator int4_matmul_operators[] = {
     {"MatMulNBits", DOMAIN_MICROSOFT, INT4, .max_inputs = 6, .parse = parse_blocks,
      .broadcast_inputs = ALL_INPUTS},
     {"MatMulBnb4", DOMAIN_MICROSOFT, INT4, .parse = parse_coded, .broadcast_inputs = ALL_INPUTS},
-    {"DequantizedMatMul", DOMAIN_INTERNAL, INT4, .max_inputs = 6, .parse = parse_dequantized,
-     .broadcast_inputs = ALL_INPUTS},
+    {"MatMulNBits", DOMAIN_INTERNAL, FUSED(parse_blocks)},
+    {"MatMulBnb4", DOMAIN_INTERNAL, FUSED(parse_coded)},
+    {"DequantizedMatMul", DOMAIN_INTERNAL, FUSED(parse_dequantized)},
     {0},
 };

@@ -80,26 +80,28 @@ static Status run_full_match(RunContext *ctx, const void *state) {
 typedef struct {
   enum { CASE_KEPT, CASE_LOWER, CASE_UPPER } action;
   bool has_stop_words, ignores_case;
-  Lookup stop_words; // In lower case if that is ignored
+  bool keeps_to_ascii; // As the C locale does
+  Lookup stop_words;   // In lower case if that is ignored
 } StringNormalizer;
 
-static Status change_all(Arena *arena, const Tensor *strings, bool upper, const Tensor **changed) {
+static Status change_all(const StringNormalizer *op, Arena *arena, const Tensor *strings,
+                         bool upper, const Tensor **changed) {
   TRY(require_utf8(strings));
   Tensor *result = tensor_new(arena, TYPE_STRING, strings->rank, strings->dims);
   *changed = result;
   for (int64_t i = 0; i < strings->count; i++)
-    TRY(change_case(arena, ((const String *)strings->data)[i], upper, (String *)result->data + i));
+    TRY(change_case(arena, ((const String *)strings->data)[i], upper, op->keeps_to_ascii,
+                    (String *)result->data + i));
   return OK;
 }
 
-// Cases change by Unicode's common rules. The C locale changes ASCII alone, and the languages here
-// have a dotless i.
+// Cases change by Unicode's common rules, but these languages have a dotless i.
 static bool has_own_cases(const char *locale) {
   static const char *const languages[] = {"az", "crh", "ku", "tr", "tt"};
   const size_t length = strcspn(locale, "_-.@");
   for (int i = 0; i < COUNT_OF(languages); i++)
     if (length == strlen(languages[i]) && !strncmp(locale, languages[i], length)) return true;
-  return !strcmp(locale, "C") || !strcmp(locale, "POSIX");
+  return false;
 }
 
 static Status parse_string_normalizer(ParseContext *ctx, void *state) {
@@ -108,11 +110,12 @@ static Status parse_string_normalizer(ParseContext *ctx, void *state) {
   op->ignores_case = !parse_flag(ctx, "is_case_sensitive", false);
   const Tensor *words = parse_vector(ctx, "stopwords", TYPE_STRING);
   const char *locale = parse_string(ctx, "locale", "");
+  op->keeps_to_ascii = !strcmp(locale, "C") || !strcmp(locale, "POSIX");
   if (has_own_cases(locale) && (op->action != CASE_KEPT || (words && op->ignores_case)))
     return fail(UNSUPPORTED, "the locale \"%s\" has rules for cases that are not supported",
                 locale);
   if (!words) return OK;
-  if (op->ignores_case) TRY(change_all(ctx->arena, words, false, &words));
+  if (op->ignores_case) TRY(change_all(op, ctx->arena, words, false, &words));
   op->has_stop_words = true;
   op->stop_words = lookup_new(ctx->arena, words);
   return OK;
@@ -136,10 +139,10 @@ static Status run_string_normalizer(RunContext *ctx, const void *state) {
   const StringNormalizer *op = state;
   const Tensor *input = ctx->inputs[0], *changed = input, *compared = input;
   if (op->action != CASE_KEPT)
-    TRY(change_all(ctx->lasting, input, op->action == CASE_UPPER, &changed));
+    TRY(change_all(op, ctx->lasting, input, op->action == CASE_UPPER, &changed));
   const int64_t *stops = NULL;
   if (op->has_stop_words) {
-    if (op->ignores_case) TRY(change_all(ctx->scratch, input, false, &compared));
+    if (op->ignores_case) TRY(change_all(op, ctx->scratch, input, false, &compared));
     stops = lookup_all(ctx->scratch, &op->stop_words, compared);
     int64_t kept = 0;
     for (int64_t i = 0; i < input->count; i++)

@@ -29,12 +29,12 @@ static Status change_wide_character(const char *bytes, size_t size, bool upper, 
 #endif
 }
 
-Status change_case(Arena *arena, String text, bool upper, String *changed) {
+Status change_case(Arena *arena, String text, bool upper, bool only_ascii, String *changed) {
   // A character of two bytes or more becomes one of at most four.
   char *bytes = NEW_ARRAY(arena, char, 2 * text.size + 1), *end = bytes;
   const char first = upper ? 'a' : 'A';
   for (size_t i = 0, next; i < text.size; i = next) {
-    next = next_character(text, i);
+    next = only_ascii ? i + 1 : next_character(text, i);
     const char byte = text.bytes[i];
     if (next - i > 1)
       TRY(change_wide_character(text.bytes + i, next - i, upper, &end));

@@ -17,8 +17,8 @@ static inline size_t next_character(String text, size_t position) {
   return position;
 }
 
-// Changes the case of each character by itself, in the same way in every locale.
-Status change_case(Arena *arena, String text, bool upper, String *changed);
+// Changes the case of each character by itself, whatever the locale of the process.
+Status change_case(Arena *arena, String text, bool upper, bool only_ascii, String *changed);
 
 // A copy of a part, since the bytes of a string must be followed by a zero.
 static inline String substring(Arena *arena, String text, size_t begin, size_t end) {

@@ -172,3 +172,13 @@ def test_damaged_images_are_empty(kind, capfd):
 def test_image_decoder_refuses_what_it_cannot_give(kind, cause):
     with pytest.raises(Exception, match=cause):
         run(*one_node("ImageDecoder", encode(kind, "I;16")))
+
+
+@pytest.mark.parametrize("locale", ["C", "POSIX"])
+def test_the_c_locale_changes_only_ascii(locale):
+    feeds = {"x": np.array(["Élan Vital", "ÉTÉ", "été", "The"], object)}
+    normalizer = node(
+        "StringNormalizer", "x", case_change_action="LOWER", stopwords=["ÉtÉ", "the"], locale=locale
+    )
+    model = make_model([normalizer], feeds)
+    assert run(model, feeds)[0].tolist() == run_ort(model, feeds)[0].tolist() == ["Élan vital", "été"]

@@ -3,7 +3,11 @@
 import gimbal
 import numpy as np
 import pytest
-from test_matrix_fusion import Builder, floats
+from test_matrix_fusion import Builder
+
+
+def floats(*shape):
+    return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
 
 
 def with_input(*shape):

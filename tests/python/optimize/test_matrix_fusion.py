@@ -289,3 +289,15 @@ def test_only_the_last_form_of_an_expanded_tensor_is_large(monkeypatch):
     assert run(g.model(y), g.feeds)[0].item() == 2000 * 1000
     with pytest.raises(Exception, match="out of memory"):
         run(g.model(y), g.feeds, "ORT_ENABLE_BASIC")
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.parametrize("order", ["activation first", "residual first", "broadcast residual"])
+def test_products_with_4_bit_weights_take_their_epilogue(kernels, order, rows):
+    g = Builder(x=floats(2, rows, 64), skip=floats(1 if "broadcast" in order else 2, rows, 40))
+    values = rng.integers(0, 256, (40, 2, 16)).astype(np.uint8)
+    sizes = {"K": 64, "N": 40, "block_size": 32}
+    y = g.MatMulNBits("x", values, floats(80) / 30, domain="com.microsoft", **sizes)
+    y = g.Add(y, floats(40))
+    y = g.Relu(g.Add(y, "skip")) if order == "residual first" else g.Add("skip", g.Tanh(y))
+    assert kernels(g, y) == {"MatMulNBits": 1} | ({"Add": 1} if "broadcast" in order else {})

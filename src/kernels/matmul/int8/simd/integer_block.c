@@ -88,7 +88,7 @@ INLINE TileSplits split_tile(const IntegerRows *rows, bool centred, uint8_t *til
 static void settle(const IntegerRows *given, bool is_signed) {
   const IntegerRows rows = *given;
   const uint32_t to_levels = is_signed ? SIGNS : 0,
-                 flip = DOT_SHIFT || rows.centred ? to_levels ^ SIGNS : to_levels;
+                 flip = DOT_SHIFT != 0 || rows.centred ? to_levels ^ SIGNS : to_levels;
   for (int64_t row = 0; rows.sums && row < rows.count; row++)
     rows.sums[row] =
         sum_levels(rows.bytes + row * rows.stride, rows.stride / STEP_TERMS, to_levels);
