@@ -81,7 +81,8 @@ static void halves_stay_small_and_give_the_sums_of_floats(void **state) {
                             .a = odd_rows(arena, rows, groups * depth),
                             .weights = pack_lasting(((Fixture *)*state)->pool, arena, source)};
       assert_int_equal(product.weights->sizes[0], 2 * groups * gemm_packed_size(depth, columns));
-      assert_string_equal(gemm_kernel_name(&product), rows <= 16 ? "half" : "expanded_half");
+      if (isa_current() != ISA_AVX2)
+        assert_string_equal(gemm_kernel_name(&product), rows <= 16 ? "half" : "expanded_half");
       check_product(*state, product, weights, 0);
     }
 }

@@ -41,7 +41,7 @@ static int64_t reused_floats(void) {
   return min_i64(cpu_description()->last_cache, 4 << 20) / (int64_t)sizeof(float);
 }
 
-static int64_t float_terms(const Gemm *product, int64_t rows) {
+int64_t float_terms(const Gemm *product, int64_t rows) {
   if (product->window) return clamp_i64(block_floats() / rows, 64, IMAGE_TERMS);
   return max_i64(MATRIX_TERMS, block_floats() / product->rows);
 }

@@ -7,6 +7,7 @@
 enum { FLOAT_PANELS, FLOAT_SCALES, FLOAT_CORRECTIONS, FLOAT_ENERGIES };
 
 Blocking float_blocking(const Gemm *product, int workers);
+int64_t float_terms(const Gemm *product, int64_t rows);
 // The piece's block with its B.
 GemmBlock float_block(const Piece *piece);
 

@@ -3,7 +3,7 @@
 #include "kernels/elementwise/conversion.h"
 #include "kernels/matmul/f32/float_product.h"
 
-enum { FEW_ROWS = 16 }; // Measured on Zen 3
+enum { FEW_ROWS = 16 };
 
 static const uint16_t *halves_of(const Piece *piece) {
   return piece->product->weights->parts[FLOAT_PANELS];
@@ -13,20 +13,27 @@ static bool is_float16(const Piece *piece) {
   return packed_type(piece->product->weights) == OPERAND_F16;
 }
 
-static bool has_few_rows(const Gemm *product) {
-  return product->rows <= FEW_ROWS && (!product->window || window_is_pointwise(product->window));
+// AMD's cores widen in their spare adders, and Zen 3 is 5% faster so at any height. Where widening
+// takes an FMA's place, a tile of six rows loses a seventh of its speed.
+static bool widens_in_registers(const Gemm *product) {
+  const bool is_free = isa_current() == ISA_AVX2 && cpu_description()->features & CPU_SPARE_ADDERS;
+  return (is_free || product->rows <= FEW_ROWS) &&
+         (!product->window || window_is_pointwise(product->window));
 }
 
-static void multiply_few_rows(const Piece *piece) {
+static void multiply_halves(const Piece *piece) {
   GemmBlock block = piece->block;
   block.b = (const float *)(halves_of(piece) + piece->b_offset);
+  block.b_next = (const float *)(halves_of(piece) + piece->next_b_offset);
   block.b_panel_stride = piece->terms * gemm_kernels()->panel_width;
   (is_float16(piece) ? half_kernels()->multiply_float16
                      : half_kernels()->multiply_bfloat16)(&block);
 }
 
-const ProductKernel half_product = {
-    .takes = has_few_rows, .blocking = float_blocking, .multiply = multiply_few_rows};
+const ProductKernel half_product = {.takes = widens_in_registers,
+                                    .blocking = float_blocking,
+                                    .most_terms = float_terms,
+                                    .multiply = multiply_halves};
 
 static const void *expand(const Piece *piece, int64_t panel, int64_t first, int64_t count,
                           float *to) {

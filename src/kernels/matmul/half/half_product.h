@@ -6,7 +6,7 @@
 
 typedef struct {
   // As the float kernel, for dense rows of A, with `b` pointing to halves. It widens the weights
-  // for each tile anew, which is the faster way for few rows.
+  // for each tile anew.
   void (*multiply_float16)(const GemmBlock *block);
   void (*multiply_bfloat16)(const GemmBlock *block);
 } HalfKernels;
