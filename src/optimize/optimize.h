@@ -21,7 +21,7 @@ typedef struct {
   Arena *scratch; // Lasts as long as the optimization
   Interrupt interrupt;
   int64_t most_folded_bytes; // For the results of one node; 0 for no limit of the caller's
-  const Log *log; // Hears why a fusion did not apply; may be NULL
+  const Log *log;            // Hears why a fusion did not apply; may be NULL
 } OptimizeOptions;
 
 // `inference` has been run on the model, with distinct axes, and is kept up to date.

@@ -92,21 +92,21 @@ static const ConvolutionMethod *settle_method(FilterSource *source, FilterPlan p
   return method;
 }
 
-Packed pack_filter(const Packer *packer, const ConvolutionShape *given, FilterPlan plan,
+Packed pack_filter(const Packer *packer, const ConvolutionShape *shape, FilterPlan plan,
                    OperandType type, const void *weights) {
-  ConvolutionShape shape = *given;
+  ConvolutionShape joined = *shape;
   Packed packed = {0};
   FilterSource source = {.packer = packer,
-                         .shape = &shape,
-                         .matrix = filter_matrix(given, type, weights),
+                         .shape = &joined,
+                         .matrix = filter_matrix(shape, type, weights),
                          .packed = &packed};
-  const int64_t count = shape.output_channels * source.matrix.column_stride;
+  const int64_t count = joined.output_channels * source.matrix.column_stride;
   source.weights = as_floats(packer->scratch, type, weights, count);
   const bool flushes = packer->lasts && has_ordinary_weight(source.weights, count, sizeof(float));
   const ConvolutionMethod *method = settle_method(&source, plan);
-  shape.groups = packed_groups(given, method);
-  if (shape.groups < given->groups)
-    source.weights = join_weights(packer->scratch, given, shape.groups, source.weights);
+  joined.groups = packed_groups(shape, method);
+  if (joined.groups < shape->groups)
+    source.weights = join_weights(packer->scratch, shape, joined.groups, source.weights);
   method->pack(&source);
   packed.traits.method = index_of(method);
   if (method != &product_convolution)

@@ -320,20 +320,20 @@ static void multiply_in_pieces(Pool *pool, Arena *scratch, const Gemm *product,
   pool_run(pool, product->count * plan.row_pieces * plan.column_pieces, multiply_piece, &plan);
 }
 
-void gemm(Pool *pool, Arena *scratch, const Gemm *given) {
-  if (given->rows == 0 || given->columns == 0) return;
-  const ProductRow *row = product_row(given, NULL);
-  if (multiply_if_tiny(given, row->kernel)) return;
-  Gemm product = *given;
-  product.groups = max_i64(product.groups, 1);
-  product.count = max_i64(product.count, 1);
-  if (row->kernel->packs_b && product.rows > REPACKED_ROWS && !product.hooks.locate) {
-    WeightSource source = matrix_source(OPERAND_F32, product.b, product.depth, product.columns);
-    source.scale = product.scale;
-    product.weights = pack_for_one_run(pool, scratch, &source);
-    row = product_row(&product, NULL);
+void gemm(Pool *pool, Arena *scratch, const Gemm *product) {
+  if (product->rows == 0 || product->columns == 0) return;
+  const ProductRow *row = product_row(product, NULL);
+  if (multiply_if_tiny(product, row->kernel)) return;
+  Gemm whole = *product;
+  whole.groups = max_i64(whole.groups, 1);
+  whole.count = max_i64(whole.count, 1);
+  if (row->kernel->packs_b && whole.rows > REPACKED_ROWS && !whole.hooks.locate) {
+    WeightSource source = matrix_source(OPERAND_F32, whole.b, whole.depth, whole.columns);
+    source.scale = whole.scale;
+    whole.weights = pack_for_one_run(pool, scratch, &source);
+    row = product_row(&whole, NULL);
   }
-  multiply_in_pieces(pool, scratch, &product, row);
+  multiply_in_pieces(pool, scratch, &whole, row);
 }
 
 const char *gemm_kernel_name(const Gemm *product) { return product_row(product, NULL)->name; }

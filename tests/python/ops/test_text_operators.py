@@ -181,4 +181,6 @@ def test_the_c_locale_changes_only_ascii(locale):
         "StringNormalizer", "x", case_change_action="LOWER", stopwords=["ÉtÉ", "the"], locale=locale
     )
     model = make_model([normalizer], feeds)
-    assert run(model, feeds)[0].tolist() == run_ort(model, feeds)[0].tolist() == ["Élan vital", "été"]
+    assert (
+        run(model, feeds)[0].tolist() == run_ort(model, feeds)[0].tolist() == ["Élan vital", "été"]
+    )

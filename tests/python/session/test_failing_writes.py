@@ -21,7 +21,7 @@ COMMANDS = [
 
 @pytest.fixture(scope="module")
 def preload(tmp_path_factory):
-    return preloadable("session/failing_writes.c", tmp_path_factory.mktemp("preload"))
+    return preloadable("failing_writes.c", tmp_path_factory.mktemp("preload"))
 
 
 def contents():

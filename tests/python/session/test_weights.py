@@ -123,6 +123,18 @@ def test_sessions_made_at_once_all_get_the_right_weights():
     assert_same(results, [run_reference(model, feeds)] * 40)
 
 
+@pytest.mark.parametrize("cache", ["", "cache"])
+def test_a_result_is_never_a_shared_weight(load, cache):
+    table, feeds = floats(64, 64), {"x": floats(64, 64)}
+    nodes = [node("Identity", "w", "copy"), node("Add", "w x")]
+    model = make_model(nodes, feeds, "copy y", {"w": table})
+    load(model, cache_dir=cache)
+    sessions = [load(model, cache_dir=cache)[0] for _ in range(2)]
+    for result in sessions[0].run(None, feeds):
+        result[...] = 0
+    assert_same(sessions[1].run(None, feeds), [table, table + feeds["x"]], 0, 0)
+
+
 def test_a_borrowed_weight_counts_against_the_limit():
     weight = floats(1024, 1024)
     model, _ = layers(weight)
@@ -143,7 +155,9 @@ def half_layer(kind, dtype):
     else:
         nodes = [node("LSTM", "x w r", hidden_size=384)]
         x, constants = (3, 9, 384), {"w": (1, 1536, 384), "r": (1, 1536, 384)}
-    constants = {name: (rng.standard_normal(shape) / 32).astype(dtype) for name, shape in constants.items()}
+    constants = {
+        name: (rng.standard_normal(shape) / 32).astype(dtype) for name, shape in constants.items()
+    }
     return nodes, {"x": rng.standard_normal(x).astype(dtype)}, constants
 
 
@@ -286,7 +300,9 @@ def test_a_model_rewritten_in_place_with_its_old_time_is_noticed(load, external)
         assert [answers(load, (feeds, want)) for _ in range(2)] == [(1, 0, 0), (0, 0, 1)]
 
 
-@pytest.mark.parametrize("place", [0, 16, 32, 48, 56, 64, 100, 200, 5000, -1, "cut", "empty", "longer"])
+@pytest.mark.parametrize(
+    "place", [0, 16, 32, 48, 56, 64, 100, 200, 5000, -1, "cut", "empty", "longer"]
+)
 def test_a_damaged_file_is_rebuilt(load, saved, place):
     for _ in range(2):
         answers(load, saved)
@@ -373,7 +389,9 @@ def test_every_format_comes_back_from_the_cache(load):
         node("Reshape", "b shape", "rows"),
         node("DynamicQuantizeLinear", "rows", "q scale zero"),
         node("MatMulInteger", "q bytes zero", "sums"),
-        node("MatMulNBits", "rows nibbles scales", domain="com.microsoft", K=32, N=24, block_size=32),
+        node(
+            "MatMulNBits", "rows nibbles scales", domain="com.microsoft", K=32, N=24, block_size=32
+        ),
         node("Gather", "table ids", "picked"),
     ]
     model = make_model(nodes, feeds, "sums y picked", constants)
