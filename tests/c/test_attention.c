@@ -1,6 +1,7 @@
 #include "kernel_support.h"
 
-#include "kernels/attention/attention.h"
+#include "kernels/attention/decode.h"
+#include "kernels/elementwise/conversion.h"
 
 enum { MOST_KEYS = 600 };
 
@@ -35,10 +36,10 @@ static double plain_score(const Attention *job, int64_t batch, int64_t head, int
     score += (double)*at(job->query, batch, head, row, i) *
              *at(job->key, batch, head / (job->heads / job->key_heads), key, i) * job->scale;
   if (job->softcap > 0) score = job->softcap * tanh(score / job->softcap);
-  FlagsView flags = job->condition;
+  HeadsView flags = job->condition;
   if (flags.data &&
-      flags.data[batch * flags.batch_stride + row * flags.row_stride + key * flags.column_stride] ==
-          job->fill_where)
+      ((const uint8_t *)flags.data)[batch * flags.batch_stride + row * flags.row_stride +
+                                    key * flags.column_stride] == job->fill_where)
     score = job->fill;
   if (job->bias.data) score += *at(job->bias, batch, head, row, key);
   return score + (job->mask.data ? *at(job->mask, batch, head, row, key) : 0);
@@ -82,26 +83,29 @@ static void add_random_condition(Arena *arena, Attention *job) {
   uint8_t *flags = NEW_ARRAY(arena, uint8_t, job->batch * size);
   for (int64_t i = 0; i < job->batch * size; i++)
     flags[i] = random_bool();
-  job->condition = (FlagsView){flags, size, 0, job->keys, random_between(0, 3) > 0};
+  job->condition = (HeadsView){flags, size, 0, job->keys, random_between(0, 3) > 0};
   job->fill_where = random_bool();
   job->fill = random_bool() ? -INFINITY : -1;
 }
 
 static Attention random_attention(Arena *arena, int64_t most_queries, int64_t most_keys) {
-  Attention job = {.batch = random_between(1, 2),
-                   .key_heads = random_between(1, 2),
-                   .queries = random_between(1, most_queries),
-                   .keys = random_between(0, most_keys),
-                   .key_size = random_bool() ? 16 : random_between(1, 20),
-                   .value_size = random_bool() ? 32 : random_between(1, 20),
-                   .scale = 0.7f,
-                   .softcap = random_between(0, 3) ? 0 : 2,
-                   .undefined_rows = (UndefinedRows)random_between(0, 2),
-                   .causal = random_bool()};
-  job.heads = job.key_heads * random_between(1, 2);
+  Attention job = {
+      .batch = random_between(1, 2),
+      .key_heads = random_between(1, 2),
+      .queries = random_between(1, most_queries),
+      .keys = random_between(0, most_keys),
+      .key_size = random_between(0, 3) ? 16 * random_between(1, 2) : random_between(1, 20),
+      .value_size = random_between(0, 3) ? 16 * random_between(1, most_queries < 10 ? 5 : 2)
+                                         : random_between(1, 20),
+      .scale = 0.7f,
+      .softcap = random_between(0, 3) ? 0 : 2,
+      .undefined_rows = (UndefinedRows)random_between(0, 2),
+      .causal = random_bool()};
+  job.heads = job.key_heads * random_between(1, most_queries < 10 ? 7 : 2);
   job.query = random_heads(arena, job.batch, job.heads, job.queries, job.key_size, true);
-  job.key = random_heads(arena, job.batch, job.key_heads, job.keys, job.key_size, true);
-  job.value = random_heads(arena, job.batch, job.key_heads, job.keys, job.value_size, true);
+  job.key = random_heads(arena, job.batch, job.key_heads, job.keys, job.key_size, random_bool());
+  job.value =
+      random_heads(arena, job.batch, job.key_heads, job.keys, job.value_size, random_bool());
   job.output = random_heads(arena, job.batch, job.heads, job.queries, job.value_size, false);
   if (random_bool()) add_random_mask(arena, &job);
   if (random_between(0, 3) == 0) add_random_condition(arena, &job);
@@ -130,20 +134,62 @@ static double vary_values(const Attention *job) {
   return size;
 }
 
+// Stores the floats in a random type, and rounds them to what that holds.
+static CacheType store_cache(Arena *arena, const Attention *job, HeadsView *view, int64_t columns,
+                             const float **scales) {
+  const CacheType type =
+      view->column_stride == 1 && columns > 1 ? (CacheType)random_between(0, 3) : CACHE_F32;
+  if (type == CACHE_F32) return type;
+  const HeadsView floats = *view;
+  const int64_t count = job->batch * view->batch_stride;
+  void *stored = NEW_BUFFER(arena, uint16_t, count + 1);
+  view->data = stored;
+  if (type != CACHE_INT8) {
+    const ConversionKernels *kernels = conversion_kernels();
+    (type == CACHE_F16 ? kernels->narrow_float16 : kernels->narrow_bfloat16)(floats.data, stored,
+                                                                             count);
+    (type == CACHE_F16 ? kernels->widen_float16
+                       : kernels->widen_bfloat16)(stored, (void *)floats.data, count);
+    return type;
+  }
+  float *steps = random_floats(arena, job->key_heads * columns);
+  for (int64_t i = 0; i < job->key_heads * columns; i++)
+    steps[i] /= 128;
+  for (int64_t i = 0; i < count; i++) {
+    const int64_t row = i / columns, head = row / job->keys % job->key_heads;
+    float *real = at(floats, row / job->keys / job->key_heads, head, row % job->keys, i % columns);
+    const int8_t level = (int8_t)random_between(-128, 127);
+    ((int8_t *)stored)[real - (const float *)floats.data] = level;
+    *real = (float)level * steps[head * columns + i % columns];
+  }
+  *scales = steps;
+  return type;
+}
+
 static void attention_matches_its_definition(void **state) {
   Fixture *fixture = *state;
-  static const int64_t limits[][2] = {{3, MOST_KEYS}, {40, 40}, {3, 3}, {450, 20}, {40, MOST_KEYS}};
+  static const int64_t limits[][2] = {{3, MOST_KEYS}, {40, 40},        {3, 3},
+                                      {450, 20},      {40, MOST_KEYS}, {8, 300}};
+  int decoded = 0;
   for (int set = 0; isa_select(set); set++)
-    for (int round = 0; round < 100; round++) {
+    for (int round = 0; round < 120; round++) {
       const int64_t *limit = limits[round % COUNT_OF(limits)];
       Attention job = random_attention(fixture->arena, limit[0], limit[1]);
       const double size = vary_values(&job);
-      attend(random_bool() ? fixture->pool : NULL, fixture->arena, &job);
+      Attention stored = job;
+      stored.key_type =
+          store_cache(fixture->arena, &job, &stored.key, job.key_size, &stored.key_scales);
+      if (size == 1)
+        stored.value_type =
+            store_cache(fixture->arena, &job, &stored.value, job.value_size, &stored.value_scales);
+      decoded += suits_decoding(&stored);
+      attend(random_bool() ? fixture->pool : NULL, fixture->arena, &stored);
       for (int64_t head = 0; head < job.batch * job.heads; head++)
         for (int64_t row = 0; row < job.queries; row++)
           check_query(&job, head / job.heads, head % job.heads, row, size);
       arena_reset(fixture->arena);
     }
+  assert_true(decoded > 30);
 }
 
 int main(void) {

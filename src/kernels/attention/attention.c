@@ -1,6 +1,6 @@
 #include "kernels/attention/attention.h"
 
-#include "base/integers.h"
+#include "kernels/attention/decode.h"
 
 #include <string.h>
 
@@ -23,9 +23,10 @@ static void attend_piece(void *context, int64_t index, int worker) {
   const AttentionPlan *plan = context;
   const Attention *attention = plan->attention;
   int64_t head = index / plan->pieces, first = index % plan->pieces * plan->piece_queries;
-  attention_kernels()->queries(attention, head / attention->heads, head % attention->heads, first,
-                               min_i64(plan->piece_queries, attention->queries - first),
-                               plan->scratch + worker * plan->scratch_size);
+  attention_kernels()->queries(
+      attention, (QueryIndex){head / attention->heads, head % attention->heads, first},
+      min_i64(plan->piece_queries, attention->queries - first),
+      plan->scratch + worker * plan->scratch_size);
 }
 
 // A mask for padding has the same row for each query, and without padding it is all zeros. All
@@ -38,7 +39,7 @@ static HeadsView simplest_mask(const Attention *attention) {
   const size_t bytes = attention->keys * sizeof(float);
   bool is_zero = true;
   for (int64_t batch = 0; batch < (mask.batch_stride ? attention->batch : 1); batch++) {
-    const float *first = mask.data + batch * mask.batch_stride;
+    const float *first = (const float *)mask.data + batch * mask.batch_stride;
     for (int64_t row = 1; mask.row_stride && row < attention->queries; row++)
       if (memcmp(first, first + row * mask.row_stride, bytes) != 0) return mask;
     for (int64_t key = 0; is_zero && key < attention->keys; key++)
@@ -54,6 +55,10 @@ void attend(Pool *pool, Arena *scratch, const Attention *attention) {
   int64_t products = saturating_mul(saturating_mul(heads * queries, attention->keys),
                                     attention->key_size + attention->value_size);
   if (products < SHARED_PRODUCTS) pool = NULL;
+  if (suits_decoding(attention)) {
+    attend_decoding(pool, scratch, attention);
+    return;
+  }
 
   int64_t wanted = pool ? ceil_div((int64_t)pool_size(pool) * TASKS_PER_WORKER, heads) : 1;
   int64_t pieces =

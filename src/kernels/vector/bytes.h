@@ -9,6 +9,10 @@ INLINE VecInt vec_load_bytes(const void *from) {
   return (VecInt)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
 }
 
+INLINE VecInt vec_load_signed_bytes(const void *from) {
+  return (VecInt)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+}
+
 INLINE void vec_store_low_bytes(void *to, VecInt x) {
   __m256i picked = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
   _mm_storel_epi64(
@@ -17,6 +21,10 @@ INLINE void vec_store_low_bytes(void *to, VecInt x) {
 #elif defined(SIMD_AVX512)
 INLINE VecInt vec_load_bytes(const void *from) {
   return (VecInt)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+
+INLINE VecInt vec_load_signed_bytes(const void *from) {
+  return (VecInt)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
 }
 
 INLINE void vec_store_low_bytes(void *to, VecInt x) {
@@ -30,6 +38,8 @@ INLINE VecInt vec_load_bytes(const void *from) {
   memcpy(&bytes, from, LANES);
   return __builtin_convertvector(bytes, VecInt);
 }
+
+INLINE VecInt vec_load_signed_bytes(const void *from) { return (vec_load_bytes(from) ^ 128) - 128; }
 
 INLINE void vec_store_low_bytes(void *to, VecInt x) {
   VecByte bytes = __builtin_convertvector(x, VecByte);

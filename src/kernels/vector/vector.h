@@ -103,6 +103,16 @@ INLINE float vec_sum(Vec x) {
 #endif
 
 #ifndef SIMD_AVX2
+// Lane i is the sum of parts[i], which are used up.
+INLINE Vec vec_sum_each(Vec parts[LANES]) {
+  UNROLL for (int left = LANES / 2; left > 0; left /= 2) {
+    UNROLL for (int i = 0; i < left; i++) {
+      parts[i] = vec_zip_low(parts[i], parts[i + left]) + vec_zip_high(parts[i], parts[i + left]);
+    }
+  }
+  return parts[0];
+}
+
 // Each perfect shuffle moves one bit of the row's index into the lane's.
 INLINE void vec_transpose(Vec rows[LANES]) {
   UNROLL for (int left = LANES; left > 1; left /= 2) {

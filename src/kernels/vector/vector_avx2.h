@@ -55,6 +55,20 @@ INLINE float vec_sum(Vec x) {
   return two[0] + two[1];
 }
 
+INLINE Vec vec_sum_each(Vec parts[LANES]) {
+  Vec pairs[4], quads[2];
+  UNROLL for (int i = 0; i < 4; i++) {
+    const Vec a = parts[i / 2 * 4 + i % 2], b = parts[i / 2 * 4 + i % 2 + 2];
+    pairs[i] = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
+  }
+  UNROLL for (int i = 0; i < 4; i += 2) {
+    quads[i / 2] =
+        _mm256_unpacklo_ps(pairs[i], pairs[i + 1]) + _mm256_unpackhi_ps(pairs[i], pairs[i + 1]);
+  }
+  return _mm256_permute2f128_ps(quads[0], quads[1], 0x21) +
+         _mm256_blend_ps(quads[0], quads[1], 0xf0);
+}
+
 // Crosses the halves once, where three rounds of zips would do so three times.
 INLINE void vec_transpose(Vec rows[LANES]) {
   Vec pairs[LANES], quads[LANES];

@@ -8,6 +8,7 @@
 #include "kernels/reduce/softmax.h"
 #include "ops/movement/copy.h"
 #include "platform/memory.h"
+#include "tensor/convert.h"
 
 enum { TASK_SCORES = 4096 };
 
@@ -137,7 +138,7 @@ typedef struct {
   int64_t begin, end;
 } KeyRange;
 
-static KeyRange visible_keys(const AttentionJob *job, int64_t entry, int64_t query) {
+static KeyRange keys_of_query(const AttentionJob *job, int64_t entry, int64_t query) {
   int64_t next = query + (job->offsets ? job->offsets[entry] : job->offset) + 1;
   int64_t end = job->key_counts ? job->key_counts[entry] : job->key.rows;
   end = clamp_i64(job->causal ? min_i64(end, next) : end, 0, job->key.rows);
@@ -189,7 +190,7 @@ static void weigh_rows(void *context, int64_t begin, int64_t end, int worker) {
     if (job->softcap > 0) cap_row(&row, job->softcap);
     keep_stage(job, SCORES_CAPPED, &row, index);
     mask_row(job, entry, head, index % queries, &row);
-    KeyRange visible = visible_keys(job, entry, index % queries);
+    KeyRange visible = keys_of_query(job, entry, index % queries);
     if (job->scores) {
       hide_keys(&row, 0, visible.begin);
       hide_keys(&row, visible.end, keys);
@@ -213,15 +214,49 @@ void attention_weights(RunContext *ctx, const AttentionJob *job, Tensor *scores)
 
 static HeadsView view_of(const Heads *heads) {
   if (!heads->tensor) return (HeadsView){0};
-  return (HeadsView){heads_floats(heads, 0, 0, 0), heads->batch_stride, heads->head_stride,
-                     heads->row_stride, 1};
+  return (HeadsView){.data = (char *)heads->tensor->data +
+                             heads->start * type_size(heads->tensor->type),
+                     .batch_stride = heads->batch_stride,
+                     .head_stride = heads->head_stride,
+                     .row_stride = heads->row_stride,
+                     .column_stride = 1};
+}
+
+static CacheType cache_type(const Heads *heads) {
+  switch (heads->tensor->type) {
+  case TYPE_F16: return CACHE_F16;
+  case TYPE_BF16: return CACHE_BF16;
+  case TYPE_I8: return CACHE_INT8;
+  default: return CACHE_F32;
+  }
+}
+
+static Heads widened(Arena *arena, Heads cache, const float *scales) {
+  if (cache_type(&cache) == CACHE_F32) return cache;
+  const int64_t dims[] = {cache.batch, cache.heads, cache.rows, cache.columns};
+  Tensor *floats = tensor_new(arena, TYPE_F32, 4, dims);
+  for (int64_t at = 0; at < floats->count; at += cache.columns) {
+    const int64_t row = at / cache.columns, head = row / cache.rows % cache.heads;
+    convert_elements(cache.tensor->type, cache.tensor->data,
+                     heads_offset(&cache, row / cache.rows / cache.heads, head, row % cache.rows),
+                     TYPE_F32, floats->data, at, cache.columns);
+    for (int64_t i = 0; scales && i < cache.columns; i++)
+      ((float *)floats->data)[at + i] *= scales[head * cache.columns + i];
+  }
+  return heads_of(floats, cache.heads);
+}
+
+static void attend_in_steps(RunContext *ctx, AttentionJob job) {
+  job.key = widened(ctx->scratch, job.key, job.key_scales);
+  job.value = widened(ctx->scratch, job.value, job.value_scales);
+  Tensor *scores = attention_scores(ctx, &job);
+  attention_weights(ctx, &job, scores);
+  attention_mix(ctx, &job, scores);
 }
 
 void attend_heads(RunContext *ctx, const AttentionJob *job) {
-  if (job->scores || job->query.tensor->type != TYPE_F32 || job->value.tensor->type != TYPE_F32) {
-    Tensor *scores = attention_scores(ctx, job);
-    attention_weights(ctx, job, scores);
-    attention_mix(ctx, job, scores);
+  if (job->scores || job->query.tensor->type == TYPE_F64 || job->value.tensor->type == TYPE_F64) {
+    attend_in_steps(ctx, *job);
     return;
   }
   Attention fused = {.batch = job->query.batch,
@@ -237,6 +272,10 @@ void attend_heads(RunContext *ctx, const AttentionJob *job) {
                      .mask = view_of(&job->masks[0]),
                      .bias = view_of(&job->masks[1]),
                      .output = view_of(&job->output),
+                     .key_type = cache_type(&job->key),
+                     .value_type = cache_type(&job->value),
+                     .key_scales = job->key_scales,
+                     .value_scales = job->value_scales,
                      .scale = scale_of(job),
                      .softcap = job->softcap,
                      .undefined_rows = MASKED_ROWS_ZERO,

@@ -5,9 +5,11 @@
 
 typedef enum { SCORES_SCALED, SCORES_CAPPED, SCORES_MASKED, SCORES_NORMALIZED } ScoreStage;
 
-// The tensors are of float or double. A query that sees no key gives zeros.
+// The tensors are of float or double. Beside floats, keys and values may also be of float16,
+// bfloat16 or int8. A query that sees no key gives zeros.
 typedef struct {
   Heads query, key, value, output;
+  const float *key_scales, *value_scales; // Of int8, as [key head, column]
   Heads masks[2]; // Added to the scores, with a column for each key; may be absent
   double scale;   // 0 for one over the root of the head size
   float softcap;
@@ -24,6 +26,7 @@ typedef struct {
 // Uses the fused kernel where it can, and otherwise the steps below.
 void attend_heads(RunContext *ctx, const AttentionJob *job);
 
+// These take keys and values only of float or double.
 // scale * query * key, in scratch memory.
 Tensor *attention_scores(RunContext *ctx, const AttentionJob *job);
 // Turns scores into weights, in place.

@@ -113,7 +113,7 @@ static Status run_fused_attention(RunContext *ctx, const void *state) {
   job.value = heads_view(inputs[ATTENTION_VALUE], ROWS, COLUMNS);
   job.mask = heads_view(inputs[ATTENTION_MASK], ROWS, COLUMNS);
   job.bias = heads_view(inputs[ATTENTION_BIAS], ROWS, COLUMNS);
-  job.condition = (FlagsView){condition.data, condition.strides[BATCH], condition.strides[HEADS],
+  job.condition = (HeadsView){condition.data, condition.strides[BATCH], condition.strides[HEADS],
                               condition.strides[ROWS], condition.strides[COLUMNS]};
   job.output = heads_view(output, ROWS, COLUMNS);
   attend(ctx->pool, ctx->scratch, &job);
