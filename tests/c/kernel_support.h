@@ -56,6 +56,14 @@ static inline float *random_floats(Arena *arena, int64_t count) {
   return values;
 }
 
+// With one more element, which must stay as it is.
+static inline float *guarded_copy(Arena *arena, const float *values, int64_t count) {
+  float *copy = NEW_BUFFER(arena, float, count + 1);
+  memcpy(copy, values, count * sizeof(float));
+  copy[count] = 7;
+  return copy;
+}
+
 static inline void assert_near(double actual, double expected, double tolerance) {
   if (actual == expected || (isnan(actual) && isnan(expected))) return;
   if (isfinite(expected) && fabs(actual - expected) <= tolerance) return;

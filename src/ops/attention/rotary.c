@@ -43,7 +43,7 @@ typedef struct {
 static void rotate_tokens(void *context, int64_t begin, int64_t end, int worker) {
   const RotationJob *job = context;
   const Rotation *rotation = job->rotation;
-  const TokenMixingKernels *kernels = token_mixing_kernels();
+  const RotaryKernels *kernels = rotary_kernels();
   int64_t pairs = rotation->cosines->dims[rotation->cosines->rank - 1];
   int64_t rest = job->from.columns - 2 * pairs;
   for (int64_t token = begin; token < end; token++) {
@@ -78,12 +78,16 @@ typedef struct {
   bool interleaved;
 } Rotary;
 
-static Status parse_rotary(ParseContext *ctx, void *state) {
-  Rotary *op = state;
-  op->at = ctx->variant;
+static void parse_heads(ParseContext *ctx, Rotary *op) {
   op->heads = parse_bounded(ctx, "num_heads", 0, 0, INT32_MAX);
   op->turned = parse_bounded(ctx, "rotary_embedding_dim", 0, 0, INT32_MAX);
   op->interleaved = parse_flag(ctx, "interleaved", false);
+}
+
+static Status parse_rotary(ParseContext *ctx, void *state) {
+  Rotary *op = state;
+  op->at = ctx->variant;
+  parse_heads(ctx, op);
   if (!*ctx->node->domain) return OK;
   parse_fixed(ctx, "is_packed_batching", 0);
   const float scale = parse_real(ctx, "scale", 1);
@@ -170,6 +174,96 @@ static void lanes_rotary(Lanes *lanes, const void *state) {
   }
 }
 
+// MRotaryEmbedding gives a token three positions, in time, height and width. Each angle follows
+// one.
+enum { STREAMS = 3, STREAM_POSITIONS = 1, STREAM_COSINES };
+
+typedef struct {
+  Rotary rotary;
+  int64_t sections[STREAMS], pairs; // How many angles each stream has, and all together
+  bool alternates;                  // The streams take turns, rather than follow each other
+  float scale;
+} MultimodalRotary;
+
+static Status parse_multimodal(ParseContext *ctx, void *state) {
+  MultimodalRotary *op = state;
+  parse_heads(ctx, &op->rotary);
+  op->alternates = parse_bounded(ctx, "mrope_layout", 0, 0, 1);
+  op->scale = parse_real(ctx, "scale", 1);
+  parse_fixed(ctx, "is_packed_batching", 0);
+  const Integers sections = parse_integers(ctx, "mrope_section");
+  if (sections.count != STREAMS) return fail(INVALID_MODEL, "mrope_section must have 3 entries");
+  for (int i = 0; i < STREAMS; i++) {
+    if (sections.items[i] < 0 || sections.items[i] > INT32_MAX)
+      return fail(INVALID_MODEL, "mrope_section cannot hold %" PRId64, sections.items[i]);
+    op->pairs += op->sections[i] = sections.items[i];
+  }
+  return OK;
+}
+
+static Status infer_multimodal(InferContext *ctx, const void *state) {
+  const MultimodalRotary *op = state;
+  HeadsShape shape;
+  TRY(infer_heads(ctx, 0, op->rotary.heads, &shape));
+  TRY(require_rotation_tables(ctx, STREAM_COSINES, 2, shape.columns));
+  const Dim turned = op->rotary.turned ? dim_of(op->rotary.turned) : shape.columns;
+  TRY(require_equal(ctx, turned, dim_of(2 * op->pairs),
+                    "the rotated size and twice the sum of mrope_section"));
+  TRY(require_equal(ctx, ctx->inputs[STREAM_COSINES]->dims[1], dim_of(op->pairs),
+                    "the width of the tables and the sum of mrope_section"));
+  TRY(require_type(ctx, STREAM_POSITIONS, TYPES_INDEX));
+  TRY(require_shape(ctx, STREAM_POSITIONS, 3, (Dim[]){dim_of(STREAMS), shape.batch, shape.rows}));
+  return infer_same(ctx, NULL);
+}
+
+static int stream_of(const MultimodalRotary *op, int64_t angle) {
+  if (op->alternates) return angle / STREAMS < op->sections[angle % STREAMS] ? angle % STREAMS : 0;
+  return (angle >= op->sections[0]) + (angle >= op->sections[0] + op->sections[1]);
+}
+
+// A table with a row for each token.
+static const Tensor *mix_streams(Arena *scratch, const MultimodalRotary *op, const Tensor *table,
+                                 const int64_t *positions, int64_t tokens) {
+  const int64_t pairs = op->pairs;
+  int64_t *offsets = NEW_BUFFER(scratch, int64_t, pairs);
+  for (int64_t angle = 0; angle < pairs; angle++)
+    offsets[angle] = stream_of(op, angle) * tokens;
+  Tensor *mixed = tensor_new(scratch, TYPE_F32, 2, (int64_t[]){tokens, pairs});
+  const float *from = table->data, scale = op->scale;
+  float *to = mixed->data;
+  for (int64_t token = 0; token < tokens; token++)
+    for (int64_t angle = 0; angle < pairs; angle++)
+      *to++ = from[positions[offsets[angle] + token] * pairs + angle] * scale;
+  return mixed;
+}
+
+static Status run_multimodal(RunContext *ctx, const void *state) {
+  const MultimodalRotary *op = state;
+  const Heads from = heads_of(ctx->inputs[0], op->rotary.heads);
+  const int64_t tokens = from.batch * from.rows;
+  Rotation given = {ctx->inputs[STREAM_COSINES], ctx->inputs[STREAM_COSINES + 1]};
+  TRY(read_positions(ctx, ctx->inputs[STREAM_POSITIONS], false,
+                     &(Heads){.batch = STREAMS, .rows = tokens}, &given));
+  int64_t *rows = NEW_BUFFER(ctx->scratch, int64_t, tokens);
+  for (int64_t token = 0; token < tokens; token++)
+    rows[token] = token;
+  const Rotation mixed = {
+      .cosines = mix_streams(ctx->scratch, op, given.cosines, given.positions, tokens),
+      .sines = mix_streams(ctx->scratch, op, given.sines, given.positions, tokens),
+      .positions = rows,
+      .interleaved = op->rotary.interleaved};
+  rotate_heads(ctx->pool, &mixed, from, heads_of(ctx->outputs[0], op->rotary.heads));
+  return OK;
+}
+
+static void lanes_multimodal(Lanes *lanes, const void *state) {
+  const int token_axis = lanes->inputs[0]->rank - 2;
+  for (int axis = 0; axis <= token_axis; axis++)
+    lane_through(lanes, axis);
+  lane_input(lanes, 0, STREAM_POSITIONS, 1);
+  lane_input(lanes, token_axis, STREAM_POSITIONS, 2);
+}
+
 #define ROTARY                                                                                     \
   .max_inputs = 4, .types = TYPES_SINGLE, .compute = COMPUTE_WIDENED,                              \
   .state_size = sizeof(Rotary), .parse = parse_rotary, .infer = infer_rotary, .run = run_rotary,   \
@@ -178,5 +272,8 @@ static void lanes_rotary(Lanes *lanes, const void *state) {
 const Operator rotary_operators[] = {
     {"RotaryEmbedding", .since = 23, .min_inputs = 3, .variant = &standard_inputs, ROTARY},
     {"RotaryEmbedding", DOMAIN_MICROSOFT, .min_inputs = 4, .variant = &microsoft_inputs, ROTARY},
+    {"MRotaryEmbedding", DOMAIN_MICROSOFT, .min_inputs = 4, .types = TYPES_SINGLE,
+     .compute = COMPUTE_WIDENED, .state_size = sizeof(MultimodalRotary), .parse = parse_multimodal,
+     .infer = infer_multimodal, .run = run_multimodal, .lanes = lanes_multimodal},
     {0},
 };

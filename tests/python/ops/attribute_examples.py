@@ -282,6 +282,7 @@ CLASSICAL = {
 }
 
 PACKED = {"K": 32, "N": 4, "block_size": 16}
+ROUTED, SWIGLU = (TOKENS, reals(6, 3)), {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2}
 CONTRIBUTED = {
     "Attention": [given(TOKENS, reals(32, 96) / 8, reals(96), MASK, num_heads=2)],
     "BiasGelu": [given(MATRIX, reals(4))],
@@ -315,6 +316,7 @@ CONTRIBUTED = {
     ],
     "MatMulBnb4": [given(TOKENS, levels(64), reals(8), quant_type=1, **PACKED)],
     "MatMulNBits": [given(TOKENS, levels(4, 2, 8), reals(8), **PACKED)],
+    "MoE": [given(*ROUTED, reals(3, 8, 32), None, reals(3, 32, 4), **SWIGLU)],
     "MultiHeadAttention": [given(TOKENS, TOKENS, TOKENS, None, MASK, num_heads=2)],
     "MurmurHash3": [given(MASK)],
     "QAttention": [
@@ -345,6 +347,16 @@ CONTRIBUTED = {
     "QLinearGlobalAveragePool": [given(*quantized(1, 2, 4, 4), *FORMAT)],
     "QLinearLeakyRelu": [given(*quantized(4, 4), *FORMAT)],
     "QLinearSoftmax": [given(*quantized(2, 3, 4), *FORMAT, axis=1, opset=13)],
+    "QMoE": [
+        given(
+            *ROUTED,
+            *(levels(3, 64, 16), reals(3, 64, 2), None, levels(3, 32, 16), reals(3, 32, 2)),
+            *[None] * 7,
+            reals(6, 3),
+            block_size=16,
+            **SWIGLU,
+        )
+    ],
     "QuantizeLinear": [given(MATRIX, np.abs(reals(4)) / 50), *QUANTIZERS],
     "QuickGelu": [given(MATRIX)],
     "RotaryEmbedding": [

@@ -32,6 +32,7 @@ INERT = {
     "LinearClassifier": "multi_class",
     "MatMulBnb4": "training_mode",
     "MatMulNBits": "accuracy_level",
+    "QMoE": "accuracy_level",
     "Range": "stash_type",
     "SequenceEmpty": "dtype",  # It has no elements to show their type
     "StringNormalizer": "locale",
@@ -49,6 +50,7 @@ EXTRA = {
     "MeanVarianceNormalization": "epsilon",
     "QAttention": "qkv_hidden_sizes",
     "QLinearAveragePool": "dilations",
+    "QMoE": "accuracy_level quant_type",
     "Scatter": "reduction",
     "SkipLayerNormalization": "stash_type",
     "SkipSimplifiedLayerNormalization": "stash_type",
@@ -62,6 +64,8 @@ IMPLIED = {
     "QuantizeLinear": "block_size output_dtype",
     "TensorScatter": "axis mode",
 }
+# The installed ONNX Runtime may be older than these. test_linear_attention.py varies their options.
+NEWER = {"GatedAdd", "GatedDeltaNet", "GatedRMSNorm", "LinearAttentionGate", "MRotaryEmbedding"}
 # Their schemas allow any other attribute.
 OPEN = {"LayerNormalization", "SimplifiedLayerNormalization"}
 
@@ -243,7 +247,7 @@ def own_attributes(op_type):
 
 
 def test_every_operator_has_a_schema():
-    assert {(s.domain, s.name) for s in SCHEMAS} == SERVED.keys()
+    assert {(s.domain, s.name) for s in SCHEMAS} | {(MICROSOFT, n) for n in NEWER} == SERVED.keys()
 
 
 @each_operator

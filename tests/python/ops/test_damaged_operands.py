@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import test_attention_operators as attention
+import test_experts as experts
+import test_linear_attention as linear
 import test_movement_operators as movement
 from support import run
 
@@ -54,7 +56,10 @@ def spoil(rng, model, feeds):
         declared.type.tensor_type.ClearField("shape")
 
 
-MAKERS = {make.__name__: make for make in attention.STANDARD + attention.MICROSOFT}
+MAKERS = {
+    make.__name__: make
+    for make in attention.STANDARD + attention.MICROSOFT + linear.MAKERS + experts.MAKERS
+}
 
 
 @pytest.mark.parametrize("name", [*movement.CASES, *MAKERS])
@@ -62,7 +67,7 @@ def test_is_refused_or_run(name):
     messages = []
     for seed in range(40):
         is_attention = name in MAKERS
-        model, feeds = (
+        model, feeds, *_ = (
             MAKERS[name](attention.Draw(seed)) if is_attention else movement_model(name, seed)
         )
         spoil(np.random.default_rng(seed), model, feeds)

@@ -208,3 +208,25 @@ def test_gathering_blocks():
         axes = {"gather_axis": gathered, "quantize_axis": quantized, "block_size": 16, "bits": bits}
         inputs = [stored[0], indices, scales, stored[1]]
         check("GatherBlockQuantized", inputs, want, constant=(0, 3), **axes, **MICROSOFT)
+
+
+def test_gathering_blocks_of_small_floats():
+    kinds = [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float4_e2m1fn]
+    for rng in draws("GatherBlockQuantized of floats", 30):
+        table, block = rng.normal(0, 2, (5, 19, 35)).astype(pick(rng, kinds)), pick(rng, [0, 16])
+        gathered, quantized = map(int, rng.integers(3, size=2))
+        owners = np.arange(table.shape[quantized]) // (block or 99)
+        blocks = [pick(rng, [1, size]) for size in table.shape]
+        blocks[quantized] = owners[-1] + 1
+        scales, indices = draw_scale(rng, blocks), rng.integers(-5, 5, 3)
+        want = (np.float32(table) * scales.take(owners, quantized)).take(indices, gathered)
+        axes = {"gather_axis": gathered, "quantize_axis": quantized, "block_size": block}
+        inputs = [table, indices, scales]
+        check("GatherBlockQuantized", inputs, want, constant=(0,), **axes, **MICROSOFT)
+
+
+def test_blocks_out_of_range_are_zeros():
+    indices = np.int64([2, -2, -3, 2**63 - 1, -(2**63)])
+    inputs = [np.full((2, 8), 0x99, np.uint8), indices, np.ones((2, 1), np.float16)]
+    want = np.float16([0, 1, 0, 0, 0]).repeat(16).reshape(5, 16)
+    check("GatherBlockQuantized", inputs, want, block_size=16, **MICROSOFT)
