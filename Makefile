@@ -19,7 +19,7 @@ define build
 endef
 
 .PHONY: all demo for-tests test test-slow slow-pytest test-sanitizers test-threads test-arm \
-        test-fuzz test-models test-clients test-gpu lint bench clean
+        test-fuzz test-models test-families test-clients test-gpu lint bench clean
 
 all:
 	@tools/require-packages build
@@ -107,7 +107,18 @@ bench: for-tests $(VENV)/bench-ready
 test-models: for-tests $(VENV)/bench-ready
 	$(python) bench/export_models.py $(MODELS)
 	PYTHONPATH=bench $(python) tests/models/export_trained.py $(MODELS)
-	$(call in_build,build) GIMBAL_MODELS=$(MODELS) $(python) -m pytest tests/models
+	$(call in_build,build) GIMBAL_MODELS=$(MODELS) $(python) -m pytest tests/models \
+	  --ignore tests/models/families
+
+build/families/ready: tests/models/families/requirements.txt
+	$(PYTHON) -m venv build/families
+	build/families/bin/pip install -q -r $<
+	@touch $@
+
+test-families: all build/families/ready
+	build/families/bin/python tests/models/families/build.py build/families/models
+	$(call in_build,build) GIMBAL_FAMILIES=build/families/models \
+	  build/families/bin/python -m pytest tests/models/families
 
 # Takes the models that `make bench` exported, or else builds small ones.
 test-gpu: for-tests

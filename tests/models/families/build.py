@@ -10,13 +10,16 @@ from pathlib import Path
 
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 # The builder imports its own modules by their bare names.
 sys.path.insert(0, str(distribution("onnxruntime-genai").locate_file("onnxruntime_genai/models")))
 import builder
 
-VOCABULARY, PRECISIONS = 320, ("fp32", "int4")
+VOCABULARY = 320
+# The builder's precision and options. Its int4 lets a runtime round the activations to 8 bits.
+FORMS = {"fp32": ["fp32"], "int4": ["int4"], "int4_exact": ["int4", "accuracy_level=1"]}
 SHARED = {
     "vocab_size": VOCABULARY,
     "hidden_size": 128,
@@ -45,8 +48,9 @@ LINEAR = {
     | {"mrope_section": [3, 3, 2], "mrope_interleaved": True, "partial_rotary_factor": 0.5},
 }
 CONVOLUTIONS = {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False}
-GEMMA4 = WINDOW | {"global_head_dim": 64, "hidden_size_per_layer_input": 0}
+GEMMA4 = {"global_head_dim": 64, "num_global_key_value_heads": 1, "attention_k_eq_v": True}
 LONG_ROPE = {
+    "type": "longrope",
     "rope_type": "longrope",
     "rope_theta": 1e4,
     "short_factor": [1.0] * 16,
@@ -65,18 +69,7 @@ FAMILIES = {
     "qwen3": ("Qwen3ForCausalLM", {}),
     "gemma2": ("Gemma2ForCausalLM", WINDOW),
     "gemma3": ("Gemma3ForCausalLM", WINDOW),
-    "gemma4_moe": (
-        "Gemma4ForConditionalGeneration",
-        GEMMA4
-        | {
-            "enable_moe_block": True,
-            "num_experts": 8,
-            "top_k_experts": 2,
-            "moe_intermediate_size": 64,
-            "attention_k_eq_v": True,
-            "num_global_key_value_heads": 1,
-        },
-    ),
+    "gemma4": ("Gemma4UnifiedForConditionalGeneration", WINDOW | GEMMA4),
     "gpt_oss": ("GptOssForCausalLM", WINDOW | {"num_local_experts": 8, "num_experts_per_tok": 2}),
     "lfm2": ("Lfm2ForCausalLM", CONVOLUTIONS),
     "lfm2_moe": (
@@ -90,6 +83,19 @@ FAMILIES = {
         LINEAR | EXPERTS | {"num_experts": 8, "shared_expert_intermediate_size": 64},
     ),
 }
+# With its windowed cache, the Mistral that the builder writes fails on ONNX Runtime too.
+OPTIONS = {"mistral": ["windowed_kv_cache=false"]}
+
+
+def add_mxfp4_experts(path):
+    """The builder quantizes gpt-oss's experts from the format in which they are published."""
+    tensors = load_file(path)
+    for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts, depth, columns = tensors[name].shape
+        shape = experts, columns, depth // 32
+        tensors[f"{name}_blocks"] = torch.randint(256, (*shape, 16), dtype=torch.uint8)
+        tensors[f"{name}_scales"] = torch.randint(120, 123, shape, dtype=torch.uint8)
+    save_file(tensors, path, {"format": "pt"})
 
 
 def save_checkpoint(family, folder):
@@ -104,6 +110,8 @@ def save_checkpoint(family, folder):
             if weight.min() == weight.max():
                 weight += torch.randn_like(weight) / 8
     model.save_pretrained(folder)
+    if family == "gpt_oss":
+        add_mxfp4_experts(f"{folder}/model.safetensors")
 
     words = Tokenizer(models.WordLevel({f"w{i}": i for i in range(VOCABULARY)}, "w3"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
@@ -111,12 +119,23 @@ def save_checkpoint(family, folder):
     transformers.PreTrainedTokenizerFast(tokenizer_object=words, **special).save_pretrained(folder)
 
 
-def convert(checkpoint, folder, precision):
+def adapt(config):
+    """The builder reads Gemma's settings as earlier releases of transformers gave them."""
+    if config.model_type == "gemma3_text":
+        config.rope_local_base_freq = config.rope_parameters["sliding_attention"]["rope_theta"]
+        config.rope_parameters = config.rope_parameters["full_attention"]
+    elif config.model_type.startswith("gemma4"):
+        config.allow_global_per_layer_attribute_access = True
+        config.text_config.allow_global_per_layer_attribute_access = True
+        config.update(GEMMA4)
+
+
+def convert(checkpoint, folder, precision, *extra):
     arguments = None, checkpoint, str(folder), precision, "cpu", f"{checkpoint}/cache"
+    extra = ["hf_token=false", "exclude_embeds=false", *extra]
     with contextlib.redirect_stdout(io.StringIO()):
-        options = builder.parse_extra_options(
-            *arguments, ["hf_token=false", "exclude_embeds=false"]
-        )
+        options = builder.parse_extra_options(*arguments, extra)
+        adapt(options["hf_details"]["hf_config"])
         builder.create_model(*arguments, **options)
 
 
@@ -126,13 +145,13 @@ def main():
     parser.add_argument("families", nargs="*", default=FAMILIES)
     arguments = parser.parse_args()
     for family in arguments.families:
-        folders = {p: arguments.folder / f"{family}_{p}" for p in PRECISIONS}
+        folders = {form: arguments.folder / f"{family}_{form}" for form in FORMS}
         if all((folder / "genai_config.json").exists() for folder in folders.values()):
             continue
         with tempfile.TemporaryDirectory() as checkpoint:
             save_checkpoint(family, checkpoint)
-            for precision, folder in folders.items():
-                convert(checkpoint, folder, precision)
+            for form, folder in folders.items():
+                convert(checkpoint, folder, *FORMS[form], *OPTIONS.get(family, ()))
 
 
 if __name__ == "__main__":
