@@ -23,7 +23,7 @@ class IOBinding:
         self._session = session
         self._inputs: dict[str, Value] = {}
         self._outputs: dict[str, Value | None] = {}
-        self._memories: dict[str, Memory | None] = {}
+        self._memories: dict[str, Memory] = {}  # Of the outputs that are made on a device
         self._results: dict[str, Value] = {}
 
     def _bind_input(self, name: str, value: Value) -> None:
@@ -36,18 +36,20 @@ class IOBinding:
         if value is not None and not is_on_device(value) and memoryview(value).readonly:
             raise RuntimeError(f"output {name!r} is bound to an array that is read-only")
         self._outputs[name] = value
-        self._memories[name] = memory
+        if memory:
+            self._memories[name] = memory
+        else:
+            self._memories.pop(name, None)
         self._results.pop(name, None)
 
     def _buffers(self) -> tuple[Value | None, ...]:
         """For one run. A value without a type gets its shape and its memory from the run."""
-        return tuple(
-            new_on(memory, 0, ()) if (memory := self._memories[name]) else buffer
-            for name, buffer in self._outputs.items()
-        )
+        pending = {name: new_on(memory, 0, ()) for name, memory in self._memories.items()}
+        return tuple((self._outputs | pending if pending else self._outputs).values())
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        self._bind_input(name, self._session._feeds.encode(name, arr_on_cpu))
+        value = Value.borrow(arr_on_cpu) or self._session._feeds.encode(name, arr_on_cpu)
+        self._bind_input(name, value)
 
     def bind_input(
         self,
@@ -103,6 +105,7 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
+        self._memories.clear()
         self._results.clear()
 
     def synchronize_inputs(self) -> None:

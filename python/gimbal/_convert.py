@@ -30,6 +30,8 @@ def raw_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def from_array(array: NDArray[Any]) -> Value:
+    if borrowed := Value.borrow(array):
+        return borrowed
     element_type = type_of(array.dtype)
     if element_type == STRING:
         value = Value.zeros(STRING, array.shape)

@@ -50,6 +50,19 @@ static PyObject *wrap(PyObject *unused, PyObject *arguments) {
   return error ? raise_error(error) : value_object(handle, memory);
 }
 
+// None unless the object is an array that can be used as it lies.
+static PyObject *borrow(PyObject *unused, PyObject *object) {
+  Py_buffer view;
+  gimbal_value *handle = array_borrow(object, &view);
+  if (!handle) Py_RETURN_NONE;
+  PyObject *memory = PyMemoryView_FromObject(object);
+  PyBuffer_Release(&view);
+  if (!memory) gimbal_value_free(handle);
+  PyObject *value = memory ? value_object(handle, memory) : NULL;
+  Py_XDECREF(memory);
+  return value;
+}
+
 static PyObject *zeros(PyObject *unused, PyObject *arguments) {
   int type;
   Shape shape;
@@ -193,6 +206,7 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
 
 static PyMethodDef methods[] = {
     {"wrap", wrap, METH_VARARGS | METH_STATIC},
+    {"borrow", borrow, METH_O | METH_STATIC},
     {"zeros", zeros, METH_VARARGS | METH_STATIC},
     {"new_on", new_on, METH_VARARGS | METH_STATIC},
     {"copy_from", copy_from, METH_VARARGS},
