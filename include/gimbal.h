@@ -309,6 +309,9 @@ GIMBAL_API const gimbal_signature *gimbal_session_signature(const gimbal_session
 // receives a new value, which the caller frees. Any other must be a tensor of the result's type and
 // shape, and is written in place; or a container, such as an earlier result, whose contents are
 // replaced. After an error the NULL entries are NULL still. `run_options` may be NULL.
+//
+// An output may share memory with an input. A KV cache or recurrent state that is given as both is
+// updated without a copy, so a run that is stopped or runs out of memory may leave it half updated.
 GIMBAL_API gimbal_error *gimbal_session_run(const gimbal_session *session,
                                             const gimbal_run_options *run_options,
                                             const char *const *input_names,

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/handles.h"
+#include "api/overlaps.h"
 #include "base/text.h"
 #include "exec/profile.h"
 #include "platform/system.h"
@@ -15,6 +16,8 @@ typedef struct {
   gimbal_value *given;    // To be written in place
   gimbal_value *made;     // Ours until the run has succeeded
   gimbal_value *replaced; // A container that was given, which then takes over what was made
+  Overlap overlap;        // Of `given` with the inputs
+  bool is_update;         // The run may overwrite the input that `given` is
 } Request;
 
 typedef struct {
@@ -25,7 +28,9 @@ typedef struct {
   const gimbal_value *const *inputs;
   gimbal_value **outputs;
   size_t input_count, output_count;
-  Request *requests;
+  const Tensor **tensors; // By input of the session
+  Request *requests;      // By output
+  Extent *extents;        // Room for both
 } Call;
 
 // The inputs or the outputs.
@@ -79,16 +84,23 @@ static Side output_side(const Signature *signature) {
 typedef struct {
   const char *name;
   const Tensor *result, *given;
+  const char *input; // That has the same memory, or NULL
 } Misfit;
 
 static Status refuse_buffer(Arena *scratch, void *context) {
   const Misfit *misfit = context;
   const Tensor *result = misfit->result, *given = misfit->given;
+  const char *cause = misfit->input
+                          ? arena_format(scratch,
+                                         ". That is the memory of input \"%s\", which has no room "
+                                         "for it: a context must fit the capacity of its cache",
+                                         misfit->input)
+                          : "";
   return fail(INVALID_ARGUMENT,
-              "output \"%s\" is tensor(%s) %s, but the value given for it is tensor(%s) %s",
+              "output \"%s\" is tensor(%s) %s, but the value given for it is tensor(%s) %s%s",
               misfit->name, type_name(result->type),
               dims_format(scratch, result->dims, result->rank), type_name(given->type),
-              dims_format(scratch, given->dims, given->rank));
+              dims_format(scratch, given->dims, given->rank), cause);
 }
 
 // A value that only says on which device a result is to be; pinned if it has an allocator.
@@ -103,29 +115,44 @@ static Status check_buffer(const Call *call, int output, const Tensor *result) {
   const bool has_shape = result->rank ? tensor_same_shape(given, result) : given->count == 1;
   if (is_pending(given) ? result->type != TYPE_STRING : given->type == result->type && has_shape)
     return OK;
-  return with_scratch(refuse_buffer, &(Misfit){name, result, given});
+  const int twin = call->requests[output].overlap.twin;
+  const bool is_outgrown = twin != NO_TWIN && result->count > given->count;
+  return with_scratch(refuse_buffer,
+                      &(Misfit){.name = name,
+                                .result = result,
+                                .given = given,
+                                .input = is_outgrown ? call->signature->inputs[twin].name : NULL});
 }
 
-static bool overlaps_an_input(const Call *call, const Tensor *buffer) {
-  const uintptr_t begin = (uintptr_t)buffer->data, end = begin + tensor_bytes(buffer);
-  for (size_t i = 0; i < call->input_count; i++) {
-    const Tensor *input = &call->inputs[i]->tensor;
-    const uintptr_t start = (uintptr_t)input->data;
-    if (input->kind != KIND_TENSOR || input->device != buffer->device) continue;
-    if (buffer->device ? start == begin : start < end && begin < start + tensor_bytes(input))
-      return true;
+static void find_overlaps(const Call *call) {
+  int count = 0;
+  for (int i = 0; i < call->signature->output_count; i++) {
+    Request *request = &call->requests[i];
+    request->overlap = (Overlap){.twin = NO_TWIN};
+    if (request->given)
+      call->extents[count++] = (Extent){&request->given->tensor, .found = &request->overlap};
   }
-  return false;
+  if (!count) return;
+  for (int i = 0; i < input_side(call->signature).count; i++)
+    if (call->tensors[i]) call->extents[count++] = (Extent){call->tensors[i], .input = i};
+  overlaps_find(call->extents, count);
 }
 
-// A buffer that is also an input, as a recurrent state may be, is only written after the run.
+static bool update_input(void *context, int output, const Tensor *input) {
+  const Call *call = context;
+  Request *request = &call->requests[output];
+  const int twin = request->overlap.twin;
+  return request->is_update = twin != NO_TWIN && call->tensors[twin] == input;
+}
+
+// A buffer that is also an input is only written after the run, unless the plan allows it sooner.
 static Status place_output(void *context, int output, const Tensor *shape, Location *location) {
   const Call *call = context;
   Request *request = &call->requests[output];
   if (!request->is_wanted) return OK;
   if (request->given) TRY(check_buffer(call, output, shape));
   const Tensor *target = request->given ? &request->given->tensor : NULL;
-  if (!target || is_pending(target) || overlaps_an_input(call, target)) {
+  if (!target || is_pending(target) || (request->overlap.has_input && !request->is_update)) {
     const int64_t bytes = tensor_bytes(shape);
     if (!target && !budget_has_room(session_budget(call->handle->session), bytes))
       return fail_out_of_memory(bytes);
@@ -147,7 +174,8 @@ static Status copy_output(void *context, int output, const Tensor *value) {
   return request->is_wanted ? value_handle_copy(value, &request->made) : OK;
 }
 
-static Status gather(const Call *call, const Tensor **tensors) {
+static Status gather(const Call *call) {
+  const Tensor **tensors = call->tensors;
   for (size_t i = 0; i < call->input_count; i++) {
     int input;
     TRY(find_port(input_side(call->signature), call->input_names, i, &input));
@@ -205,26 +233,29 @@ static Status deliver(const Call *call) {
   return OK;
 }
 
-static Status run_with_lists(Call *call, const Tensor **tensors, Request *requests) {
+static Status run_with_lists(Call *call) {
   for (int i = 0; i < input_side(call->signature).count; i++)
-    tensors[i] = NULL;
+    call->tensors[i] = NULL;
   for (int i = 0; i < call->signature->output_count; i++)
-    requests[i] = (Request){0};
-  call->requests = requests;
-  TRY(gather(call, tensors));
-  Status status = session_run(call->handle->session, tensors,
-                              &(OutputSink){place_output, copy_output, call}, call->control);
-  status = status ? session_advise(call->handle, status, tensors) : deliver(call);
+    call->requests[i] = (Request){0};
+  TRY(gather(call));
+  find_overlaps(call);
+  const OutputSink sink = {
+      .place = place_output, .copy = copy_output, .context = call, .updates = update_input};
+  Status status = session_run(call->handle->session, call->tensors, &sink, call->control);
+  status = status ? session_advise(call->handle, status, call->tensors) : deliver(call);
   for (int i = 0; i < call->signature->output_count; i++)
-    gimbal_value_free(requests[i].made);
+    gimbal_value_free(call->requests[i].made);
   return status;
 }
 
 static Status run_with_many(Arena *scratch, void *context) {
   Call *call = context;
-  return run_with_lists(call,
-                        NEW_BUFFER(scratch, const Tensor *, input_side(call->signature).count),
-                        NEW_BUFFER(scratch, Request, call->signature->output_count));
+  const int inputs = input_side(call->signature).count, outputs = call->signature->output_count;
+  call->tensors = NEW_BUFFER(scratch, const Tensor *, inputs);
+  call->requests = NEW_BUFFER(scratch, Request, outputs);
+  call->extents = NEW_BUFFER(scratch, Extent, inputs + outputs);
+  return run_with_lists(call);
 }
 
 typedef struct {
@@ -274,5 +305,9 @@ gimbal_error *gimbal_session_run(const gimbal_session *session,
     return with_scratch(run_with_many, &call);
   const Tensor *tensors[FEW_PORTS];
   Request requests[FEW_PORTS];
-  return run_with_lists(&call, tensors, requests);
+  Extent extents[2 * FEW_PORTS];
+  call.tensors = tensors;
+  call.requests = requests;
+  call.extents = extents;
+  return run_with_lists(&call);
 }

@@ -31,10 +31,19 @@ static Status settle(Status status, gimbal_value **handle) {
   return status;
 }
 
+// There are 16 sizes between two powers of two. So a result that grows a little with each run, as a
+// KV cache does, fits the memory that its forerunner left.
+static int64_t size_class(int64_t bytes) {
+  int64_t step = 1;
+  while (step * 32 <= bytes)
+    step *= 2;
+  return round_up(bytes, step);
+}
+
 Status value_handle_new(const Tensor *shape, gimbal_value **handle) {
   const int64_t bytes = tensor_bytes(shape);
   if (bytes <= MOST_INLINE_BYTES) {
-    TRY(new_handle(shape, bytes + CACHE_LINE, handle));
+    TRY(new_handle(shape, size_class(bytes) + CACHE_LINE, handle));
     char *end = (*handle)->tensor.data;
     (*handle)->tensor.data = end + -(uintptr_t)end % CACHE_LINE;
     return OK;

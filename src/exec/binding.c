@@ -17,8 +17,11 @@ bool binding_matches(const Binding *binding, const Program *program, const Tenso
 
 BoundStep binding_connect(Binding *binding, const Step *step) {
   const int output_count = step->operation.node->output_count;
-  BoundStep bound = {step, NEW_ARRAY(binding->arena, const Tensor *, step->read_count),
-                     NEW_ARRAY(binding->arena, Tensor *, output_count)};
+  BoundStep bound = {.step = step,
+                     .inputs = NEW_ARRAY(binding->arena, const Tensor *, step->read_count),
+                     .outputs = NEW_ARRAY(binding->arena, Tensor *, output_count),
+                     .input_count = step->operation.node->input_count,
+                     .output_count = output_count};
   for (int i = 0; i < step->read_count; i++)
     if (step->reads[i] != NO_SLOT) bound.inputs[i] = &binding->tensors[step->reads[i]];
   for (int i = 0; i < output_count; i++)
@@ -34,10 +37,11 @@ static Knowledge least_known_input(const Binding *binding, const Step *step) {
   return least;
 }
 
-static bool can_fold(const Program *program, const BoundStep *bound, Knowledge inputs) {
+bool binding_can_fold(const Binding *binding, const Program *program, const BoundStep *bound) {
   const Operation *operation = &bound->step->operation;
   if (operation->op->flags & OP_READS_SHAPE) return true;
-  if (inputs != KNOWN_FULLY || operation->op->flags & OP_IMPURE) return false;
+  if (least_known_input(binding, bound->step) != KNOWN_FULLY || operation->op->flags & OP_IMPURE)
+    return false;
   for (int i = 0; i < operation->node->input_count; i++)
     if (bound->inputs[i] && !bound->inputs[i]->data) return false;
   for (int i = 0; i < operation->node->output_count && !program->is_delegated; i++) {
@@ -49,23 +53,31 @@ static bool can_fold(const Program *program, const BoundStep *bound, Knowledge i
   return true;
 }
 
+Status binding_fold(Binding *binding, const BoundStep *bound, Arena *scratch) {
+  const Operation *operation = &bound->step->operation;
+  RunContext ctx = {.input_count = bound->input_count,
+                    .output_count = bound->output_count,
+                    .inputs = bound->inputs,
+                    .outputs = bound->outputs,
+                    .scratch = scratch,
+                    .lasting = binding->arena};
+  return operation_compute(operation, &bound->shaping, &ctx);
+}
+
 static Status bind_step(Binding *binding, const Program *program, const Step *step,
                         Arena *scratch) {
   const Node *node = step->operation.node;
   BoundStep bound = binding_connect(binding, step);
-  const Knowledge inputs = least_known_input(binding, step);
-  Shaping shaping = {.deferred = true};
-  if (inputs != KNOWN_NOTHING && !step->body_count)
-    TRY(operation_shape(&step->operation, binding->arena, bound.inputs, bound.outputs, &shaping));
+  bound.shaping.deferred = true;
+  if (least_known_input(binding, step) != KNOWN_NOTHING && !step->body_count)
+    TRY(operation_shape(&step->operation, binding->arena, bound.inputs, bound.outputs,
+                        &bound.shaping));
 
-  Knowledge outputs = shaping.deferred ? KNOWN_NOTHING : KNOWN_SHAPE;
-  if (!shaping.deferred && can_fold(program, &bound, inputs)) {
-    RunContext ctx = {node->input_count, node->output_count, bound.inputs,
-                      bound.outputs,     .scratch = scratch, .lasting = binding->arena};
-    TRY(operation_compute(&step->operation, &shaping, &ctx));
+  Knowledge outputs = bound.shaping.deferred ? KNOWN_NOTHING : KNOWN_SHAPE;
+  if (!bound.shaping.deferred && binding_can_fold(binding, program, &bound)) {
+    TRY(binding_fold(binding, &bound, scratch));
     outputs = KNOWN_FULLY;
   } else {
-    bound.shaping = shaping;
     PUSH(binding->arena, binding->steps, bound);
   }
   for (int i = 0; i < node->output_count; i++)

@@ -17,10 +17,11 @@ typedef struct {
   const Step *step;
   const Tensor **inputs; // For all of Step.reads
   Tensor **outputs;
-  Shaping shaping;    // Deferred unless the outputs' shapes are known
-  bool takes_blocks;  // Some output has to be given memory in each run
-  LIST(int) releases; // The slots whose blocks it is one of the users of
-  const Stage *stage; // If the step stands for several
+  int input_count, output_count; // The node's, so that a run need not fetch it from memory
+  Shaping shaping;               // Deferred unless the outputs' shapes are known
+  bool takes_blocks;             // Some output has to be given memory in each run
+  LIST(int) releases;            // The slots whose blocks it is one of the users of
+  const Stage *stage;            // If the step stands for several
   // In parallel mode:
   LIST(int) successors;
   int predecessor_count;
@@ -35,11 +36,21 @@ typedef struct {
   int64_t offset;
 } Placement;
 
+// A result that its step can compute in the memory of one of the program's inputs, since nothing
+// reads that input afterwards.
+typedef struct {
+  int output, input;
+  int before,
+      after; // The slots that the step reads and writes, which may be those under other shapes
+} Update;
+
 typedef struct {
   Arena *arena;
+  size_t first_bytes; // Of the arena, before any revision
   bool is_valid;
-  Tensor *tensors; // By slot, as are the next two
+  Tensor *tensors; // By slot, as are the next three
   uint8_t *knowledge;
+  bool *is_planned;
   int *users; // Of a slot whose memory is a block; else 0
   LIST(BoundStep) steps;
 
@@ -49,6 +60,7 @@ typedef struct {
   void *base;          // The planned memory that the tensors point into now
   int *result_roots;   // By output: the slot that is computed straight into it, or NO_SLOT
   LIST(Alias) aliases; // Views of the inputs and of those slots
+  LIST(Update) updates;
   bool uses_blocks, has_stages;
 } Binding;
 
@@ -60,12 +72,23 @@ typedef struct {
   int threads;         // That share the pieces of a stage
 } BindingOptions;
 
+static inline bool can_hold(const Tensor *input, const Tensor *output) {
+  return input->type == output->type && tensor_same_shape(input, output);
+}
+
 // Works out shapes, and computes what depends only on them. The binding's arena must be empty.
 Status binding_shape(Binding *binding, const Program *program, const Tensor *const *inputs,
                      Arena *scratch);
 // Then decides where the tensors live, and drops the steps that have become needless.
 void binding_place(Binding *binding, const Program *program, BindingOptions options,
                    Arena *scratch);
+// Fits a finished binding to other inputs, if no planned tensor changes its shape. Otherwise the
+// binding may be left invalid.
+bool binding_revise(Binding *binding, const Program *program, const Tensor *const *inputs,
+                    Arena *scratch);
+// Whether a step that has its shapes is computed when binding, and that computation.
+bool binding_can_fold(const Binding *binding, const Program *program, const BoundStep *bound);
+Status binding_fold(Binding *binding, const BoundStep *bound, Arena *scratch);
 // Points at the step's tensors.
 BoundStep binding_connect(Binding *binding, const Step *step);
 bool binding_matches(const Binding *binding, const Program *program, const Tensor *const *inputs);

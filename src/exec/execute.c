@@ -95,17 +95,24 @@ static void *allocate_block(RunContext *ctx, int output, int64_t bytes) {
 static void allocate_outputs(RunContext *ctx) {
   const StepCall *call = ctx->host;
   const Binding *binding = call->frame->bindings[0];
-  for (int i = 0; i < ctx->output_count; i++)
-    if (ctx->outputs[i] && binding->users[call->bound->step->writes[i]])
-      ctx->outputs[i]->data = allocate_block(ctx, i, tensor_bytes(ctx->outputs[i]));
+  const Step *step = call->bound->step;
+  for (int i = 0; i < ctx->output_count; i++) {
+    Tensor *output = ctx->outputs[i];
+    if (!output || !binding->users[step->writes[i]]) continue;
+    const Tensor *state = call->frame->is_updated[step->writes[i]]
+                              ? ctx->inputs[state_input_of(step->operation.op, i)]
+                              : NULL;
+    output->data = state && can_hold(state, output) ? state->data
+                                                    : allocate_block(ctx, i, tensor_bytes(output));
+  }
 }
 
 static Status compute(StepCall *call, Arena *scratch) {
   static const Runner runner = {allocate_block, call_body};
   const BoundStep *bound = call->bound;
   const Operation *operation = &bound->step->operation;
-  RunContext ctx = {operation->node->input_count,
-                    operation->node->output_count,
+  RunContext ctx = {bound->input_count,
+                    bound->output_count,
                     bound->inputs,
                     bound->outputs,
                     NULL,
@@ -187,6 +194,24 @@ static Status place_inputs(Frame *frame, const Tensor *const *inputs) {
   return OK;
 }
 
+// Says whether the run overwrites any input.
+static bool offer_updates(Frame *frame, const Tensor *const *inputs, const OutputSink *sink) {
+  const Binding *binding = frame->bindings[0];
+  bool overwrites = false;
+  for (int i = 0; sink->updates && i < binding->updates.count; i++) {
+    const Update *update = &binding->updates.items[i];
+    const Tensor *state = inputs[update->input];
+    if (state->kind != KIND_TENSOR || state->type == TYPE_STRING || state->device) continue;
+    // A deferred step compares the shapes once it has them.
+    const bool may_fit =
+        binding->knowledge[update->after] == KNOWN_NOTHING ||
+        can_hold(&binding->tensors[update->before], &binding->tensors[update->after]);
+    if (may_fit && sink->updates(sink->context, update->output, state))
+      overwrites = frame->is_updated[update->after] = true;
+  }
+  return overwrites;
+}
+
 static Status place_results(Frame *frame, const OutputSink *sink) {
   const Program *program = frame->program;
   Binding *binding = frame->bindings[0];
@@ -194,7 +219,8 @@ static Status place_results(Frame *frame, const OutputSink *sink) {
   for (int i = 0; i < program->output_count; i++) {
     if (binding->result_roots[i] == NO_SLOT) continue;
     const Tensor *shape = &binding->tensors[program->outputs[i]];
-    bytes = saturating_add(bytes, tensor_bytes(shape));
+    if (!frame->is_updated[binding->result_roots[i]])
+      bytes = saturating_add(bytes, tensor_bytes(shape));
     if (!budget_has_room(frame->budget, bytes))
       return status_suffix(fail_out_of_memory(bytes), ", for the run's results");
     frame->can_restart = false;
@@ -230,6 +256,31 @@ static Status finish_results(const Frame *frame, const OutputSink *sink) {
   return OK;
 }
 
+// A language model's weights sweep the caches at every token, so each step would otherwise begin by
+// waiting for its own description.
+static void prefetch_step(const BoundStep *bound) {
+  __builtin_prefetch(bound->step->operation.state);
+  __builtin_prefetch(bound->step->operation.op);
+  for (int i = 0; i < bound->input_count; i++)
+    __builtin_prefetch(bound->inputs[i]);
+  for (int i = 0; i < bound->output_count; i++)
+    __builtin_prefetch(bound->outputs[i]);
+}
+
+static Status steps_execute_in_order(Frame *frame, RunThread *thread) {
+  const BoundStep *steps = frame->bindings[0]->steps.items;
+  const int count = frame->bindings[0]->steps.count;
+  for (int i = 0; i < count; i++) {
+    if (i + 2 < count) {
+      __builtin_prefetch(steps[i + 2].step);
+      __builtin_prefetch(steps[i + 2].inputs);
+      prefetch_step(&steps[i + 1]);
+    }
+    TRY(step_execute(frame, &steps[i], thread, frame->scratch[0]));
+  }
+  return OK;
+}
+
 Status frame_execute(Frame *frame, const Tensor *const *inputs, const OutputSink *sink,
                      RunThread *threads, Pool *branches) {
   frame->can_restart = true;
@@ -237,15 +288,13 @@ Status frame_execute(Frame *frame, const Tensor *const *inputs, const OutputSink
     frame->destinations[i] = (Location){0};
   TRY(frame_bind(frame, inputs));
   TRY(place_inputs(frame, inputs));
+  const bool overwrites = offer_updates(frame, inputs, sink);
   TRY(place_results(frame, sink));
+  frame->can_restart = !overwrites;
   const Binding *binding = frame->bindings[0];
   if (!binding->steps.count) TRY(check_stop(threads));
-  if (branches) {
-    TRY(steps_execute_in_parallel(frame, threads, branches));
-  } else {
-    for (int i = 0; i < binding->steps.count; i++)
-      TRY(step_execute(frame, &binding->steps.items[i], threads, frame->scratch[0]));
-  }
+  TRY(branches ? steps_execute_in_parallel(frame, threads, branches)
+               : steps_execute_in_order(frame, threads));
   frame->can_restart = false;
   TRY(finish_results(frame, sink));
   frame_trim(frame);

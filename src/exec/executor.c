@@ -168,8 +168,14 @@ static Status copy_again(void *context, int output, const Tensor *value) {
   return second->sink->copy(second->sink->context, output, value);
 }
 
+static bool update_again(void *context, int output, const Tensor *input) {
+  const OutputSink *sink = ((const SecondSink *)context)->sink;
+  return sink->updates && sink->updates(sink->context, output, input);
+}
+
 // Memory that is only kept for reuse, by idle states or by the run's own, must not fail a run that
-// a new session could do. So all that is freed, and the run starts over. It has changed no input.
+// a new session could do. So all that is freed, and the run starts over, unless it may have changed
+// an input.
 static Status attempt_afresh(Run *run, Status failure) {
   const Frame *frame = run->state ? run->state->frame : NULL;
   const bool was_used = frame && run->state->runs;
@@ -187,7 +193,7 @@ static Status attempt_afresh(Run *run, Status failure) {
 
   Run again = *run;
   again.state = NULL;
-  again.sink = &(OutputSink){place_again, copy_again, second};
+  again.sink = &(OutputSink){place_again, copy_again, second, update_again};
   Status status = attempt(&again);
   run->state = again.state;
   memory_free(second);

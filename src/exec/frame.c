@@ -1,5 +1,7 @@
 #include "exec/frame.h"
 
+#include <string.h>
+
 #include "exec/stages.h"
 #include "platform/memory.h"
 
@@ -31,6 +33,7 @@ Frame *frame_new(Arena *arena, const Program *program, BindingOptions options, i
   frame->blocks = blocks_new(arena);
   frame->block_of = NEW_ARRAY(arena, Block *, program->constants.count);
   frame->users = NEW_ARRAY(arena, atomic_int, program->constants.count);
+  frame->is_updated = NEW_ARRAY(arena, bool, program->constants.count);
   frame->destinations = NEW_ARRAY(arena, Location, program->output_count);
   frame->scratch = NEW_ARRAY(arena, Arena *, thread_count);
   for (int i = 0; i < thread_count; i++)
@@ -54,6 +57,18 @@ static Status select_binding(Frame *frame, const Tensor *const *inputs) {
   while (found < CACHED_BINDINGS &&
          !binding_matches(frame->bindings[found], frame->program, inputs))
     found++;
+  // Where shapes never recur, old bindings are no use, and the last one is the nearest.
+  if (found < CACHED_BINDINGS) {
+    frame->misses = 0;
+  } else if (frame->misses < CACHED_BINDINGS) {
+    frame->misses++;
+  } else {
+    const bool is_revised =
+        binding_revise(frame->bindings[0], frame->program, inputs, frame->scratch[0]);
+    arena_reset(frame->scratch[0]);
+    if (is_revised) return OK;
+    frame->misses = 0;
+  }
   const int taken = found < CACHED_BINDINGS ? found : CACHED_BINDINGS - 1;
   Binding *binding = frame->bindings[taken];
   for (int i = taken; i > 0; i--)
@@ -66,6 +81,7 @@ static Status select_binding(Frame *frame, const Tensor *const *inputs) {
   TRY(binding_shape(binding, frame->program, inputs, frame->scratch[0]));
   binding_find_stages(binding, frame->program, frame->options, frame->scratch[0]);
   binding_place(binding, frame->program, frame->options, frame->scratch[0]);
+  binding->first_bytes = arena_used(binding->arena);
   binding->is_valid = true;
   arena_reset(frame->scratch[0]);
   return OK;
@@ -103,6 +119,7 @@ Status frame_bind(Frame *frame, const Tensor *const *inputs) {
     atomic_store_explicit(&frame->users[slot], binding->users[slot], memory_order_relaxed);
     frame->block_of[slot] = NULL;
   }
+  memset(frame->is_updated, false, program->constants.count);
   frame->scratch_peak = 0;
   return OK;
 }

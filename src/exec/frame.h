@@ -20,6 +20,7 @@ typedef struct Frame {
   const Program *program;
   BindingOptions options;
   Binding *bindings[CACHED_BINDINGS]; // The current one first, then by last use
+  int misses; // How many of the last runs, in a row, found none of them fitting
   struct Frame **bodies;
   LIST(struct Frame *) piece_frames; // One for each thread that has run pieces of a stage
   Arena *arena;
@@ -28,14 +29,16 @@ typedef struct Frame {
   void *planned;
   int64_t planned_bytes;
   Blocks *blocks;
-  Block **block_of;       // By slot
-  atomic_int *users;      // By slot: the steps that have yet to use its block
-  Arena **scratch;        // For each thread
+  Block **block_of;  // By slot
+  atomic_int *users; // By slot: the steps that have yet to use its block
+  bool *is_updated;  // By slot: this run computes it in the memory of the state that it continues
+  Arena **scratch;   // For each thread
   Location *destinations; // By output
   int thread_count;
   int64_t scratch_peak;
   int oversized_runs;
-  // False while the sink is at work, and once it has been handed a result. See executor.c.
+  // False while the sink is at work, once it has been handed a result, and once an input may have
+  // been overwritten. See executor.c.
   bool can_restart;
 
   // As a body. Results take turns between two arenas, as one call's are the next one's inputs.

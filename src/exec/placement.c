@@ -14,6 +14,8 @@ typedef struct {
   // Of a root:
   Home home;
   int last_use;
+  int readers; // How often steps other than views read it
+  int made_by; // The step that writes it
   int64_t offset;
   // In parallel mode: 1 + the step after which the slot can be read, or 0.
   int ready_after;
@@ -32,7 +34,6 @@ typedef struct {
 } Planner;
 
 static bool is_view(const BoundStep *bound) { return bound->step->operation.op->flags & OP_VIEW; }
-static int write_count(const BoundStep *bound) { return bound->step->operation.node->output_count; }
 
 static SlotPlan *root_of(const Planner *planner, int slot) {
   return &planner->slots[planner->slots[slot].root];
@@ -46,14 +47,17 @@ static void find_roots(Planner *planner, const Program *program, bool plan_memor
   for (int index = 0; index < binding->steps.count; index++) {
     const BoundStep *bound = &binding->steps.items[index];
     const Step *step = bound->step;
-    for (int i = 0; i < step->read_count; i++)
-      if (step->reads[i] != NO_SLOT) root_of(planner, step->reads[i])->last_use = index;
-    for (int i = 0; i < write_count(bound); i++) {
+    for (int i = 0; i < step->read_count; i++) {
+      if (step->reads[i] == NO_SLOT) continue;
+      root_of(planner, step->reads[i])->last_use = index;
+      root_of(planner, step->reads[i])->readers += !is_view(bound) || i > 0;
+    }
+    for (int i = 0; i < bound->output_count; i++) {
       if (step->writes[i] == NO_SLOT) continue;
       SlotPlan *slot = &planner->slots[step->writes[i]];
       if (is_view(bound)) slot->root = planner->slots[step->reads[0]].root;
       slot->home = !bound->shaping.deferred && plan_memory ? HOME_PLANNED : HOME_BLOCK;
-      slot->last_use = index;
+      slot->last_use = slot->made_by = index;
     }
   }
 }
@@ -72,6 +76,41 @@ static void find_results(Planner *planner, const Program *program) {
   }
 }
 
+// The input of the program, or view of one, that a step may overwrite with `slot`; or NO_SLOT.
+// In parallel mode an earlier step may run later, so the input can have no other reader.
+static int find_overwritten(const Planner *planner, int slot, bool parallel) {
+  const int index = planner->slots[slot].made_by;
+  const BoundStep *bound = &planner->binding->steps.items[index];
+  const Step *step = bound->step;
+  int output = 0;
+  while (step->writes[output] != slot)
+    output++;
+  const int input = state_input_of(step->operation.op, output);
+  if (input < 0 || input >= step->read_count || !bound->inputs[input]) return NO_SLOT;
+  const SlotPlan *state = root_of(planner, step->reads[input]);
+  if (state->home != HOME_INPUT || state->last_use != index || (parallel && state->readers > 1))
+    return NO_SLOT;
+  for (int other = 0; other < step->read_count; other++)
+    if (other != input && bound->inputs[other] && root_of(planner, step->reads[other]) == state)
+      return NO_SLOT;
+  return step->reads[input];
+}
+
+static void find_updates(Planner *planner, const Program *program, bool parallel) {
+  Binding *binding = planner->binding;
+  for (int i = 0; i < program->output_count; i++) {
+    const SlotPlan *result = root_of(planner, program->outputs[i]);
+    // Of two outputs that are one tensor, the second is a copy of the first.
+    const bool is_copy = result->home == HOME_RESULT && binding->result_roots[i] == NO_SLOT;
+    if (result->home < HOME_RESULT || is_copy) continue;
+    const int before = find_overwritten(planner, result->root, parallel);
+    if (before == NO_SLOT) continue;
+    const Update update = {
+        .output = i, .input = planner->slots[before].root, .before = before, .after = result->root};
+    PUSH(binding->arena, binding->updates, update);
+  }
+}
+
 // The root whose memory output 0 can take over, or NO_SLOT.
 static int find_donor(const Planner *planner, const BoundStep *bound, int index) {
   const Step *step = bound->step;
@@ -82,8 +121,7 @@ static int find_donor(const Planner *planner, const BoundStep *bound, int index)
     bool fits = root->home == HOME_PLANNED && root->last_use == index;
     for (int other = 0; fits && other < step->read_count; other++)
       if (bound->inputs[other] && root_of(planner, step->reads[other]) == root)
-        fits = input_in(other, allowed) && bound->inputs[other]->type == bound->outputs[0]->type &&
-               tensor_same_shape(bound->inputs[other], bound->outputs[0]);
+        fits = input_in(other, allowed) && can_hold(bound->inputs[other], bound->outputs[0]);
     if (fits) return root->root;
   }
   return NO_SLOT;
@@ -119,7 +157,7 @@ static void plan_offsets(Planner *planner, bool in_place) {
   int64_t largest = -1;
   for (int index = 0; index < binding->steps.count; index++) {
     const BoundStep *bound = &binding->steps.items[index];
-    for (int i = 0; i < write_count(bound) && !is_view(bound); i++) {
+    for (int i = 0; i < bound->output_count && !is_view(bound); i++) {
       const int slot = bound->step->writes[i];
       if (slot == NO_SLOT || planner->slots[slot].home != HOME_PLANNED) continue;
       const int64_t bytes = round_up(max_i64(tensor_bytes(bound->outputs[i]), 1), CACHE_LINE);
@@ -143,7 +181,7 @@ static void plan_offsets(Planner *planner, bool in_place) {
 static bool settle_outputs(Planner *planner, BoundStep *bound) {
   Binding *binding = planner->binding;
   bool is_needed = !is_view(bound);
-  for (int i = 0; i < write_count(bound); i++) {
+  for (int i = 0; i < bound->output_count; i++) {
     const int slot = bound->step->writes[i];
     if (slot == NO_SLOT) continue;
     const SlotPlan *root = root_of(planner, slot);
@@ -151,6 +189,7 @@ static bool settle_outputs(Planner *planner, BoundStep *bound) {
       is_needed = true;
       bound->takes_blocks = !is_view(bound);
     } else if (root->home == HOME_PLANNED) {
+      binding->is_planned[slot] = true;
       PUSH(binding->arena, binding->placements, (Placement){slot, root->offset});
     } else if (root->root != slot) {
       PUSH(binding->arena, binding->aliases, (Alias){slot, root->root});
@@ -180,7 +219,7 @@ static void link_step(Planner *planner, int index) {
     PUSH(binding->arena, binding->steps.items[after - 1].successors, index);
     bound->predecessor_count++;
   }
-  for (int i = 0; i < write_count(bound); i++)
+  for (int i = 0; i < bound->output_count; i++)
     if (bound->step->writes[i] != NO_SLOT)
       planner->slots[bound->step->writes[i]].ready_after = index + 1;
 }
@@ -190,8 +229,10 @@ void binding_place(Binding *binding, const Program *program, BindingOptions opti
   Planner planner = {binding, scratch, NEW_BUFFER(scratch, SlotPlan, program->constants.count)};
   find_roots(&planner, program, options.plan_memory && !options.parallel);
   find_results(&planner, program);
+  if (!program->is_delegated) find_updates(&planner, program, options.parallel);
   plan_offsets(&planner, !program->is_delegated);
 
+  binding->is_planned = NEW_ARRAY(binding->arena, bool, program->constants.count);
   binding->users = NEW_ARRAY(binding->arena, int, program->constants.count);
   int kept = 0;
   for (int index = 0; index < binding->steps.count; index++) {
@@ -200,7 +241,7 @@ void binding_place(Binding *binding, const Program *program, BindingOptions opti
     if (!settle_outputs(&planner, bound)) continue;
     for (int i = 0; i < bound->step->read_count; i++)
       count_user(&planner, bound, bound->step->reads[i]);
-    for (int i = 0; i < write_count(bound); i++)
+    for (int i = 0; i < bound->output_count; i++)
       count_user(&planner, bound, bound->step->writes[i]);
     if (options.parallel) link_step(&planner, kept);
     kept++;

@@ -20,6 +20,9 @@ typedef struct {
   // Hands over a finished string tensor or container, which is only valid during the call.
   Status (*copy)(void *context, int output, const Tensor *value);
   void *context;
+  // Optional, and asked before any step runs: the output may be computed in the memory of `input`.
+  // True if that is where the caller wants it, and `place` then gives that memory.
+  bool (*updates)(void *context, int output, const Tensor *input);
 } OutputSink;
 
 // A step that has run, under its names in the user's file.

@@ -162,7 +162,16 @@ static BoundStep make_stage(Search *search, int end) {
   return bound;
 }
 
+// Such a step stays whole, so that the plan can see its state and update it in place.
+static bool has_state(const Step *step) {
+  const unsigned states = step->operation.op->state_inputs;
+  for (int i = 0; states && i < step->read_count; i++)
+    if (input_in(i, states) && step->reads[i] != NO_SLOT) return true;
+  return false;
+}
+
 static bool overflows_cache(const Search *search, const Step *step) {
+  if (has_state(step)) return false;
   int64_t bytes = 0;
   for (int i = 0; i < step->read_count + write_count(step); i++) {
     const int slot = i < step->read_count ? step->reads[i] : step->writes[i - step->read_count];
@@ -224,7 +233,7 @@ static void take_step(Search *search, int index) {
   for (int i = 0; i < bound.step->read_count; i++)
     follows |= is_inside(search, bound.step->reads[i]);
   Cut cut;
-  const bool can_be_cut = fits_memory(search, &bound) &&
+  const bool can_be_cut = !has_state(bound.step) && fits_memory(search, &bound) &&
                           cut_find(&bound, search->options.piece_bytes, search->scratch, &cut);
   const bool is_large = can_be_cut && cut.fewest_pieces > 1;
   if (follows || is_large) {

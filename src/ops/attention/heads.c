@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "ops/movement/copy.h"
+#include "tensor/convert.h"
 
 Status head_size(Dim size, int64_t heads, Dim *each) {
   if (heads <= 0) return fail(INVALID_MODEL, "an input of three axes needs its number of heads");
@@ -62,6 +63,18 @@ Status require_same_types(const InferContext *ctx, unsigned inputs, int other) {
   return OK;
 }
 
+Status require_stored_type(const InferContext *ctx, int index, int other) {
+  const Fact *stored = infer_input(ctx, index), *operand = infer_input(ctx, other);
+  const bool is_widened = stored && operand &&
+                          (stored->type == TYPE_F32 || operand->type == TYPE_F32) &&
+                          (type_in(stored->type, TYPES_HALF) || type_in(operand->type, TYPES_HALF));
+  return is_widened ? OK : require_same_type(ctx, index, other);
+}
+
+ElementType present_type(const InferContext *ctx, int past, int entries) {
+  return ctx->inputs[infer_input(ctx, past) ? past : entries]->type;
+}
+
 Status require_result(const Node *node) {
   return node_output(node, 0) ? OK : fail(INVALID_MODEL, "output 0 is missing");
 }
@@ -116,8 +129,21 @@ Heads heads_entry(Heads whole, int64_t entry, int64_t first_row, int64_t rows) {
   return whole;
 }
 
+static void convert_heads(const Heads *from, const Heads *to, int64_t first_row) {
+  for (int64_t entry = 0; entry < from->batch; entry++)
+    for (int64_t head = 0; head < from->heads; head++)
+      for (int64_t row = 0; row < from->rows; row++)
+        convert_elements(from->tensor->type, from->tensor->data,
+                         heads_offset(from, entry, head, row), to->tensor->type, to->tensor->data,
+                         heads_offset(to, entry, head, first_row + row), from->columns);
+}
+
 void heads_copy(Pool *pool, Heads from, Heads to, int64_t first_row) {
-  if (!from.tensor || from.tensor->data == to.tensor->data) return;
+  if (!from.tensor || !from.tensor->count || from.tensor->data == to.tensor->data) return;
+  if (from.tensor->type != to.tensor->type) {
+    convert_heads(&from, &to, first_row);
+    return;
+  }
   StridedCopy copy;
   copy_begin(&copy, from.start, heads_offset(&to, 0, 0, first_row));
   copy_add_axis(&copy, from.batch, from.batch_stride, to.batch_stride);
@@ -132,7 +158,7 @@ Heads heads_append(RunContext *ctx, Heads past, int64_t kept, Heads entries, Hea
   if (!present.tensor) {
     if (kept == 0) return entries;
     past.rows = kept;
-    present = heads_new(ctx->scratch, entries, kept + entries.rows);
+    present = heads_new(ctx->scratch, past, kept + entries.rows);
   }
   heads_copy(ctx->pool, past, present, 0);
   heads_copy(ctx->pool, entries, present, kept);

@@ -24,6 +24,11 @@ Status require_attention_shapes(InferContext *ctx, HeadsShape query, HeadsShape 
 Status infer_cache(InferContext *ctx, int index, HeadsShape entries, Dim *length);
 // Each present input whose bit is set has the type of input `other`.
 Status require_same_types(const InferContext *ctx, unsigned inputs, int other);
+// One of Operator.stored_inputs has the type of input `other`, or else one of the two is float and
+// the other a 16-bit float.
+Status require_stored_type(const InferContext *ctx, int index, int other);
+// The type of the input `past`, or without one, that of `entries`.
+ElementType present_type(const InferContext *ctx, int past, int entries);
 // For `parse`: that output 0 is present, and that inputs `first` and `first + 1` come together.
 Status require_result(const Node *node);
 Status require_pair(const Node *node, int first, const char *names);
@@ -57,7 +62,8 @@ static inline float *heads_floats(const Heads *heads, int64_t entry, int64_t hea
   return (float *)heads->tensor->data + heads_offset(heads, entry, head, row);
 }
 
-// Copies all of `from` into `to`, from a row on. Does nothing if it is absent or already there.
+// Copies all of `from` into `to`, from a row on, and converts it to the type of `to`. Does nothing
+// if it is absent or already there.
 void heads_copy(Pool *pool, Heads from, Heads to, int64_t first_row);
 // The first `kept` rows of `past`, and then `entries`. They are written to `present`, and so are
 // any rows of `past` beyond them; either may be absent.

@@ -1,5 +1,7 @@
 // com.microsoft's Attention and QAttention, which project their input themselves, and
-// MultiHeadAttention.
+// MultiHeadAttention and DecoderMaskedMultiHeadAttention.
+#include <inttypes.h>
+
 #include "kernels/matmul/gemm.h"
 #include "ops/attention/attend.h"
 #include "ops/movement/copy.h"
@@ -16,20 +18,25 @@ typedef struct {
   int64_t heads;
   float scale, masked_score;
   bool causal;
-  // Of Attention and QAttention
+  const Node *node;
   MaskInputs masks;
-  int past;
+  int past; // The input with the keys of the cache
+  // Of the two that take their queries, keys and values as they are
+  int input_bias, beam_width, beams;
+  bool packs_columns; // Packed operands are [batch, row, operand, head, column], in three axes
+  // Of Attention and QAttention
   QuantizedProduct quantized;
   Integers widths; // Of the queries, keys and values
   const Packed *packed_weights;
 } MultiHead;
 
 static Status parse_multi_head(ParseContext *ctx, MultiHead *op) {
+  op->node = ctx->node;
   parse_require(ctx, "num_heads");
   op->heads = parse_bounded(ctx, "num_heads", 1, 1, INT32_MAX);
   op->scale = parse_real(ctx, "scale", 0);
   op->masked_score = parse_real(ctx, "mask_filter_value", -10000);
-  op->causal = parse_flag(ctx, "unidirectional", false);
+  if (!op->packs_columns) op->causal = parse_flag(ctx, "unidirectional", false);
   return require_result(ctx->node);
 }
 
@@ -47,8 +54,9 @@ static Status infer_lengths(InferContext *ctx, int index, Dim added, Dim *length
   Dim kept = values && dim_is_of_sizes(*values) ? *values : infer_unknown(ctx);
   *keys = dim_add(kept, added);
   if (kept.is_symbolic || added.is_symbolic || length->is_symbolic) return OK;
-  return status_prefix(require_length(kept.value, length->value - added.value),
-                       "past_sequence_length: ");
+  Status status = require_length(kept.value, length->value - added.value);
+  return status_from_input(status_prefix(status, "past_sequence_length: "),
+                           ctx->node->inputs[index]);
 }
 
 static Status check_masks(InferContext *ctx, MaskInputs at, HeadsShape scores) {
@@ -98,9 +106,10 @@ static Heads padding_terms(RunContext *ctx, const MultiHead *op, const Tensor *m
   return hides ? heads_broadcast(terms) : (Heads){0};
 }
 
-// Appends the job's keys and values to the caches, masks, and attends.
-static void attend_cached(RunContext *ctx, const MultiHead *op, MaskInputs at, const Heads *past,
+// Appends the job's keys and values to the caches, and makes it read those, with the masks.
+static void attach_caches(RunContext *ctx, const MultiHead *op, const Heads *past,
                           const Heads *present, AttentionJob *job) {
+  const MaskInputs at = op->masks;
   const Tensor *length = run_input(ctx, at.past_length);
   job->offset = length ? tensor_integer_at(length, 0) : past->rows;
   job->key = heads_append(ctx, past[0], job->offset, job->key, present[0]);
@@ -110,7 +119,6 @@ static void attend_cached(RunContext *ctx, const MultiHead *op, MaskInputs at, c
   job->masks[1] = heads_broadcast(run_input(ctx, at.bias));
   job->scale = op->scale;
   job->causal = op->causal && job->query.rows > 1;
-  attend_heads(ctx, job);
 }
 
 static void lanes_masks(Lanes *lanes, MaskInputs at, unsigned others) {
@@ -120,14 +128,14 @@ static void lanes_masks(Lanes *lanes, MaskInputs at, unsigned others) {
   lane_batch(lanes, others | INPUT_BIT(at.bias) | (is_per_entry ? INPUT_BIT(at.padding) : 0));
 }
 
-enum { WEIGHTS = 1, PROJECTION_BIAS };
+enum { WEIGHTS = 1, PROJECTION_BIAS, PROJECTED_PAST = 4 };
 static const QuantizedInputs quantized_projection = {
     WEIGHTS, {6, 7}, {3, 4}, NO_PLACE, PROJECTION_BIAS};
 
 static Status parse_projecting(ParseContext *ctx, void *state) {
   MultiHead *op = state;
   op->masks = ctx->variant ? (MaskInputs){5, NO_PLACE, NO_PLACE} : (MaskInputs){3, 5, 6};
-  op->past = ctx->variant ? 8 : 4;
+  op->past = ctx->variant ? 8 : PROJECTED_PAST;
   if (ctx->variant) parse_quantized_product(ctx, &op->quantized);
   op->widths = parse_integers(ctx, "qkv_hidden_sizes");
   if (op->widths.count != 0 &&
@@ -147,9 +155,10 @@ static Status parse_projecting(ParseContext *ctx, void *state) {
 static Status check_projection(InferContext *ctx, const MultiHead *op, ElementType *type) {
   *type = ctx->inputs[0]->type;
   TRY(require_rank(ctx, WEIGHTS, 2, 2));
-  if (!type_in(*type, TYPES_BYTE))
-    return require_same_types(
-        ctx, INPUT_BIT(WEIGHTS) | INPUT_BIT(PROJECTION_BIAS) | INPUT_BIT(op->past), 0);
+  if (!type_in(*type, TYPES_BYTE)) {
+    TRY(require_stored_type(ctx, op->past, 0));
+    return require_same_types(ctx, INPUT_BIT(WEIGHTS) | INPUT_BIT(PROJECTION_BIAS), 0);
+  }
   TRY(check_quantized_inputs(ctx, &quantized_projection, TYPES_BYTE, type));
   TRY(require_same_type(ctx, op->past, quantized_projection.scales[1]));
   return check_column_parameters(ctx, &quantized_projection, ctx->inputs[WEIGHTS]->dims[1]);
@@ -179,7 +188,7 @@ static Status infer_projecting(InferContext *ctx, const void *state) {
   if (past || node_output(ctx->node, 1))
     TRY(require_equal(ctx, key_width, value_width, "in a cache, the sizes of keys and values"));
   TRY(infer_lengths(ctx, op->masks.past_length, shape.rows, &cache[3], &shape.columns));
-  infer_output_like(ctx, 1, type, &(Fact){.rank = 5, .dims = cache});
+  infer_output_like(ctx, 1, past ? past->type : type, &(Fact){.rank = 5, .dims = cache});
   return check_masks(ctx, op->masks, shape);
 }
 
@@ -251,7 +260,8 @@ static Status run_projecting(RunContext *ctx, const void *state) {
     past[i].start = i * past[i].batch * past[i].batch_stride;
     present[i].start = i * present[i].batch * present[i].batch_stride;
   }
-  attend_cached(ctx, op, op->masks, past, present, &job);
+  attach_caches(ctx, op, past, present, &job);
+  attend_heads(ctx, &job);
   return OK;
 }
 
@@ -263,14 +273,43 @@ static void lanes_projecting(Lanes *lanes, const void *state) {
   lane_output(lanes, 0, 1, 1);
 }
 
-enum { QUERY, KEY, VALUE, INPUT_BIAS, PAST_KEY = 6, PAST_VALUE, BEAMS = 9 };
-enum { PRESENT_KEY = 1, SCORES = 3 };
-static const MaskInputs separate_masks = {4, 5, 8};
+enum { QUERY, KEY, VALUE, DECODER_PAST = 5, SEPARATE_PAST };
+enum { PRESENT_KEY = 1, PRESENT_VALUE, SCORES };
+
+static Status parse_beams(ParseContext *ctx, MultiHead *op) {
+  if (node_input(ctx->node, op->beams) && !node_input(ctx->node, op->masks.past_length))
+    return fail(INVALID_MODEL, "cache_indirection needs past_sequence_length");
+  TRY(require_pair(ctx->node, op->past, "past_key and past_value"));
+  return parse_multi_head(ctx, op);
+}
 
 static Status parse_separate(ParseContext *ctx, void *state) {
-  if (node_input(ctx->node, BEAMS)) return fail(UNSUPPORTED, "cache_indirection is not supported");
-  TRY(require_pair(ctx->node, PAST_KEY, "past_key and past_value"));
-  return parse_multi_head(ctx, state);
+  *(MultiHead *)state = (MultiHead){.input_bias = 3,
+                                    .masks = {4, 5, 8},
+                                    .past = SEPARATE_PAST,
+                                    .beam_width = NO_PLACE,
+                                    .beams = 9};
+  return parse_beams(ctx, state);
+}
+
+static Status parse_decoder(ParseContext *ctx, void *state) {
+  MultiHead *op = state;
+  *op = (MultiHead){.masks = {3, 4, 7},
+                    .past = DECODER_PAST,
+                    .beam_width = 8,
+                    .beams = 9,
+                    .input_bias = 10,
+                    .packs_columns = true};
+  const bool shares = parse_flag(ctx, "past_present_share_buffer", false);
+  // Attention to an encoder's keys has no cache, and no use for its length.
+  if (!node_input(ctx->node, op->past))
+    op->masks.past_length = op->beams = op->beam_width = NO_PLACE;
+  else if (!shares || !node_input(ctx->node, op->masks.past_length))
+    return fail(INVALID_MODEL, "past_key needs past_present_share_buffer and past_sequence_length");
+  if (!parse_flag(ctx, "output_qk", false) && node_output(ctx->node, SCORES))
+    return fail(INVALID_MODEL, "the output qk needs output_qk");
+  TRY(require_pair(ctx->node, KEY, "key and value"));
+  return parse_beams(ctx, op);
 }
 
 // The input that holds an operand. One that is left out is packed into the last one given, which
@@ -283,6 +322,12 @@ static Status infer_operand(InferContext *ctx, const MultiHead *op, int operand,
                             HeadsShape *shape) {
   bool has_key = infer_input(ctx, KEY), has_value = infer_input(ctx, VALUE);
   int index = holder_of(operand, has_key, has_value);
+  if (op->packs_columns && !has_key) {
+    TRY(require_rank(ctx, QUERY, 3, 3));
+    TRY(infer_heads(ctx, QUERY, 3 * op->heads, shape));
+    shape->heads = dim_of(op->heads);
+    return OK;
+  }
   if (index != holder_of(VALUE, has_key, has_value) || index == VALUE) {
     TRY(require_rank(ctx, index, 3, index == QUERY ? 3 : 4));
     TRY(infer_heads(ctx, index, op->heads, shape));
@@ -295,12 +340,26 @@ static Status infer_operand(InferContext *ctx, const MultiHead *op, int operand,
                        (Dim[]){dims[0], dims[1], shape->heads, dim_of(3 - index), dims[4]});
 }
 
+// cache_indirection is [batch / beams, beams, position].
+static Status check_beams(InferContext *ctx, const MultiHead *op, Dim batch) {
+  TRY(require_type(ctx, op->beam_width, TYPES_INDEX));
+  TRY(require_scalar(ctx, op->beam_width));
+  const Fact *beams = infer_input(ctx, op->beams);
+  if (!beams) return OK;
+  TRY(require_type(ctx, op->beams, TYPES_INDEX));
+  TRY(require_rank(ctx, op->beams, 3, 3));
+  return require_equal(ctx, batch, dim_mul(beams->dims[0], beams->dims[1]),
+                       "the batch size and the number of beams in cache_indirection");
+}
+
 static Status infer_separate(InferContext *ctx, const void *state) {
+  const MultiHead *op = state;
   ElementType type = ctx->inputs[QUERY]->type;
-  TRY(require_same_types(ctx,
-                         INPUT_BIT(KEY) | INPUT_BIT(VALUE) | INPUT_BIT(INPUT_BIAS) |
-                             INPUT_BIT(PAST_KEY) | INPUT_BIT(PAST_VALUE),
-                         QUERY));
+  TRY(require_same_type(ctx, op->input_bias, QUERY));
+  for (int i = 0; i < 2; i++) {
+    TRY(require_stored_type(ctx, KEY + i, QUERY));
+    TRY(require_stored_type(ctx, op->past + i, QUERY));
+  }
   HeadsShape shapes[VALUE + 1];
   Dim width = dim_of(0), lengths[2];
   for (int operand = QUERY; operand <= VALUE; operand++) {
@@ -308,22 +367,23 @@ static Status infer_separate(InferContext *ctx, const void *state) {
     width = dim_add(width, dim_mul(shapes[operand].heads, shapes[operand].columns));
   }
   TRY(require_attention_shapes(ctx, shapes[QUERY], shapes[KEY], shapes[VALUE]));
-  TRY(require_shape(ctx, INPUT_BIAS, 1, &width));
+  TRY(require_shape(ctx, op->input_bias, 1, &width));
   HeadsShape result = shapes[QUERY], scores = result;
   result.columns = shapes[VALUE].columns;
   infer_heads_output(ctx, 0, type, 3, result);
 
   for (int i = 0; i < 2; i++)
-    TRY(infer_cache(ctx, PAST_KEY + i, shapes[KEY + i], &lengths[i]));
+    TRY(infer_cache(ctx, op->past + i, shapes[KEY + i], &lengths[i]));
   TRY(require_equal(ctx, lengths[0], lengths[1], "the lengths of past_key and past_value"));
-  TRY(infer_lengths(ctx, separate_masks.past_length, shapes[KEY].rows, &lengths[0],
-                    &scores.columns));
+  TRY(infer_lengths(ctx, op->masks.past_length, shapes[KEY].rows, &lengths[0], &scores.columns));
   for (int i = 0; i < 2; i++) {
     shapes[KEY + i].rows = lengths[0];
-    infer_heads_output(ctx, PRESENT_KEY + i, type, 4, shapes[KEY + i]);
+    infer_heads_output(ctx, PRESENT_KEY + i, present_type(ctx, op->past + i, QUERY), 4,
+                       shapes[KEY + i]);
   }
   infer_heads_output(ctx, SCORES, type, 4, scores);
-  return check_masks(ctx, separate_masks, scores);
+  TRY(check_beams(ctx, op, result.batch));
+  return check_masks(ctx, op->masks, scores);
 }
 
 static Heads add_bias(RunContext *ctx, Heads operand, const float *bias) {
@@ -336,54 +396,112 @@ static Heads add_bias(RunContext *ctx, Heads operand, const float *bias) {
   return sum;
 }
 
+static Heads find_operand(RunContext *ctx, const MultiHead *op, int operand) {
+  const int index = holder_of(operand, run_input(ctx, KEY), run_input(ctx, VALUE));
+  const Tensor *holder = ctx->inputs[index];
+  // Keys and values of four axes come from a cache, and have their bias already.
+  if (holder->rank == 4) return heads_of(holder, op->heads);
+  holder = tensor_as(ctx->scratch, holder, TYPE_F32);
+  Heads heads;
+  if (holder->rank == 5) {
+    heads = heads_within(holder, (operand - index) * holder->dims[4], op->heads, holder->dims[4]);
+    heads.head_stride *= holder->dims[3];
+  } else if (op->packs_columns && !run_input(ctx, KEY)) {
+    heads = heads_within(holder, operand * holder->dims[2] / 3, op->heads,
+                         holder->dims[2] / 3 / op->heads);
+  } else {
+    heads = heads_of(holder, op->heads);
+  }
+  const Tensor *bias = run_input(ctx, op->input_bias);
+  if (!bias) return heads;
+  const int64_t key_width = (bias->count - ctx->outputs[0]->dims[2]) / 2;
+  return add_bias(ctx, heads, (const float *)bias->data + operand * key_width);
+}
+
+static Status check_indirection(const RunContext *ctx, const MultiHead *op) {
+  const Tensor *beams = run_input(ctx, op->beams), *given = run_input(ctx, op->beam_width);
+  const int64_t width = beams ? beams->dims[1] : 1;
+  if (given && tensor_integer_at(given, 0) != width)
+    return fail(INVALID_ARGUMENT,
+                "beam_width is %" PRId64 ", but must be %" PRId64 " %s cache_indirection",
+                tensor_integer_at(given, 0), width, beams ? "as in" : "without");
+  if (!beams) return OK;
+  const int64_t past = tensor_integer_at(ctx->inputs[op->masks.past_length], 0);
+  Status status = require_length(past, beams->dims[2]);
+  for (int64_t i = 0; !status && i < beams->dims[0] * width * past; i++) {
+    const int64_t beam = tensor_integer_at(beams, i / past * beams->dims[2] + i % past);
+    if (beam < 0 || beam >= width)
+      status = fail(INVALID_ARGUMENT, "beam %" PRId64 " is out of range: expected 0 to %" PRId64,
+                    beam, width - 1);
+  }
+  return status_from_input(status_prefix(status, "cache_indirection: "),
+                           op->node->inputs[op->beams]);
+}
+
+// In a beam search, each of an entry's `past` rows lies in the cache of the beam that made it.
+static Heads follow_beams(RunContext *ctx, const Tensor *beams, int64_t past, Heads cache) {
+  const Heads followed = heads_new(ctx->scratch, cache, cache.rows);
+  for (int64_t entry = 0; entry < cache.batch; entry++)
+    for (int64_t row = 0; row < cache.rows; row++) {
+      int64_t source = entry;
+      if (row < past)
+        source += tensor_integer_at(beams, entry * beams->dims[2] + row) - entry % beams->dims[1];
+      heads_copy(NULL, heads_entry(cache, source, row, 1), heads_entry(followed, entry, row, 1), 0);
+    }
+  return followed;
+}
+
 static Status run_separate(RunContext *ctx, const void *state) {
   const MultiHead *op = state;
-  const float *bias = run_input(ctx, INPUT_BIAS) ? ctx->inputs[INPUT_BIAS]->data : NULL;
-  Heads operands[VALUE + 1], past[2], present[2];
-  for (int operand = QUERY; operand <= VALUE; operand++) {
-    int index = holder_of(operand, run_input(ctx, KEY), run_input(ctx, VALUE));
-    const Tensor *holder = ctx->inputs[index];
-    Heads *heads = &operands[operand];
-    if (holder->rank == 5) {
-      *heads =
-          heads_within(holder, (operand - index) * holder->dims[4], op->heads, holder->dims[4]);
-      heads->head_stride *= holder->dims[3];
-    } else {
-      *heads = heads_of(holder, op->heads);
-    }
-    // Keys and values of four axes come from a cache, and have their bias already.
-    if (bias && holder->rank != 4)
-      *heads = add_bias(ctx, *heads, bias + operand * op->heads * operands[QUERY].columns);
-  }
+  TRY(check_indirection(ctx, op));
+  Heads past[2], present[2];
   for (int i = 0; i < 2; i++) {
-    past[i] = heads_of(run_input(ctx, PAST_KEY + i), 0);
+    past[i] = heads_of(run_input(ctx, op->past + i), 0);
     present[i] = heads_of(run_output(ctx, PRESENT_KEY + i), 0);
   }
-  AttentionJob job = {operands[QUERY], operands[KEY], operands[VALUE],
-                      .scores = run_output(ctx, SCORES), .stage = SCORES_MASKED};
-  attend_cached(ctx, op, separate_masks, past, present, &job);
+  AttentionJob job = {find_operand(ctx, op, QUERY), find_operand(ctx, op, KEY),
+                      find_operand(ctx, op, VALUE), .scores = run_output(ctx, SCORES),
+                      .stage = SCORES_MASKED};
+  attach_caches(ctx, op, past, present, &job);
+  const Tensor *beams = run_input(ctx, op->beams);
+  if (beams && beams->dims[1] > 1) {
+    job.key = follow_beams(ctx, beams, job.offset, job.key);
+    job.value = follow_beams(ctx, beams, job.offset, job.value);
+  }
+  attend_heads(ctx, &job);
   return OK;
 }
 
+// Beams read each other's caches.
 static void lanes_separate(Lanes *lanes, const void *state) {
-  lanes_masks(lanes, separate_masks,
-              INPUT_BIT(QUERY) | INPUT_BIT(KEY) | INPUT_BIT(VALUE) | INPUT_BIT(PAST_KEY) |
-                  INPUT_BIT(PAST_VALUE));
+  const MultiHead *op = state;
+  if (node_input(op->node, op->beams)) return;
+  lanes_masks(lanes, op->masks,
+              INPUT_BIT(QUERY) | INPUT_BIT(KEY) | INPUT_BIT(VALUE) | INPUT_BIT(op->past) |
+                  INPUT_BIT(op->past + 1));
 }
+
+#define CACHES(past) (INPUT_BIT(past) | INPUT_BIT((past) + 1))
+#define SEPARATE(past)                                                                             \
+  .min_inputs = 1, .max_outputs = 4, .types = TYPES_SINGLE, .compute = COMPUTE_WIDENED,            \
+  .state_inputs = CACHES(past), .state_outputs = CACHES(PRESENT_KEY),                              \
+  .stored_inputs = CACHES(KEY) | CACHES(past), .state_size = sizeof(MultiHead),                    \
+  .infer = infer_separate, .run = run_separate, .lanes = lanes_separate
 
 const Operator multi_head_operators[] = {
     {"Attention", DOMAIN_MICROSOFT, .min_inputs = 2, .max_inputs = 7, .max_outputs = 2,
      .types = TYPES_SINGLE, .compute = COMPUTE_WIDENED, .state_size = sizeof(MultiHead),
      .parse = parse_projecting, .infer = infer_projecting, .prepare = prepare_projecting,
-     .weights = INPUT_BIT(WEIGHTS) | INPUT_BIT(PROJECTION_BIAS), .run = run_projecting,
-     .lanes = lanes_projecting},
+     .weights = INPUT_BIT(WEIGHTS) | INPUT_BIT(PROJECTION_BIAS),
+     .state_inputs = INPUT_BIT(PROJECTED_PAST), .state_outputs = INPUT_BIT(1),
+     .stored_inputs = INPUT_BIT(PROJECTED_PAST), .run = run_projecting, .lanes = lanes_projecting},
     {"QAttention", DOMAIN_MICROSOFT, .min_inputs = 5, .max_inputs = 9, .max_outputs = 2,
      .types = TYPES_BYTE, .compute = COMPUTE_WIDENED, .variant = &quantized_projection,
      .state_size = sizeof(MultiHead), .parse = parse_projecting, .infer = infer_projecting,
      .prepare = prepare_quantized_projection, .run = run_projecting, .lanes = lanes_projecting},
-    {"MultiHeadAttention", DOMAIN_MICROSOFT, .min_inputs = 1, .max_inputs = 10, .max_outputs = 4,
-     .types = TYPES_SINGLE, .compute = COMPUTE_WIDENED, .state_size = sizeof(MultiHead),
-     .parse = parse_separate, .infer = infer_separate, .run = run_separate,
-     .lanes = lanes_separate},
+    {"MultiHeadAttention", DOMAIN_MICROSOFT, SEPARATE(SEPARATE_PAST), .max_inputs = 10,
+     .parse = parse_separate},
+    {"DecoderMaskedMultiHeadAttention", DOMAIN_MICROSOFT, SEPARATE(DECODER_PAST), .max_inputs = 11,
+     .parse = parse_decoder},
     {0},
 };

@@ -10,13 +10,24 @@ enum { TASK_FLOATS = 8192 };
 
 Status require_rotation_tables(InferContext *ctx, int index, int rank, Dim head_columns) {
   const Fact *cosines = ctx->inputs[index];
-  TRY(require_same_types(ctx, INPUT_BIT(index) | INPUT_BIT(index + 1), 0));
+  TRY(require_stored_type(ctx, index, 0));
+  TRY(require_stored_type(ctx, index + 1, 0));
   TRY(require_rank(ctx, index, rank, rank));
   TRY(require_shape(ctx, index + 1, rank, cosines->dims));
   if (!dim_at_most(dim_add(head_columns, dim_of(1)), dim_mul(cosines->dims[rank - 1], dim_of(2))))
     return OK;
   return fail(RUN_FAILED, "the tables %s have too many angles for heads of size %s",
               fact_format(ctx->arena, cosines), dim_format(ctx->arena, head_columns));
+}
+
+static const Tensor *widened_rows(Arena *arena, const Tensor *table, const int64_t *rows,
+                                  int64_t count) {
+  const int64_t width = table->dims[table->rank - 1];
+  Tensor *floats = tensor_new(arena, TYPE_F32, 2, (int64_t[]){count, width});
+  for (int64_t i = 0; i < count; i++)
+    convert_elements(table->type, table->data, rows[i] * width, TYPE_F32, floats->data, i * width,
+                     width);
+  return floats;
 }
 
 Status read_positions(RunContext *ctx, const Tensor *given, bool consecutive, const Heads *heads,
@@ -32,6 +43,11 @@ Status read_positions(RunContext *ctx, const Tensor *given, bool consecutive, co
                   positions[i], limit - 1);
   }
   rotation->positions = positions;
+  if (rotation->cosines->type == TYPE_F32 && rotation->sines->type == TYPE_F32) return OK;
+  rotation->cosines = widened_rows(ctx->scratch, rotation->cosines, positions, count);
+  rotation->sines = widened_rows(ctx->scratch, rotation->sines, positions, count);
+  for (int64_t i = 0; i < count; i++)
+    positions[i] = i;
   return OK;
 }
 
@@ -270,8 +286,10 @@ static void lanes_multimodal(Lanes *lanes, const void *state) {
   .lanes = lanes_rotary
 
 const Operator rotary_operators[] = {
-    {"RotaryEmbedding", .since = 23, .min_inputs = 3, .variant = &standard_inputs, ROTARY},
-    {"RotaryEmbedding", DOMAIN_MICROSOFT, .min_inputs = 4, .variant = &microsoft_inputs, ROTARY},
+    {"RotaryEmbedding", .since = 23, .min_inputs = 3, .stored_inputs = INPUT_BIT(1) | INPUT_BIT(2),
+     .variant = &standard_inputs, ROTARY},
+    {"RotaryEmbedding", DOMAIN_MICROSOFT, .min_inputs = 4,
+     .stored_inputs = INPUT_BIT(2) | INPUT_BIT(3), .variant = &microsoft_inputs, ROTARY},
     {"MRotaryEmbedding", DOMAIN_MICROSOFT, .min_inputs = 4, .types = TYPES_SINGLE,
      .compute = COMPUTE_WIDENED, .state_size = sizeof(MultimodalRotary), .parse = parse_multimodal,
      .infer = infer_multimodal, .run = run_multimodal, .lanes = lanes_multimodal},

@@ -43,7 +43,7 @@ static Status parse_attention(ParseContext *ctx, void *state) {
 
 static Status infer_operands(InferContext *ctx, int64_t heads, int64_t key_heads,
                              HeadsShape *shapes) {
-  TRY(require_same_type(ctx, KEY, QUERY));
+  TRY(require_stored_type(ctx, KEY, QUERY));
   TRY(require_type(ctx, VALUE, TYPES_FLOAT));
   for (int index = QUERY; index <= VALUE; index++)
     TRY(infer_heads(ctx, index, index == QUERY ? heads : key_heads, &shapes[index]));
@@ -71,10 +71,11 @@ static Status infer_attention(InferContext *ctx, const void *state) {
   TRY(infer_operands(ctx, op->heads, op->key_heads, shapes));
   Dim past[2];
   for (int i = 0; i < 2; i++) {
-    TRY(require_same_type(ctx, PAST_KEY + i, KEY + i));
+    TRY(require_stored_type(ctx, PAST_KEY + i, KEY + i));
     TRY(infer_cache(ctx, PAST_KEY + i, shapes[KEY + i], &past[i]));
     shapes[KEY + i].rows = dim_add(past[i], shapes[KEY + i].rows);
-    infer_heads_output(ctx, PRESENT_KEY + i, ctx->inputs[KEY + i]->type, 4, shapes[KEY + i]);
+    infer_heads_output(ctx, PRESENT_KEY + i, present_type(ctx, PAST_KEY + i, KEY + i), 4,
+                       shapes[KEY + i]);
   }
   TRY(require_equal(ctx, past[0], past[1], "the lengths of past_key and past_value"));
   TRY(require_type(ctx, KEY_COUNTS, TYPES_INDEX));
@@ -132,6 +133,15 @@ static void place_queries(RunContext *ctx, const StandardAttention *op, int64_t 
   job->offsets = offsets;
 }
 
+// No query sees the keys past these, so a cache's spare room costs nothing.
+static int64_t filled_rows(const AttentionJob *job) {
+  if (!job->key_counts || job->scores) return job->key.rows;
+  int64_t rows = 0;
+  for (int64_t entry = 0; entry < job->query.batch; entry++)
+    rows = max_i64(rows, job->key_counts[entry]);
+  return min_i64(rows, job->key.rows);
+}
+
 static Status run_attention(RunContext *ctx, const void *state) {
   const StandardAttention *op = state;
   Heads cached[2];
@@ -145,13 +155,14 @@ static Status run_attention(RunContext *ctx, const void *state) {
                       cached[0],
                       cached[1],
                       heads_of(ctx->outputs[RESULT], op->heads),
-                      .masks = {full_mask(ctx, op, cached[0].rows)},
                       .scale = op->scale,
                       .softcap = op->softcap,
                       .key_counts = counts ? tensor_as(ctx->scratch, counts, TYPE_I64)->data : NULL,
                       .scores = run_output(ctx, SCORES),
                       .stage = op->stage};
   place_queries(ctx, op, past, &job);
+  job.key.rows = job.value.rows = filled_rows(&job);
+  job.masks[0] = full_mask(ctx, op, job.key.rows);
   attend_heads(ctx, &job);
   return OK;
 }
@@ -190,7 +201,7 @@ static ElementType widened(ElementType type) { return type == TYPE_F64 ? TYPE_F6
 static Status infer_flex(InferContext *ctx, const void *state) {
   const FlexAttention *op = state;
   HeadsShape shapes[VALUE + 1];
-  TRY(require_same_type(ctx, VALUE, QUERY));
+  TRY(require_same_types(ctx, INPUT_BIT(KEY) | INPUT_BIT(VALUE), QUERY));
   TRY(infer_operands(ctx, 0, 0, shapes));
   Dim dims[] = {shapes[QUERY].batch, shapes[QUERY].heads, shapes[QUERY].rows, shapes[KEY].rows};
   Fact scores = {KIND_TENSOR, op->precision ? op->precision : widened(ctx->inputs[QUERY]->type), 4,
@@ -257,11 +268,15 @@ static void lanes_flex(Lanes *lanes, const void *state) {
   if (op->bodies[0] < 0 && op->bodies[1] < 0) lane_batch(lanes, ALL_INPUTS);
 }
 
+#define CACHES (INPUT_BIT(PAST_KEY) | INPUT_BIT(PAST_VALUE))
+
 const Operator standard_attention_operators[] = {
     {"Attention", .since = 23, .min_inputs = 3, .max_inputs = 7, .max_outputs = 4,
-     .types = TYPES_FLOAT, .compute = COMPUTE_WIDENED, .state_size = sizeof(StandardAttention),
-     .parse = parse_attention, .infer = infer_attention, .run = run_attention,
-     .lanes = lanes_attention},
+     .types = TYPES_FLOAT, .compute = COMPUTE_WIDENED, .state_inputs = CACHES,
+     .state_outputs = INPUT_BIT(PRESENT_KEY) | INPUT_BIT(PRESENT_VALUE),
+     .stored_inputs = CACHES | INPUT_BIT(KEY) | INPUT_BIT(VALUE),
+     .state_size = sizeof(StandardAttention), .parse = parse_attention, .infer = infer_attention,
+     .run = run_attention, .lanes = lanes_attention},
     {"FlexAttention", "ai.onnx.preview", .min_inputs = 3, .types = TYPES_FLOAT,
      .state_size = sizeof(FlexAttention), .parse = parse_flex, .infer = infer_flex, .run = run_flex,
      .lanes = lanes_flex},

@@ -144,9 +144,29 @@ static ElementType computed_type(Compute compute, const Tensor *tensor) {
   return compute == COMPUTE_DOUBLE ? TYPE_F64 : TYPE_F32;
 }
 
-static bool any_converted(Compute compute, const Tensor *const *tensors, int count) {
+int state_input_of(const Operator *op, int output) {
+  if (!input_in(output, op->state_outputs)) return -1;
+  unsigned inputs = op->state_inputs;
+  for (int earlier = 0; earlier < output; earlier++)
+    if (input_in(earlier, op->state_outputs)) inputs &= inputs - 1;
+  return __builtin_ctz(inputs);
+}
+
+static unsigned stored_outputs(const Operator *op) {
+  unsigned outputs = 0;
+  for (int output = 0; op->state_outputs >> output; output++) {
+    const int input = state_input_of(op, output);
+    if (input >= 0 && input_in(input, op->stored_inputs)) outputs |= INPUT_BIT(output);
+  }
+  return outputs;
+}
+
+static bool any_converted(Compute compute, const Tensor *const *tensors, int count,
+                          unsigned stored) {
   for (int i = 0; i < count; i++)
-    if (tensors[i] && computed_type(compute, tensors[i]) != tensors[i]->type) return true;
+    if (tensors[i] && !input_in(i, stored) &&
+        computed_type(compute, tensors[i]) != tensors[i]->type)
+      return true;
   return false;
 }
 
@@ -157,12 +177,13 @@ static Status run_converted(const Operation *operation, const RunContext *ctx) {
   Tensor **outputs = NEW_ARRAY(ctx->scratch, Tensor *, ctx->output_count);
   for (int i = 0; i < ctx->input_count; i++) {
     const Tensor *input = inputs[i] = ctx->inputs[i];
-    if (input && input->data)
+    if (input && input->data && !input_in(i, operation->op->stored_inputs))
       inputs[i] = tensor_as(ctx->scratch, input, computed_type(compute, input));
   }
   for (int i = 0; i < ctx->output_count; i++) {
     Tensor *output = outputs[i] = ctx->outputs[i];
-    if (output && computed_type(compute, output) != output->type)
+    if (output && computed_type(compute, output) != output->type &&
+        !input_in(i, stored_outputs(operation->op)))
       outputs[i] =
           tensor_new(ctx->scratch, computed_type(compute, output), output->rank, output->dims);
   }
@@ -205,10 +226,11 @@ Status operation_shape(const Operation *operation, Arena *arena, const Tensor *c
     *outputs[i] = ctx.deferred ? (Tensor){0} : fact_shaped(&ctx.outputs[i]);
     if (outputs[i]->count) shaping->is_empty = false;
   }
-  const Compute compute = operation->op->compute;
-  shaping->converts = compute != COMPUTE_NATIVE && !ctx.deferred &&
-                      (any_converted(compute, inputs, node->input_count) ||
-                       any_converted(compute, (const Tensor *const *)outputs, node->output_count));
+  const Operator *op = operation->op;
+  shaping->converts = op->compute != COMPUTE_NATIVE && !ctx.deferred &&
+                      (any_converted(op->compute, inputs, node->input_count, op->stored_inputs) ||
+                       any_converted(op->compute, (const Tensor *const *)outputs,
+                                     node->output_count, stored_outputs(op)));
   return OK;
 }
 

@@ -98,6 +98,13 @@ typedef struct Operator {
   unsigned moves;
   // The inputs whose memory output 0 may share, when they have its shape and type.
   unsigned in_place;
+  // A state is an input that an output continues, as a KV cache is. The nth bit of one set goes
+  // with the nth of the other. Where the two have the same shape and type, the caller may give them
+  // the same memory, so `run` checks everything before it writes to such an output.
+  unsigned state_inputs, state_outputs;
+  // Caches and tables, of which `run` reads only a part. They and their state outputs are never
+  // converted for it, so they may be 16-bit floats beside float operands.
+  unsigned stored_inputs;
   // The inputs whose elements are sizes or positions, and those whose elements are axes or scales.
   // If there are any, no other elements decide an output's shape.
   unsigned size_inputs, steering_inputs;
@@ -129,6 +136,9 @@ typedef struct Operator {
 static inline bool input_in(int index, unsigned mask) {
   return mask >> (index < 31 ? index : 31) & 1;
 }
+
+// The input that an output continues, or -1.
+int state_input_of(const Operator *op, int output);
 
 // The last opset whose changes the operators follow; 0 for a domain that has none of them.
 int newest_opset(const char *domain);

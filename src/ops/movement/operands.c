@@ -85,3 +85,26 @@ Status require_length(int64_t length, int64_t most) {
   return fail(INVALID_ARGUMENT, "the length %" PRId64 " is out of range: expected 0 to %" PRId64,
               length, most);
 }
+
+// Lengths are a few nodes from their input. The search gives up on anything longer.
+enum { MOST_SOURCE_STEPS = 64 };
+
+// False if the value has a second source besides `*source`.
+static bool find_source(const Value *value, const Value **source, int *steps) {
+  if (!value || value_constant(value) || value == *source) return true;
+  if (++*steps > MOST_SOURCE_STEPS) return false;
+  if (!value->producer) {
+    const bool is_first = !*source;
+    *source = value;
+    return is_first;
+  }
+  for (int i = 0; i < value->producer->input_count; i++)
+    if (!find_source(value->producer->inputs[i], source, steps)) return false;
+  return true;
+}
+
+Status status_from_input(Status status, const Value *value) {
+  const Value *source = NULL;
+  if (!status || !find_source(value, &source, &(int){0}) || !source) return status;
+  return status_suffix(status, "; it comes from input \"%s\"", source->name);
+}

@@ -30,5 +30,7 @@ Status require_equal_axis(InferContext *ctx, int input, int axis, int other, int
 // from its end. The result has no negative ones, and may be the tensor's own memory.
 Status resolve_indices(Arena *arena, const Tensor *indices, const int64_t *sizes, int64_t period,
                        const int64_t **resolved);
+// Adds to an error about a value which of the graph's inputs it comes from, if that is only one.
+Status status_from_input(Status status, const Value *value);
 // An INVALID_ARGUMENT error unless a sequence's length is from 0 to `most`.
 Status require_length(int64_t length, int64_t most);

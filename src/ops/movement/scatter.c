@@ -164,11 +164,12 @@ static void lanes_scatter_nd(Lanes *lanes, const void *state) {
 typedef struct {
   int64_t axis;
   bool is_circular;
+  const Node *node;
 } TensorScatter;
 
 static Status parse_tensor_scatter(ParseContext *ctx, void *state) {
-  *(TensorScatter *)state = (TensorScatter){parse_integer(ctx, "axis", -2),
-                                            parse_choice(ctx, "mode", "linear circular", 0)};
+  *(TensorScatter *)state = (TensorScatter){
+      parse_integer(ctx, "axis", -2), parse_choice(ctx, "mode", "linear circular", 0), ctx->node};
   return OK;
 }
 
@@ -197,15 +198,17 @@ static Status run_tensor_scatter(RunContext *ctx, const void *state) {
   int64_t capacity = cache->dims[time], length = entries->dims[time];
   int64_t outer = dims_product(cache->dims, 1, time);
   int64_t inner = dims_product(cache->dims, time + 1, cache->rank);
+  for (int64_t row = 0; starts && !op->is_circular && row < cache->dims[0]; row++) {
+    const int64_t start = tensor_integer_at(starts, row);
+    if (start >= 0 && start <= capacity - length) continue;
+    Status status =
+        fail(INVALID_ARGUMENT, "write index %" PRId64 " is out of range: expected 0 to %" PRId64,
+             start, capacity - length);
+    return status_from_input(status, op->node->inputs[2]);
+  }
   copy_tensor(ctx->pool, ctx->inputs[0], cache);
   for (int64_t row = 0; row < cache->dims[0]; row++) {
-    int64_t start = starts ? tensor_integer_at(starts, row) : 0;
-    if (op->is_circular)
-      start = (start % capacity + capacity) % capacity;
-    else if (start < 0 || start > capacity - length)
-      return fail(INVALID_ARGUMENT,
-                  "write index %" PRId64 " is out of range: expected 0 to %" PRId64, start,
-                  capacity - length);
+    int64_t start = starts ? (tensor_integer_at(starts, row) % capacity + capacity) % capacity : 0;
     for (int64_t done = 0, count; done < length; done += count, start = 0) {
       count = min_i64(length - done, capacity - start);
       StridedCopy copy;
@@ -240,7 +243,8 @@ const Operator scatter_operators[] = {
      .run = run_scatter_elements, .lanes = lanes_elements},
     {"ScatterND", SCATTER, .parse = parse_reduction, .infer = infer_scatter_nd,
      .run = run_scatter_nd, .lanes = lanes_scatter_nd},
-    {"TensorScatter", .min_inputs = 2, .max_inputs = 3, .in_place = INPUT_BIT(0),
+    {"TensorScatter", .min_inputs = 2, .max_inputs = 3, .moves = INPUT_BIT(0) | INPUT_BIT(1),
+     .in_place = INPUT_BIT(0), .state_inputs = INPUT_BIT(0), .state_outputs = INPUT_BIT(0),
      .state_size = sizeof(TensorScatter), .parse = parse_tensor_scatter,
      .infer = infer_tensor_scatter, .run = run_tensor_scatter, .lanes = lanes_tensor_scatter},
     {0},

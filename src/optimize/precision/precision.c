@@ -40,6 +40,12 @@ static bool depends_on_type(Widening *pass, const Node *node) {
          node_is_in(node, DOMAIN_MICROSOFT, "QuantizeLinear") || node_body_count(node) > 0;
 }
 
+// A cache or a table stays as it is, unless its floats are there already.
+static bool stays_half(Widening *pass, const Node *node, int index) {
+  const Operator *op = inference_operation(pass->rewriter->inference, node)->op;
+  return input_in(index, op->stored_inputs) && !unrounded(pass, node->inputs[index]);
+}
+
 static bool should_widen(Widening *pass, const Node *node) {
   const Operation *operation = inference_operation(pass->rewriter->inference, node);
   if (!operation) return false;
@@ -47,6 +53,7 @@ static bool should_widen(Widening *pass, const Node *node) {
   for (int i = 0; i < node->input_count; i++) {
     if (node->inputs[i] && !is_known_tensor(pass, node->inputs[i])) return false;
     if (!is_half(pass, node->inputs[i])) continue;
+    if (stays_half(pass, node, i)) continue;
     reads_half = true;
     reads_float_twin |= unrounded(pass, node->inputs[i]) != NULL;
   }
@@ -58,6 +65,7 @@ static bool should_widen(Widening *pass, const Node *node) {
   if (!reads_half || depends_on_type(pass, node)) return false;
   // Halves are cheaper to move, so embedding tables and caches stay as they are.
   const Operator *op = operation->op;
+  if (op->moves && op->state_inputs) return false;
   // Reductions read halves a block at a time, which saves a float copy of their whole input.
   if ((op->axes == AXES_REDUCED || op->axes == AXES_PICKED) && !reads_float_twin &&
       value_sole_reader(node->inputs[0]))
@@ -117,7 +125,7 @@ static Status widen_node(Widening *pass, Node *node) {
   for (int i = 0; i < node->output_count; i++)
     if (node->outputs[i]) types[i] = rewrite_fact(rewriter, node->outputs[i])->type;
   for (int i = 0; i < node->input_count; i++) {
-    if (!is_half(pass, node->inputs[i])) continue;
+    if (!is_half(pass, node->inputs[i]) || stays_half(pass, node, i)) continue;
     Value *twin;
     if (is_large_weight(pass, node, i))
       twin = weight_twin(pass, node->inputs[i]);

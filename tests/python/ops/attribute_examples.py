@@ -287,6 +287,19 @@ CONTRIBUTED = {
     "Attention": [given(TOKENS, reals(32, 96) / 8, reals(96), MASK, num_heads=2)],
     "BiasGelu": [given(MATRIX, reals(4))],
     "CausalConvWithState": [given(reals(1, 4, 4), reals(4, 1, 2), outputs=2)],
+    "DecoderMaskedMultiHeadAttention": [
+        given(
+            *(reals(1, 1, 8) for _ in range(3)),
+            array([[1, 0, 1]], np.int32),
+            None,
+            *(reals(1, 2, 4, 4) for _ in range(2)),
+            array([2], np.int32),
+            outputs=4,
+            num_heads=2,
+            output_qk=1,
+            past_present_share_buffer=1,
+        )
+    ],
     "DequantizeLinear": [given(levels(4, 4), reals(4))],
     "EmbedLayerNormalization": [given(*EMBEDDING)],
     "FusedConv": [given(IMAGE, FILTERS, activation="LeakyRelu", activation_params=[0.1])],
