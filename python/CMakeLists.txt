@@ -15,7 +15,12 @@ foreach(file ${package_files})
   configure_file(${file} ${file} COPYONLY)
 endforeach()
 
+# Where ONNX Runtime's package has its C library, onnxruntime-genai looks for it.
+file(CREATE_LINK ../../../compat/libonnxruntime.so.1
+     ${CMAKE_CURRENT_BINARY_DIR}/gimbal/capi/libonnxruntime.so.1 SYMBOLIC)
+
 if(SKBUILD)
+  install(TARGETS onnxruntime LIBRARY DESTINATION gimbal/capi COMPONENT wheel NAMELINK_SKIP)
   install(TARGETS gimbal_python DESTINATION gimbal COMPONENT wheel)
   install(TARGETS gimbal_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
 endif()

@@ -156,6 +156,17 @@ print(onnxruntime.__version__)
     assert python("-c", script) == "1.26.0\n"
 
 
+def test_the_c_library_is_where_onnxruntime_genai_looks():
+    script = """
+import ctypes, importlib.util, pathlib, gimbal
+gimbal.replace_onnxruntime()
+folder = importlib.util.find_spec("onnxruntime").submodule_search_locations[0]
+(path,) = pathlib.Path(folder, "capi").glob("libonnxruntime.so*")
+assert ctypes.CDLL(path).OrtGetApiBase and b"Gimbal" in path.read_bytes()
+"""
+    python("-c", script)
+
+
 def test_onnxruntimes_quantizer_works_after_the_replacement(model):
     script = """
 import sys, gimbal
