@@ -295,7 +295,7 @@ GIMBAL_API void gimbal_options_thread_factory(gimbal_options *options,
 typedef struct gimbal_session gimbal_session;
 typedef struct gimbal_run_options gimbal_run_options;
 
-// `options` may be NULL. The session depends on neither the model nor its files.
+// `options` may be NULL. The model may go afterwards; docs/weights.md has a caveat for its files.
 GIMBAL_API gimbal_error *gimbal_session_new(const gimbal_model *model,
                                             const gimbal_options *options,
                                             gimbal_session **session);

@@ -16,6 +16,12 @@ static inline bool is_matrix_product(const Node *node) {
   return node_is(node, "MatMul") || node_is(node, "Gemm");
 }
 
+// ONNX Runtime's FusedMatMul, where it leaves the batch axes alone.
+static inline bool is_fused_product(const Node *node) {
+  return node_is_in(node, DOMAIN_MICROSOFT, "FusedMatMul") &&
+         !node_integer(node, "transBatchA", 0) && !node_integer(node, "transBatchB", 0);
+}
+
 // What the attributes alone say of such a node. Returns NULL, or why it is no linear layer.
 const char *read_linear_layer(const Node *node, LinearLayer *layer);
 // The same, where the weights must be a matrix of floats of a known size, and the bias one that

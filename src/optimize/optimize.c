@@ -38,6 +38,10 @@ static Status parse_bodies(const Rewriter *rewriter, const Graph *graph) {
   return OK;
 }
 
+Status optimize_before_folding(Model *model, Inference *inference, const OptimizeOptions *options) {
+  return run_passes(&(Rewriter){model, model->graph, inference, options}, early_passes, &(bool){0});
+}
+
 Status optimize_portable(Model *model, Inference *inference, const OptimizeOptions *options) {
   Rewriter rewriter = {model, model->graph, inference, options};
   TRY(parse_bodies(&rewriter, model->graph));

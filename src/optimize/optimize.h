@@ -25,6 +25,9 @@ typedef struct {
 } OptimizeOptions;
 
 // `inference` has been run on the model, with distinct axes, and is kept up to date.
+// For a model that only the CPU will see: spares the folding of weights that it can read as they
+// are.
+Status optimize_before_folding(Model *model, Inference *inference, const OptimizeOptions *options);
 // The rewrites that leave standard ONNX at the model's opset, which can be saved.
 Status optimize_portable(Model *model, Inference *inference, const OptimizeOptions *options);
 // What follows them for the CPU: fusion and layout, in operators of DOMAIN_INTERNAL.

@@ -133,6 +133,13 @@ bool file_stamp(const char *path, FileStamp *stamp) {
   return true;
 }
 
+bool descriptor_stamp(int descriptor, FileStamp *stamp) {
+  struct stat info;
+  if (fstat(descriptor, &info) != 0) return false;
+  *stamp = stamp_of(&info);
+  return true;
+}
+
 static void close_descriptor(void *descriptor) {
   if (*(int *)descriptor >= 0) close(*(int *)descriptor);
 }
@@ -249,6 +256,12 @@ bool mapping_stamp(const void *address, FileStamp *stamp) {
   const Mapping *mapping = find_mapping(address);
   if (mapping) *stamp = mapping->stamp;
   return mapping;
+}
+
+const char *mapping_place(const void *address, int64_t *offset) {
+  const Mapping *mapping = find_mapping(address);
+  if (mapping) *offset = (const uint8_t *)address - mapping->contents.data;
+  return mapping ? mapping->path : NULL;
 }
 
 void mapping_release(const void *data, size_t size) {

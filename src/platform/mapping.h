@@ -29,12 +29,15 @@ Status file_map_payloads(Arena *arena, const char *path, FindPayloads *find, Byt
 Status file_map_unguarded(Arena *arena, const char *path, Bytes *contents, FileStamp *stamp);
 // False if there is no such file.
 bool file_stamp(const char *path, FileStamp *stamp);
+bool descriptor_stamp(int descriptor, FileStamp *stamp);
 
 // These accept any address, and do nothing for one that file_map has not given.
 
 // An error if the file has been written since it was mapped.
 Status mapping_check(const void *address);
 bool mapping_stamp(const void *address, FileStamp *stamp);
+// The path of the file, or NULL, and the address as an offset in it.
+const char *mapping_place(const void *address, int64_t *offset);
 // Drops pages from resident memory. They stay readable.
 void mapping_release(const void *data, size_t size);
 

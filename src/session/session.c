@@ -185,6 +185,8 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
                               .most_folded_bytes = options->most_folded_bytes,
                               .log = &session->log};
   TRY(interrupt_poll(&options->interrupt));
+  if (!options->providers.count && !options->optimized_path)
+    TRY(optimize_before_folding(model, inference, &optimize));
   TRY(optimize_portable(model, inference, &optimize));
   TRY(interrupt_poll(&options->interrupt));
   TRY(save_optimized(model, scratch, options));

@@ -29,7 +29,7 @@ static bool start_quantized(Rewriter *rewriter, const Node *node, Linear *linear
 
 static bool start_linear(Rewriter *rewriter, const Node *node, Linear *linear) {
   if (start_quantized(rewriter, node, linear)) return true;
-  if (!is_matrix_product(node)) return false;
+  if (!is_matrix_product(node) && !is_fused_product(node)) return false;
   *linear = (Linear){0};
   const char *obstacle = value_constant(node->inputs[1])
                              ? match_linear_layer(rewriter, node, 2, &linear->layer)

@@ -1,5 +1,10 @@
 #include "optimize/fusion/matrix_passes.h"
 
+const Pass early_passes[] = {
+    {"tied transposes", LEVEL_EXTENDED, skip_tied_transposes},
+    {0},
+};
+
 const Pass pattern_passes[] = {
     {"activation patterns", LEVEL_EXTENDED, fuse_activation_patterns},
     {"normalization patterns", LEVEL_EXTENDED, fuse_normalization_patterns},
@@ -8,8 +13,10 @@ const Pass pattern_passes[] = {
 
 const Pass matrix_passes[] = {
     {"postpone expands", LEVEL_EXTENDED, postpone_expands},
+    {"rotary embedding", LEVEL_EXTENDED, fuse_rotary_patterns},
     {"attention", LEVEL_EXTENDED, fuse_attention},
     {"linear epilogues", LEVEL_EXTENDED, fuse_linear},
     {"tied embeddings", LEVEL_EXTENDED, tie_embeddings},
+    {"embeddings in files", LEVEL_EXTENDED, leave_embeddings_in_files},
     {0},
 };

@@ -1,11 +1,14 @@
-// The passes behind pattern_passes and matrix_passes.
+// The passes behind early_passes, pattern_passes and matrix_passes.
 #pragma once
 
 #include "optimize/match.h"
 
 Status fuse_activation_patterns(Rewriter *rewriter);
 Status fuse_normalization_patterns(Rewriter *rewriter);
+Status fuse_rotary_patterns(Rewriter *rewriter);
 Status postpone_expands(Rewriter *rewriter);
 Status fuse_attention(Rewriter *rewriter);
 Status fuse_linear(Rewriter *rewriter);
+Status skip_tied_transposes(Rewriter *rewriter);
 Status tie_embeddings(Rewriter *rewriter);
+Status leave_embeddings_in_files(Rewriter *rewriter);
