@@ -5,7 +5,8 @@
 //
 // where every step broadcasts as the node that it stands for does. The attribute `orders` holds the
 // permutations of q, k, v and the output, ATTENTION_RANK entries each. Each head of k and v counts
-// `groups` times.
+// `groups` times, and they may be float16 or bfloat16. `refuses_empty` has a bit for each of q, k
+// and v that may be empty only in an empty batch, as a Reshape to its own sizes demanded.
 #pragma once
 
 enum { ATTENTION_RANK = 4 }; // At most; q, k and v have the same rank
@@ -17,5 +18,9 @@ enum {
   ATTENTION_MASK,
   ATTENTION_BIAS,
   ATTENTION_CONDITION,
+  // Optional: the shape that k or v has, before its transpose, once it is broadcast and its heads
+  // are repeated.
+  ATTENTION_KEY_SHAPE,
+  ATTENTION_VALUE_SHAPE,
   ATTENTION_INPUTS,
 };

@@ -1,18 +1,11 @@
 // MatMul, Softmax and MatMul become one FusedAttention, together with the scales, masks and
 // transposes around them.
 #include "kernels/attention/attention.h"
-#include "ops/attention/fused_attention.h"
 #include "ops/movement/transpose.h"
+#include "optimize/fusion/attention_operands.h"
 #include "optimize/fusion/matrix_passes.h"
 
-#include <math.h>
 #include <string.h>
-
-// Axis i of the operand is axis order[i] of `source`.
-typedef struct {
-  Value *source;
-  int64_t order[ATTENTION_RANK];
-} Operand;
 
 typedef struct {
   Rewriter *rewriter;
@@ -21,7 +14,6 @@ typedef struct {
   Value *masks[2], *condition;
   double scale, softcap, fill;
   bool fill_where;
-  int64_t groups;
   UndefinedRows undefined_rows;
 } Match;
 
@@ -46,100 +38,34 @@ static bool has_rank(const Match *match, const Value *value) {
   return fact->rank == match->rank && fact->type == TYPE_F32;
 }
 
-// If the value is another times or over a constant, moves to that other.
-static bool peel_factor(const Match *match, Value **value, double *scale) {
-  const Node *node = (*value)->producer;
-  bool divides = is_arithmetic(node, "Div");
-  if (!divides && !is_arithmetic(node, "Mul")) return false;
-  int side = !divides && value_constant(node->inputs[0]);
-  double factor;
-  if (!scalar_within(node->inputs[!side], match->rank, &factor) ||
-      !has_rank(match, node->inputs[side]))
-    return false;
-  factor = divides ? *scale / factor : *scale * factor;
-  if (!isnormal((float)factor)) return false;
-  *scale = factor;
-  *value = node->inputs[side];
-  return true;
+// The factors of queries and keys join the scale. Keys and values may stay 16-bit.
+static Peeling peeling_for(Match *match, int operand) {
+  return (Peeling){.rewriter = match->rewriter,
+                   .rank = match->rank,
+                   .scale = operand == ATTENTION_VALUE ? NULL : &match->scale,
+                   .takes_halves = operand != ATTENTION_QUERY};
 }
 
-// The source of a Reshape, Transpose and Reshape that together swap the last two of four axes.
-static Value *swapped_through_reshapes(const Match *match, const Value *value) {
-  const Node *outer = producer_if(value, "Reshape");
-  const Node *swap = outer ? producer_if(outer->inputs[0], "Transpose") : NULL;
-  const Node *inner = swap ? producer_if(swap->inputs[0], "Reshape") : NULL;
-  if (!inner || match->rank != 4 || !has_rank(match, inner->inputs[0])) return NULL;
-  const Fact *flat = rewrite_fact(match->rewriter, inner->outputs[0]);
-  if (flat->rank != 3) return NULL;
-  const Dim *from = rewrite_fact(match->rewriter, inner->inputs[0])->dims;
-  const Dim *to = rewrite_fact(match->rewriter, value)->dims;
-  int64_t perm[3];
-  read_permutation(swap, 3, perm);
-  bool proved = perm[0] == 0 && perm[1] == 2 && dim_equal(flat->dims[1], from[2]) &&
-                dim_equal(flat->dims[2], from[3]) && dim_equal(to[0], from[0]) &&
-                dim_equal(to[1], from[1]) && dim_equal(to[2], from[3]) && dim_equal(to[3], from[2]);
-  return proved ? inner->inputs[0] : NULL;
+static void find_operand(Match *match, int operand, Value *value) {
+  const Peeling peeling = peeling_for(match, operand);
+  match->operands[operand] = plain_operand(value);
+  peel_operand(&peeling, &match->operands[operand]);
 }
 
-// Looks through transposes and, if `scale` is given, constant factors.
-static Operand peel_operand(const Match *match, Value *value, double *scale) {
-  Operand operand = {value, {0, 1, 2, 3}};
-  for (;;) {
-    if (scale && peel_factor(match, &operand.source, scale)) continue;
-    int64_t perm[ATTENTION_RANK] = {0, 1, 3, 2};
-    Value *source = swapped_through_reshapes(match, operand.source);
-    const Node *transpose = producer_if(operand.source, "Transpose");
-    if (transpose) {
-      read_permutation(transpose, match->rank, perm);
-      source = transpose->inputs[0];
-    }
-    if (!source) return operand;
-    operand.source = source;
-    for (int axis = 0; axis < match->rank; axis++)
-      operand.order[axis] = perm[operand.order[axis]];
-  }
-}
-
-// The [batch, heads, rows, columns] whose heads an Unsqueeze, Expand and Reshape repeat, or NULL.
-static Value *repeated_heads(const Match *match, const Operand *operand, int64_t *groups) {
-  const Node *merge = producer_if(operand->source, "Reshape");
-  const Node *expand = merge ? producer_if(merge->inputs[0], "Expand") : NULL;
-  const Node *open = expand ? expand->inputs[0]->producer : NULL;
-  if (match->rank != 4 || operand->order[1] != 1 ||
-      !(node_is(open, "Unsqueeze") || node_is(open, "Reshape")) ||
-      !has_rank(match, open->inputs[0]))
-    return NULL;
-  const Dim *from = rewrite_fact(match->rewriter, open->inputs[0])->dims;
-  const Fact *opened = rewrite_fact(match->rewriter, open->outputs[0]);
-  const Fact *expanded = rewrite_fact(match->rewriter, expand->outputs[0]);
-  const Dim *to = rewrite_fact(match->rewriter, operand->source)->dims;
-  if (opened->rank != 5 || expanded->rank != 5 || !dim_is_integer(expanded->dims[2]) ||
-      expanded->dims[2].value < 1)
-    return NULL;
-  for (int axis = 0; axis < 4; axis++) {
-    int wide = axis + (axis >= 2);
-    if (!dim_equal(opened->dims[wide], from[axis]) ||
-        !dim_equal(expanded->dims[wide], from[axis]) ||
-        !dim_equal(to[axis], axis == 1 ? dim_mul(from[1], expanded->dims[2]) : from[axis]))
-      return NULL;
-  }
-  *groups = expanded->dims[2].value;
-  return open->inputs[0];
-}
-
+// Only if keys and values are repeated alike.
 static void peel_groups(Match *match) {
-  Operand *key = &match->operands[ATTENTION_KEY], *value = &match->operands[ATTENTION_VALUE];
-  int64_t key_groups, value_groups;
-  Value *keys = repeated_heads(match, key, &key_groups);
-  Value *values = repeated_heads(match, value, &value_groups);
-  if (!keys || !values || key_groups != value_groups) return;
-  key->source = keys;
-  value->source = values;
-  match->groups = key_groups;
+  Match grouped = *match;
+  for (int i = ATTENTION_KEY; i <= ATTENTION_VALUE; i++) {
+    const Peeling peeling = peeling_for(&grouped, i);
+    if (!peel_repeated_heads(&peeling, &grouped.operands[i])) return;
+  }
+  if (grouped.operands[ATTENTION_KEY].groups == grouped.operands[ATTENTION_VALUE].groups)
+    *match = grouped;
 }
 
 static bool match_product(Match *match, Value *scores) {
-  while (is_private(match, scores) && peel_factor(match, &scores, &match->scale))
+  const Peeling peeling = peeling_for(match, ATTENTION_QUERY);
+  while (is_private(match, scores) && peel_factor(&peeling, &scores))
     continue;
   if (!is_private(match, scores)) return false;
   const Node *node = scores->producer;
@@ -151,7 +77,7 @@ static bool match_product(Match *match, Value *scores) {
       !has_rank(match, node->inputs[1]))
     return false;
   for (int i = ATTENTION_QUERY; i <= ATTENTION_KEY; i++)
-    match->operands[i] = peel_operand(match, node->inputs[i], &match->scale);
+    find_operand(match, i, node->inputs[i]);
   return true;
 }
 
@@ -207,10 +133,21 @@ static Value *skip_nan_guard(Match *match, Value *weights) {
   return choice->outputs[0];
 }
 
+// A 16-bit model takes its softmax in floats and casts the weights back. Like its other
+// intermediate results, they stay floats here.
+static Value *skip_rounding(const Match *match, Value *weights) {
+  const Node *narrow = value_sole_reader(weights);
+  const Node *widen = node_is(narrow, "Cast") ? value_sole_reader(narrow->outputs[0]) : NULL;
+  return node_is(widen, "Cast") && has_rank(match, widen->outputs[0]) &&
+                 type_in(rewrite_fact(match->rewriter, narrow->outputs[0])->type, TYPES_HALF)
+             ? widen->outputs[0]
+             : weights;
+}
+
 // A Softmax whose result no MatMul reads is not worth a word in the log.
 static bool match_attention(Match *match, const Node *softmax) {
   const Rewriter *rewriter = match->rewriter;
-  Value *weights = skip_nan_guard(match, softmax->outputs[0]);
+  Value *weights = skip_rounding(match, skip_nan_guard(match, softmax->outputs[0]));
   const Node *mix = NULL;
   FOR_EACH_USE(use, weights)
     if (node_is(use->node, "MatMul") && use->slot == 0) mix = use->node;
@@ -228,10 +165,10 @@ static bool match_attention(Match *match, const Node *softmax) {
     return rewrite_decline(rewriter, softmax,
                            "its input is not a MatMul of its own rank, followed only by constant "
                            "factors, a cap, a Where and two masks, whose steps have no other use");
-  match->operands[ATTENTION_VALUE] = peel_operand(match, mix->inputs[1], NULL);
+  find_operand(match, ATTENTION_VALUE, mix->inputs[1]);
   peel_groups(match);
 
-  match->output = (Operand){mix->outputs[0], {0, 1, 2, 3}};
+  match->output = plain_operand(mix->outputs[0]);
   const Node *transpose = value_sole_reader(mix->outputs[0]);
   if (node_is(transpose, "Transpose")) {
     Operand transposed = {transpose->outputs[0]};
@@ -241,29 +178,38 @@ static bool match_attention(Match *match, const Node *softmax) {
   return true;
 }
 
+static Status add_fused_node(const Match *match, const Node *softmax) {
+  Rewriter *rewriter = match->rewriter;
+  const Operand *query = &match->operands[ATTENTION_QUERY], *key = &match->operands[ATTENTION_KEY],
+                *value = &match->operands[ATTENTION_VALUE];
+  Node *fused = graph_add_node(
+      rewriter->graph, match->output.source->producer,
+      (NodeSpec){"FusedAttention", DOMAIN_INTERNAL, softmax,
+                 INPUTS(query->source, key->source, value->source, match->masks[0], match->masks[1],
+                        match->condition, key->shape, value->shape)});
+  int64_t orders[4][ATTENTION_RANK], refuses_empty = 0;
+  memcpy(orders[3], match->output.order, sizeof orders[3]);
+  for (int i = ATTENTION_QUERY; i <= ATTENTION_VALUE; i++) {
+    memcpy(orders[i], match->operands[i].order, sizeof orders[i]);
+    if (match->operands[i].refuses_empty) refuses_empty |= INPUT_BIT(i);
+    TRY(measure_distinct_heads(rewriter, &match->operands[i]));
+  }
+  node_set_integers(fused, "orders", (const int64_t *)orders, 4 * ATTENTION_RANK);
+  node_set_integer(fused, "refuses_empty", refuses_empty);
+  node_set_real(fused, "scale", (float)match->scale);
+  node_set_real(fused, "softcap", (float)match->softcap);
+  node_set_real(fused, "fill", (float)match->fill);
+  node_set_integer(fused, "fill_where", match->fill_where);
+  node_set_integer(fused, "groups", key->groups);
+  node_set_integer(fused, "undefined_rows", match->undefined_rows);
+  return rewrite_replace(rewriter, match->output.source, fused);
+}
+
 Status fuse_attention(Rewriter *rewriter) {
   FOR_EACH_NODE(node, rewriter->graph) {
     if (!node_is(node, "Softmax")) continue;
-    Match match = {rewriter, rewrite_fact(rewriter, node->inputs[0])->rank, .scale = 1,
-                   .groups = 1};
-    if (!match_attention(&match, node)) continue;
-    Node *fused =
-        graph_add_node(rewriter->graph, match.output.source->producer,
-                       (NodeSpec){"FusedAttention", DOMAIN_INTERNAL, node,
-                                  INPUTS(match.operands[0].source, match.operands[1].source,
-                                         match.operands[2].source, match.masks[0], match.masks[1],
-                                         match.condition)});
-    int64_t orders[4][ATTENTION_RANK];
-    for (int i = 0; i < 4; i++)
-      memcpy(orders[i], i < 3 ? match.operands[i].order : match.output.order, sizeof orders[i]);
-    node_set_integers(fused, "orders", (const int64_t *)orders, 4 * ATTENTION_RANK);
-    node_set_real(fused, "scale", (float)match.scale);
-    node_set_real(fused, "softcap", (float)match.softcap);
-    node_set_real(fused, "fill", (float)match.fill);
-    node_set_integer(fused, "fill_where", match.fill_where);
-    node_set_integer(fused, "groups", match.groups);
-    node_set_integer(fused, "undefined_rows", match.undefined_rows);
-    TRY(rewrite_replace(rewriter, match.output.source, fused));
+    Match match = {rewriter, rewrite_fact(rewriter, node->inputs[0])->rank, .scale = 1};
+    if (match_attention(&match, node)) TRY(add_fused_node(&match, node));
   }
   return OK;
 }

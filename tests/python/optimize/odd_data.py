@@ -12,8 +12,8 @@ from pathlib import Path
 import gimbal
 import numpy as np
 import pytest
+from fusion_graphs import VIEWS
 from numpy.lib.stride_tricks import sliding_window_view
-from test_matrix_fusion import VIEWS
 
 LARGEST = float(np.finfo(np.float32).max)
 OUTLIERS = {"NaN": np.nan, "+inf": np.inf, "-inf": -np.inf, "lowest": -LARGEST, "1e6": 1e6}

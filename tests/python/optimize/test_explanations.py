@@ -3,7 +3,7 @@
 import gimbal
 import numpy as np
 import pytest
-from test_matrix_fusion import Builder
+from fusion_graphs import Builder
 
 
 def floats(*shape):

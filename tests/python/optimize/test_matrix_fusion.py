@@ -1,65 +1,11 @@
 """The fusions for transformers and MLPs happen where they should, and change no result."""
 
-import json
 from collections import Counter
-from pathlib import Path
 
-import gimbal
 import numpy as np
 import pytest
-from support import assert_agrees, assert_same, make_model, node, run, run_ort
-
-rng = np.random.default_rng(0)
-LOWEST = np.finfo(np.float32).min
-VIEWS = {"Reshape", "Unsqueeze"}
-
-
-def floats(*shape):
-    return np.asarray(rng.standard_normal(shape), np.float32)
-
-
-class Builder:
-    """`graph.Add(a, b)` adds a node and returns its output. Numbers and arrays become constants."""
-
-    def __init__(self, **feeds):
-        self.feeds, self.nodes, self.constants = feeds, [], {}
-
-    def name(self, operand):
-        if isinstance(operand, str):
-            return operand
-        name = f"c{len(self.constants)}"
-        self.constants[name] = np.float32(operand) if isinstance(operand, float) else operand
-        return name
-
-    def __getattr__(self, op_type):
-        def add(*operands, **attributes):
-            output = f"v{len(self.nodes)}"
-            names = " ".join(map(self.name, operands))
-            self.nodes.append(node(op_type, names, output, **attributes))
-            return output
-
-        return add
-
-    def model(self, *outputs, opset=17, shapes=None):
-        return make_model(self.nodes, self.feeds, " ".join(outputs), self.constants, opset, shapes)
-
-
-@pytest.fixture
-def kernels(tmp_path):
-    """Checks a graph against ONNX Runtime, and counts the operators that ran once optimized."""
-
-    def check(graph, *outputs, **settings):
-        model = graph.model(*outputs, **settings)
-        assert_agrees(model, graph.feeds, run_ort)
-        options = gimbal.SessionOptions()
-        options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
-        session = gimbal.InferenceSession(model.SerializeToString(), options)
-        session.run(None, graph.feeds)
-        events = json.loads(Path(session.end_profiling()).read_text())
-        names = (event["args"]["kernel"] for event in events if event["cat"] == "Node")
-        return Counter(name for name in names if name not in VIEWS)
-
-    return check
+from fusion_graphs import LOWEST, Builder, floats, kernels, rng
+from support import assert_same, run
 
 
 def erf_gate(g, x, root=2**0.5):
@@ -101,7 +47,7 @@ LOOKALIKES = {
 
 
 @pytest.mark.parametrize("form", ACTIVATIONS)
-def test_spelled_out_activations(kernels, form):
+def test_spelled_out_activations(form):
     graph = Builder(x=3 * floats(5, 9))
     assert kernels(graph, ACTIVATIONS[form](graph, "x")) == {"Activation": 1}
     product = graph.Add(floats(21), graph.MatMul("x", floats(9, 21) / 3))
@@ -109,7 +55,7 @@ def test_spelled_out_activations(kernels, form):
 
 
 @pytest.mark.parametrize("form", LOOKALIKES)
-def test_lookalike_activations(kernels, form):
+def test_lookalike_activations(form):
     graph = Builder(x=3 * floats(5, 9))
     assert kernels(graph, LOOKALIKES[form](graph, "x")).total() > 1
 
@@ -133,7 +79,7 @@ def normalize(g, axes=(-1,), centred=True, scale=(8,), variance_axes=None):
         ({"variance_axes": (1, 2)}, None),
     ],
 )
-def test_spelled_out_normalizations(kernels, settings, fused):
+def test_spelled_out_normalizations(settings, fused):
     graph = Builder(x=floats(3, 8, 8) + 2)
     ran = kernels(graph, normalize(graph, **settings))
     assert ran == fused if fused else "LayerNormalization" not in ran
@@ -141,7 +87,7 @@ def test_spelled_out_normalizations(kernels, settings, fused):
 
 @pytest.mark.parametrize("activate_first", [False, True])
 @pytest.mark.parametrize("residual", [(2, 1, 20), (20,), (), (2, 1, 1), (2, 6, 20), (3, 2, 1, 20)])
-def test_linear_with_a_residual(kernels, residual, activate_first):
+def test_linear_with_a_residual(residual, activate_first):
     graph = Builder(x=floats(2, 1, 7), residual=floats(*residual))
     y = graph.Add(graph.MatMul("x", floats(7, 20)), floats(20))
     y = (
@@ -152,7 +98,7 @@ def test_linear_with_a_residual(kernels, residual, activate_first):
     assert kernels(graph, y) == {"Linear": 1}
 
 
-def test_linear_through_the_reshapes_around_gemm(kernels):
+def test_linear_through_the_reshapes_around_gemm():
     graph = Builder(x=floats(2, 3, 8))
     flat = graph.Gemm(graph.Reshape("x", [-1, 8]), floats(8, 8), floats(8), transB=1, alpha=0.5)
     assert kernels(graph, graph.Add("x", graph.Relu(graph.Reshape(flat, [2, 3, 8])))) == {
@@ -179,7 +125,7 @@ def heads(queries=7, keys=9, **feeds):
 @pytest.mark.parametrize("hidden", [LOWEST, -np.inf, -10.0])
 @pytest.mark.parametrize("queries", [1, 7])
 @pytest.mark.parametrize("shape", [(2, 1, 1, 9), (7, 9), (2, 3, 7, 1)])
-def test_attention_with_masks(kernels, shape, queries, hidden):
+def test_attention_with_masks(shape, queries, hidden):
     keep = rng.random(shape) < 0.7
     keep[0] = False
     g = heads(queries, keep=keep, mask=np.float32(np.where(keep, 0, hidden)), bias=floats(3, 1, 9))
@@ -196,13 +142,13 @@ def test_attention_with_masks(kernels, shape, queries, hidden):
         assert kernels(g, y) == {"FusedAttention": 1}
 
 
-def test_attention_with_a_mask_expanded_as_the_scores(kernels):
+def test_attention_with_a_mask_expanded_as_the_scores():
     g = heads(hide=rng.random((2, 1, 1, 9)) < 0.3)
     y = attention(g, lambda scores: g.Where(g.Expand("hide", g.Shape(scores)), LOWEST, scores))
     assert kernels(g, y, shapes={"q": [None, None, 3, 8]}) == {"FusedAttention": 1}
 
 
-def test_attention_with_a_softcap_and_keys_swapped_through_reshapes(kernels):
+def test_attention_with_a_softcap_and_keys_swapped_through_reshapes():
     g = heads()
     flat = g.Reshape(g.Transpose("k", perm=[0, 2, 1, 3]), [-1, 9, 8])
     key = g.Reshape(g.Transpose(flat, perm=[0, 2, 1]), [2, 3, 8, 9])
@@ -213,7 +159,7 @@ def test_attention_with_a_softcap_and_keys_swapped_through_reshapes(kernels):
 
 
 @pytest.mark.parametrize("axis", [1, 2])
-def test_attention_with_repeated_heads(kernels, axis):
+def test_attention_with_repeated_heads(axis):
     g = Builder(q=floats(2, 4, 1, 8), k=floats(2, 2, 5, 8), v=floats(2, 2, 5, 8))
     key, value = (
         g.Reshape(g.Expand(g.Unsqueeze(name, [axis]), [2, 2, 2, 5, 8]), [2, 4, 5, 8])
@@ -232,12 +178,12 @@ def test_attention_with_repeated_heads(kernels, axis):
         ((2, 5, 1), (2, 1, 1), (2, 1, 3)),
     ],
 )
-def test_attention_broadcasts_like_its_products(kernels, query, key, value):
+def test_attention_broadcasts_like_its_products(query, key, value):
     g = Builder(q=floats(*query), k=floats(*key), v=floats(*value))
     assert kernels(g, g.MatMul(g.Softmax(g.MatMul("q", "k")), "v")) == {"FusedAttention": 1}
 
 
-def test_softmax_along_another_axis_is_not_attention(kernels):
+def test_softmax_along_another_axis_is_not_attention():
     g = Builder(q=floats(2, 4, 4), k=floats(2, 4, 4), v=floats(2, 4, 4))
     y = g.MatMul(g.Softmax(g.MatMul("q", "k")), "v")
     assert "FusedAttention" not in kernels(g, y, opset=11)
@@ -261,7 +207,7 @@ def test_fused_nodes_still_refuse_sizes_that_do_not_match():
 
 
 @pytest.mark.parametrize("odd_weight", [1.0, np.inf])
-def test_the_zeros_of_a_relu_still_meet_an_infinite_weight(kernels, odd_weight):
+def test_the_zeros_of_a_relu_still_meet_an_infinite_weight(odd_weight):
     g, weights = Builder(x=floats(60, 32)), floats(160, 256) / 8
     weights[5, 7] = odd_weight
     hidden = g.Relu(g.Add(g.MatMul("x", floats(32, 160) / 4), floats(160) - 2))
@@ -270,7 +216,7 @@ def test_the_zeros_of_a_relu_still_meet_an_infinite_weight(kernels, odd_weight):
 
 @pytest.mark.parametrize("hidden", [0, 7])
 @pytest.mark.parametrize("is_causal", [False, True])
-def test_a_mask_is_converted_before_it_is_expanded(kernels, hidden, is_causal):
+def test_a_mask_is_converted_before_it_is_expanded(hidden, is_causal):
     present = np.ones((2, 1, 1, 50), np.int64)
     present[1, ..., 50 - hidden :] = 0
     if is_causal:
@@ -293,7 +239,7 @@ def test_only_the_last_form_of_an_expanded_tensor_is_large(monkeypatch):
 
 @pytest.mark.parametrize("rows", [1, 9])
 @pytest.mark.parametrize("order", ["activation first", "residual first", "broadcast residual"])
-def test_products_with_4_bit_weights_take_their_epilogue(kernels, order, rows):
+def test_products_with_4_bit_weights_take_their_epilogue(order, rows):
     g = Builder(x=floats(2, rows, 64), skip=floats(1 if "broadcast" in order else 2, rows, 40))
     values = rng.integers(0, 256, (40, 2, 16)).astype(np.uint8)
     sizes = {"K": 64, "N": 40, "block_size": 32}

@@ -3,6 +3,7 @@
 import numpy as np
 import odd_data
 import pytest
+from fusion_graphs import Builder
 from odd_data import (
     assert_within,
     filters,
@@ -14,7 +15,6 @@ from odd_data import (
     sigmoid,
     windows,
 )
-from test_matrix_fusion import Builder
 
 check, quiet_numpy, rng = odd_data.check, odd_data.quiet_numpy, odd_data.rng  # Fixtures
 

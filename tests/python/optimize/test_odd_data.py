@@ -6,8 +6,9 @@ import ml_dtypes
 import numpy as np
 import odd_data
 import pytest
+from fusion_graphs import Builder
 from odd_data import LARGEST, filters, floats, norm, relu, sigmoid, windows
-from test_matrix_fusion import ACTIVATIONS, Builder
+from test_matrix_fusion import ACTIVATIONS
 
 check, quiet_numpy, rng = odd_data.check, odd_data.quiet_numpy, odd_data.rng  # Fixtures
 

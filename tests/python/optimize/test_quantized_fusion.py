@@ -6,11 +6,9 @@ Scales are powers of two. The float oracle then rounds nothing, and levels must 
 import ml_dtypes
 import numpy as np
 import pytest
+from fusion_graphs import Builder, kernels
 from support import assert_agrees, run, run_ort
-from test_matrix_fusion import Builder, kernels  # noqa: F401
 from test_quantized_operators import BYTES, draw_levels
-
-# ruff: noqa: F811
 
 MICROSOFT = {"domain": "com.microsoft"}
 
@@ -48,7 +46,7 @@ def image(request):
     return Quantizer(request.param, 2, 6, 9, 8)
 
 
-def test_a_residual_network_stays_in_integers(image, kernels):
+def test_a_residual_network_stays_in_integers(image):
     g = image
     stem = g.rounded(g.Relu(g.conv(g.input(), 20, 6, 3, 3)), 1 / 16, 0)
     x = g.rounded(g.MaxPool(stem, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 1 / 16, 0)
@@ -65,7 +63,7 @@ def test_a_residual_network_stays_in_integers(image, kernels):
     assert counts["Transpose"] <= 1
 
 
-def test_activations_become_one_table_and_concat_joins_levels(image, kernels):
+def test_activations_become_one_table_and_concat_joins_levels(image):
     g = image
     x = g.rounded(g.conv(g.input(), 8, 6, 1, 1))
     swish = g.rounded(g.Mul(x, g.rounded(g.HardSigmoid(x, alpha=0.25), 1 / 256, 0)), 1 / 32, 20)
@@ -76,7 +74,7 @@ def test_activations_become_one_table_and_concat_joins_levels(image, kernels):
     assert kernels(g, y, opset=21) == dict.fromkeys(expected, 1)
 
 
-def test_a_result_with_other_readers_is_kept(image, kernels):
+def test_a_result_with_other_readers_is_kept(image):
     g = image
     real = g.conv(g.input(), 6, 6, 3, 3)
     levels = g.rounded(g.conv(g.input(), 6, 6, 1, 1))
@@ -84,7 +82,7 @@ def test_a_result_with_other_readers_is_kept(image, kernels):
     assert kernels(g, real, levels, total, opset=21)["QuantizedConv"] == 2
 
 
-def test_weights_scaled_along_the_sum_stay_float(image, kernels):
+def test_weights_scaled_along_the_sum_stay_float(image):
     g = image
     y = g.rounded(g.Conv(g.input(), g.weights(4, 6, 1, 1, axis=1)))
     counts = kernels(g, y, opset=21)
@@ -92,7 +90,7 @@ def test_weights_scaled_along_the_sum_stay_float(image, kernels):
 
 
 @pytest.mark.parametrize("dtype", BYTES)
-def test_matrix_products(image, dtype, kernels):
+def test_matrix_products(image, dtype):
     g = image
     y = g.Relu(g.Add(g.MatMul(g.input(), g.weights(8, 33, axis=1, dtype=dtype)), g.bias(33)))
     keys = g.rounded(g.Transpose(g.input(), perm=[0, 1, 3, 2]), 1 / 16, 120)
@@ -101,7 +99,7 @@ def test_matrix_products(image, dtype, kernels):
     assert counts == {"QuantizedLinear": 1, "Transpose": 1, "QLinearMatMul": 1}
 
 
-def test_linear_operators_are_fused_too(kernels):
+def test_linear_operators_are_fused_too():
     g = Quantizer(np.uint8, 1, 5, 7, 7)
     weights = draw_levels(g.rng, np.uint8, [5, 5, 3, 3]), 1 / 512, np.uint8(130)
     y = g.QLinearConv("x", *g.format(), *weights, *g.format(), np.int32(range(5)), pads=[1] * 4)
@@ -109,7 +107,7 @@ def test_linear_operators_are_fused_too(kernels):
     assert set(kernels(g, y)) <= {"QuantizedConv", "Transpose"}
 
 
-def test_linear_activations_become_one_table(image, kernels):
+def test_linear_activations_become_one_table(image):
     g, share = image, image.format(1 / 256, 0)
     gate = g.QLinearSigmoid("x", *g.format(), *share, **MICROSOFT)
     y = g.QLinearMul("x", *g.format(), gate, *share, *g.format(1 / 32, 20), **MICROSOFT)
@@ -117,7 +115,7 @@ def test_linear_activations_become_one_table(image, kernels):
 
 
 @pytest.mark.parametrize("scales", [(), (40,)])
-def test_dynamic_quantization(scales, kernels):
+def test_dynamic_quantization(scales):
     rng = np.random.default_rng(0)
     g = Builder(x=np.float32(rng.normal(size=[2, 5, 40])))
     levels = g.DynamicQuantizeLinear("x")
@@ -136,7 +134,7 @@ def test_dynamic_quantization(scales, kernels):
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, *BYTES])
 @pytest.mark.parametrize("block", [None, 0, 16, 5])
 @pytest.mark.parametrize("rows", [1, 9])
-def test_narrow_weights_are_read_as_they_are(dtype, block, rows, kernels):
+def test_narrow_weights_are_read_as_they_are(dtype, block, rows):
     rng = np.random.default_rng(0)
     g = Builder(x=np.float32(rng.normal(size=[rows, 37])), ids=rng.integers(-21, 21, [rows, 2]))
 
