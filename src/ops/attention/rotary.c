@@ -291,7 +291,8 @@ const Operator rotary_operators[] = {
     {"RotaryEmbedding", DOMAIN_MICROSOFT, .min_inputs = 4,
      .stored_inputs = INPUT_BIT(2) | INPUT_BIT(3), .variant = &microsoft_inputs, ROTARY},
     {"MRotaryEmbedding", DOMAIN_MICROSOFT, .min_inputs = 4, .types = TYPES_SINGLE,
-     .compute = COMPUTE_WIDENED, .state_size = sizeof(MultimodalRotary), .parse = parse_multimodal,
-     .infer = infer_multimodal, .run = run_multimodal, .lanes = lanes_multimodal},
+     .compute = COMPUTE_WIDENED, .stored_inputs = INPUT_BIT(2) | INPUT_BIT(3),
+     .state_size = sizeof(MultimodalRotary), .parse = parse_multimodal, .infer = infer_multimodal,
+     .run = run_multimodal, .lanes = lanes_multimodal},
     {0},
 };

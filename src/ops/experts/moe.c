@@ -274,15 +274,17 @@ static void lanes_experts(Lanes *lanes, const void *state) {
     lane_batch(lanes, INPUT_BIT(0) | INPUT_BIT(LOGITS) | INPUT_BIT(ROUTER_WEIGHTS));
 }
 
+#define MATRICES (INPUT_BIT(2) | INPUT_BIT(4) | INPUT_BIT(6))
+#define SCALES (INPUT_BIT(3) | INPUT_BIT(6) | INPUT_BIT(9))
 #define EXPERTS                                                                                    \
   .min_inputs = 3, .types = TYPES_SINGLE, .flags = OP_WHOLE_BATCH, .compute = COMPUTE_WIDENED,     \
   .state_size = sizeof(Experts), .infer = infer_experts, .prepare = prepare_experts,               \
   .run = run_experts, .lanes = lanes_experts
 
 const Operator moe_operators[] = {
-    {"MoE", DOMAIN_MICROSOFT, EXPERTS, .max_inputs = 8, .parse = parse_moe,
-     .weights = INPUT_BIT(2) | INPUT_BIT(4) | INPUT_BIT(6)},
+    {"MoE", DOMAIN_MICROSOFT, EXPERTS, .max_inputs = 8, .parse = parse_moe, .weights = MATRICES,
+     .stored_inputs = MATRICES},
     {"QMoE", DOMAIN_MICROSOFT, EXPERTS, .max_inputs = QUANTIZED_INPUTS, .parse = parse_qmoe,
-     .weights = INPUT_BIT(3) | INPUT_BIT(6) | INPUT_BIT(9)},
+     .weights = SCALES, .stored_inputs = SCALES},
     {0},
 };

@@ -377,6 +377,18 @@ CONTRIBUTED = {
     ],
     "SkipLayerNormalization": [given(TOKENS, TOKENS, reals(32), outputs=3)],
     "SkipSimplifiedLayerNormalization": [given(TOKENS, TOKENS, reals(32), outputs=3)],
+    "SparseAttention": [
+        given(
+            *(reals(1, 1, width) for width in (32, 16, 16)),
+            *reals(2, 1, 1, 8, 16),
+            *(array(x, np.int32) for x in ([[0, 1, 2, 4]], [[0, 1, 0, 2]], 3, [3])),
+            *reals(2, 8, 8),
+            num_heads=2,
+            kv_num_heads=1,
+            sparse_block_size=1,
+            do_rotary=1,
+        )
+    ],
     "Tokenizer": [
         given(WORDS, mark=0, mincharnum=1, pad_value="#", **form)
         for form in ({"separators": [" "]}, {"tokenexp": "[a-z]+"})

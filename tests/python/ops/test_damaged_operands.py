@@ -6,6 +6,7 @@ import test_attention_operators as attention
 import test_experts as experts
 import test_linear_attention as linear
 import test_movement_operators as movement
+import test_sparse_attention as sparse
 from support import run
 
 from onnx import numpy_helper
@@ -58,7 +59,11 @@ def spoil(rng, model, feeds):
 
 MAKERS = {
     make.__name__: make
-    for make in attention.STANDARD + attention.MICROSOFT + linear.MAKERS + experts.MAKERS
+    for make in attention.STANDARD
+    + attention.MICROSOFT
+    + linear.MAKERS
+    + experts.MAKERS
+    + [sparse.sparse_attention]
 }
 
 

@@ -8,6 +8,8 @@ from support import assert_agrees, run
 from test_attention_operators import Draw, build, microsoft, packed
 from test_experts import sigmoid
 
+from onnx import TensorProto
+
 RULES = ["linear", "gated", "delta", "gated_delta"]
 
 
@@ -194,6 +196,16 @@ def test_agrees_with_numpy(make):
             assert_agrees(model, feeds, lambda *_, want=want: want, rtol=1e-3, atol=1e-4)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}") from error
+
+
+@pytest.mark.parametrize("make", [gated_rms_norm, gated_add, multimodal_rotary])
+def test_sixteen_bits(make):
+    model, feeds, want = make(Draw(1))
+    for declared in model.graph.input:
+        if feeds[declared.name].dtype == np.float32:
+            feeds[declared.name] = np.float16(feeds[declared.name])
+            declared.type.tensor_type.elem_type = TensorProto.FLOAT16
+    assert_agrees(model, feeds, lambda *_: [np.float16(want[0])], rtol=1e-2, atol=1e-2)
 
 
 @pytest.mark.parametrize("starts", [[0, 2], [1, 3], [0, 4, 3], [0, -1, 3]])
