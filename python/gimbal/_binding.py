@@ -23,7 +23,7 @@ class IOBinding:
         self._session = session
         self._inputs: dict[str, Value] = {}
         self._outputs: dict[str, Value | None] = {}
-        self._memories: dict[str, Memory] = {}  # Of the outputs that are made on a device
+        self._memories: dict[str, Memory | None] = {}  # Of the outputs that each run makes
         self._results: dict[str, Value] = {}
 
     def _bind_input(self, name: str, value: Value) -> None:
@@ -36,7 +36,7 @@ class IOBinding:
         if value is not None and not is_on_device(value) and memoryview(value).readonly:
             raise RuntimeError(f"output {name!r} is bound to an array that is read-only")
         self._outputs[name] = value
-        if memory:
+        if value is None:
             self._memories[name] = memory
         else:
             self._memories.pop(name, None)
@@ -44,8 +44,10 @@ class IOBinding:
 
     def _buffers(self) -> tuple[Value | None, ...]:
         """For one run. A value without a type gets its shape and its memory from the run."""
-        pending = {name: new_on(memory, 0, ()) for name, memory in self._memories.items()}
-        return tuple((self._outputs | pending if pending else self._outputs).values())
+        if not self._memories:
+            return tuple(self._outputs.values())
+        pending = {name: new_on(at, 0, ()) for name, at in self._memories.items() if at}
+        return tuple((self._outputs | pending).values())
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         value = Value.borrow(arr_on_cpu) or self._session._feeds.encode(name, arr_on_cpu)

@@ -157,7 +157,8 @@ class InferenceSession:
             results = self._run(names, buffers, iobinding._inputs, run_options, None)
         except RUN_ERRORS as cause:
             raise RuntimeError(str(cause)) from cause
-        iobinding._results = dict(zip(names, results, strict=True))
+        if iobinding._memories:
+            iobinding._results = dict(zip(names, results, strict=True))
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs_meta)
