@@ -349,6 +349,7 @@ static void lanes_delta_net(Lanes *lanes, const void *state) {
 const Operator gated_delta_net_operators[] = {
     {"GatedDeltaNet", DOMAIN_MICROSOFT, .min_inputs = 1, .max_inputs = IS_CAPTURING + 1,
      .max_outputs = 3, .types = TYPES_SINGLE, .compute = COMPUTE_WIDENED,
+     .state_inputs = INPUT_BIT(PAST_STATE), .state_outputs = INPUT_BIT(PRESENT_STATE),
      .state_size = sizeof(DeltaNet), .parse = parse_delta_net, .infer = infer_delta_net,
      .run = run_delta_net, .lanes = lanes_delta_net},
     {0},

@@ -205,7 +205,8 @@ static void lanes_gate(Lanes *lanes, const void *state) {
 
 #define LINEAR_ATTENTION                                                                           \
   .min_inputs = 3, .max_inputs = 6, .max_outputs = 2, .types = TYPES_SINGLE,                       \
-  .compute = COMPUTE_WIDENED, .state_size = sizeof(LinearAttentionOp), .parse = parse_linear,      \
+  .compute = COMPUTE_WIDENED, .state_inputs = INPUT_BIT(PAST_STATE),                               \
+  .state_outputs = INPUT_BIT(1), .state_size = sizeof(LinearAttentionOp), .parse = parse_linear,   \
   .infer = infer_linear, .run = run_linear, .lanes = lanes_linear
 
 const Operator linear_attention_operators[] = {

@@ -171,7 +171,8 @@ static void lanes_causal(Lanes *lanes, const void *state) {
 
 #define CAUSAL_CONVOLUTION                                                                         \
   .min_inputs = 2, .max_inputs = 4, .max_outputs = 2, .types = TYPES_SINGLE,                       \
-  .compute = COMPUTE_WIDENED, .state_size = sizeof(CausalConvolution), .parse = parse_causal,      \
+  .compute = COMPUTE_WIDENED, .state_inputs = INPUT_BIT(PAST_STATE),                               \
+  .state_outputs = INPUT_BIT(1), .state_size = sizeof(CausalConvolution), .parse = parse_causal,   \
   .infer = infer_causal, .run = run_causal, .lanes = lanes_causal
 
 const Operator causal_convolution_operators[] = {

@@ -5,6 +5,8 @@ import mmap
 
 import numpy as np
 import pytest
+from ort_library import Api
+from provider_support import CPU, open_on
 from support import assert_same, gimbal, make_model, node, open_session, run, run_ort
 
 from onnx import helper
@@ -145,6 +147,23 @@ def test_a_token_touches_only_the_filled_part_of_a_cache(layer, mode, dtype):
         assert_same(got[:, :, : past + 1], expected[:, :, : past + 1])
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_token_reads_one_row_of_16_bit_rotary_tables(mode):
+    nodes, feeds, constants = group_query(5, np.float16)
+    feeds |= filled_caches(8, np.float16) | {"x": floats(0, 2, 1, HEADS * SIZE, dtype=np.float16)}
+    feeds |= {name: constants.pop(name) for name in ("cos", "sin")}
+    shapes = {name: [None, None] for name in ("cos", "sin", "attention_mask")}
+    model = make_model(nodes, feeds, "y", constants, shapes=shapes)
+    wide = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in feeds.items()}
+    (want,) = run_ort(make_model(nodes, wide, "y", constants, shapes=shapes), wide)
+    for name in ("cos", "sin"):
+        table = untouched(1 << 21, SIZE // 2, dtype=np.float16)
+        table[5] = feeds[name][5]
+        feeds[name] = table
+    assert_same(open_in(mode, model).run(None, feeds), [want.astype(np.float16)], atol=1e-2)
+    assert share_touched(feeds["cos"]) < 0.25
+
+
 def test_keys_and_values_in_one_cache_are_updated_in_place():
     cache = untouched(2, 1, HEADS, 1 << 20, SIZE, dtype=np.float32)
     feeds = {"x": floats(0, 1, 1, 8), "cache": cache, "past": np.int32([3])}
@@ -194,6 +213,53 @@ def test_a_bad_length_of_a_later_entry_leaves_the_cache_alone(layer, name, value
     assert_same(list(caches.values()), list(filled_caches(8).values()), 0, 0)
 
 
+def linear_attention(tokens):
+    heads = {"q_num_heads": HEADS, "kv_num_heads": HEADS, "domain": "com.microsoft"}
+    step = node("LinearAttention", "x x x old _ beta", "y new", update_rule="delta", **heads)
+    feeds = {"x": floats(0, 2, tokens, HEADS * SIZE) / 4, "beta": floats(1, 2, tokens, HEADS)}
+    return step, feeds | {"old": floats(2, 2, HEADS, SIZE, SIZE)}
+
+
+def delta_net(tokens):
+    step = node("GatedDeltaNet", "x x x _ decay beta old", "y new", domain="com.microsoft")
+    _, feeds = linear_attention(tokens)
+    return step, feeds | {"x": feeds["x"].reshape(2, -1, HEADS, SIZE), "decay": -abs(feeds["beta"])}
+
+
+def causal_convolution(tokens, channels_last=0):
+    options = {"channels_last": channels_last, "domain": "com.microsoft"}
+    step = node("CausalConvWithState", "x w _ old", "y new", **options)
+    feeds = {"x": floats(0, 2, 5, tokens), "old": floats(1, 2, 5, 3)}
+    if channels_last:
+        feeds = {name: array.swapaxes(1, 2).copy() for name, array in feeds.items()}
+    return step, feeds | {"w": floats(2, 5, 1, 4)}
+
+
+def convolution_of_tokens(tokens):
+    return causal_convolution(tokens, channels_last=1)
+
+
+@pytest.mark.parametrize("tokens", [1, 2, 9])
+@pytest.mark.parametrize(
+    "layer", [linear_attention, delta_net, causal_convolution, convolution_of_tokens]
+)
+def test_a_recurrent_state_is_updated_once_even_if_memory_then_runs_out(layer, tokens):
+    step, feeds = layer(tokens)
+    want = run(make_model([step], feeds, "y new"), feeds)
+    nodes = [step, node("ReduceSum", "y", "sum", keepdims=0), node("Expand", "sum size", "wide")]
+    model = make_model(nodes, feeds | {"size": np.int64([1])}, "y new wide")
+    options = gimbal.SessionOptions()
+    options.add_session_config_entry("gimbal.memory_limit", str(8 << 20))
+    session = gimbal.InferenceSession(model.SerializeToString(), options)
+    state = feeds["old"].copy()
+    assert_same(
+        run_bound(session, feeds | {"old": state, "size": np.int64([1])}, {"new": state})[:2], want
+    )
+    with pytest.raises(RuntimeError, match="memory limit"):
+        run_bound(session, feeds | {"size": np.int64([1 << 24])}, {"new": feeds["old"]})
+    assert_same(feeds["old"], want[1])
+
+
 def branch(name):
     outputs = [helper.make_empty_tensor_value_info(name)]
     return helper.make_graph([node("Sub", "old new", name)], name, [], outputs)
@@ -202,7 +268,7 @@ def branch(name):
 SCATTER = node("TensorScatter", "old rows", "new")
 VIEW = node("Reshape", "old same", "view")
 READERS = {
-    "later": [SCATTER, node("Sub", "old new")],
+    "later": [SCATTER, node("Add", "old new")],
     "earlier": [node("Exp", "old", "e"), node("Add", "e old"), SCATTER],
     "view": [VIEW, SCATTER, node("Sub", "view new")],
     "deferred view": [node("Reshape", "old shape", "view"), SCATTER, node("Sub", "view new")],
@@ -230,6 +296,37 @@ def test_old_contents_last_as_long_as_anything_reads_them(reader, mode):
     model = make_model(READERS[reader], feeds, "new y", {"same": np.int64([64, 512])}, 24)
     want = run(model, feeds)
     assert_same(run_bound(open_in(mode, model), feeds, {"new": old}), want)
+
+
+@pytest.mark.usefixtures("fake")
+@pytest.mark.parametrize("reader", ["earlier", "later", "second update"])
+def test_a_provider_reads_the_old_contents(reader):
+    feeds = {"old": floats(0, 1, 8, 4), "rows": floats(1, 1, 2, 4), "starts": np.int64([3])}
+    model = make_model(READERS[reader], feeds, "new y", opset=24)
+    want = run(model, feeds)
+    session = open_on([("FakeExecutionProvider", {"operators": "Add Neg"})], model)
+    assert len({place.provider for place in session.get_placements()} - {CPU}) == 1
+    assert_same(run_bound(session, feeds, {"new": feeds["old"]}), want)
+
+
+@pytest.mark.parametrize("binds", [False, True])
+def test_the_c_api_of_onnx_runtime_updates_in_place(binds):
+    cache, rows = untouched(1, 1 << 22, 4, dtype=np.float32), floats(0, 1, 2, 4)
+    step = node("TensorScatter", "x rows")
+    content = make_model([step], {"x": cache}, "y", {"rows": rows}, 24).SerializeToString()
+    api = Api()
+    env = api.make("Env", "CreateEnv", 4, b"test")
+    session = api.make("Session", "CreateSessionFromArray", env, content, len(content), None)
+    if binds:
+        binding = api.make("IoBinding", "CreateIoBinding", session)
+        api.call("BindInput", binding, b"x", api.tensor(cache))
+        api.call("BindOutput", binding, b"y", api.tensor(cache))
+        api.call("RunWithBinding", session, None, binding)
+    else:
+        api.run(session, api.tensor(cache), api.tensor(cache))
+    api.release_all()
+    assert share_touched(cache) < 0.25
+    assert_same(cache[:, :2], rows)
 
 
 def test_swapped_and_shifted_buffers():
