@@ -107,7 +107,7 @@ static void append_heads(void *context, int64_t begin, int64_t end, int worker) 
 
 static Heads gathering_place(RunContext *ctx, const KvCache *cache, Heads entries, int64_t rows) {
   if (cache->present.tensor && !cache->is_staged) return cache->present;
-  if (cache->past.tensor && !entries.rows) return cache->past;
+  if (cache->past.tensor && !entries.rows && rows <= cache->past.rows) return cache->past;
   return heads_new(ctx->scratch, cache->past.tensor ? cache->past : entries, rows);
 }
 
