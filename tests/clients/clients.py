@@ -78,6 +78,35 @@ def piper_tts(folder):
     return lambda: [chunk.audio_float_array for chunk in voice.synthesize(SENTENCE, without_noise)]
 
 
+def genai(folder):
+    import onnxruntime_genai as og
+
+    model = og.Model(str(folder / "genai_chat"))
+    tokenizer, settings = og.Tokenizer(model), og.GeneratorParams(model)
+    settings.set_search_options(max_length=48, do_sample=False)
+
+    def continue_text():
+        generator = og.Generator(model, settings)
+        generator.append_tokens(tokenizer.encode(SENTENCE))
+        while not generator.is_done():
+            generator.generate_next_token()
+        return tokenizer.decode(generator.get_sequence(0))
+
+    return continue_text
+
+
+def optimum(folder):
+    from optimum.onnxruntime import ORTModelForCausalLM
+    from transformers import AutoTokenizer
+
+    model = ORTModelForCausalLM.from_pretrained(folder / "optimum_chat")
+    tokenizer = AutoTokenizer.from_pretrained(folder / "optimum_chat", padding_side="left")
+    prompts = tokenizer([SENTENCE, "The capital of France"], padding=True, return_tensors="pt")
+    return lambda: tokenizer.batch_decode(
+        model.generate(**prompts, max_new_tokens=24, do_sample=False)
+    )
+
+
 def sherpa_onnx_vad(folder):
     import sherpa_onnx
 
@@ -117,7 +146,7 @@ def sherpa_onnx_tts(folder):
     return lambda: np.array(speaker.generate(SENTENCE, request).samples)
 
 
-PYTHON_CLIENTS = [magika, faster_whisper_vad, rapidocr, fastembed, piper_tts]
+PYTHON_CLIENTS = [magika, faster_whisper_vad, rapidocr, fastembed, piper_tts, genai, optimum]
 NATIVE_CLIENTS = [sherpa_onnx_vad, sherpa_onnx_tts]
 CLIENTS = {client.__name__: client for client in PYTHON_CLIENTS + NATIVE_CLIENTS}
 
@@ -141,6 +170,7 @@ def main():
     # Both runs would agree if the swap had failed.
     mapped = Path("/proc/self/maps").read_text()
     marks = ["onnxruntime_pybind11_state", "site-packages/sherpa_onnx/lib/libonnxruntime"]
+    marks.append("site-packages/onnxruntime/capi/libonnxruntime")
     assert any(mark in mapped for mark in marks) == (runtime != "gimbal")
     (folder / f"{runtime}.pickle").write_bytes(pickle.dumps((result, min(times))))
 

@@ -1,6 +1,6 @@
 """Run clients that we did not write on ONNX Runtime and on Gimbal; compare results and times.
 
-Needs requirements.txt, `pip install --no-deps silero-vad`, and two models from Hugging Face.
+Needs requirements.txt, `pip install --no-deps silero-vad`, and three models from Hugging Face.
 GIMBAL_BUILD is the build folder, with the Python module in it. The clients' inputs are made once,
 in its `clients` folder.
 """
@@ -16,17 +16,18 @@ from pathlib import Path
 
 import clients
 import numpy as np
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from PIL import Image, ImageDraw, ImageFont
 
 import onnx
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 from piper import PiperVoice
 
 BUILD = Path(os.environ.get("GIMBAL_BUILD", clients.ROOT / "build")).resolve()
 FOLDER = BUILD / "clients"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER_FILES = "config.json tokenizer.json tokenizer_config.json special_tokens_map.json"
 
 
@@ -80,6 +81,24 @@ def make_inputs():
     record_speech(config["audio"]["sample_rate"])
 
 
+def export_chat(name):
+    """With each client's own tool. At accuracy level 1, int4 products are exact, so texts agree."""
+    out, partial = FOLDER / f"{name}_chat", FOLDER / "partial"
+    if out.exists():
+        return
+    checkpoint = snapshot_download(CHAT, allow_patterns=["*.json", "merges.txt", "*.safetensors"])
+    if name == "genai":
+        words = ["onnxruntime_genai.models.builder", "-i", checkpoint, "-o", partial]
+        words += ["-c", partial / "cache", "-p", "int4", "-e", "cpu", "--extra_options"]
+        words += ["hf_token=false", "int4_accuracy_level=1"]
+    else:
+        words = ["optimum.exporters.onnx", "-m", checkpoint, partial]
+        words += ["--task", "text-generation-with-past"]
+    shutil.rmtree(partial, ignore_errors=True)
+    subprocess.run([sys.executable, "-m", *words], check=True)
+    partial.rename(out)
+
+
 def swap_library():
     """sherpa-onnx finds the library beside itself, so a copy of the package gets ours."""
     packages = clients.package_folder("sherpa_onnx").parent
@@ -112,6 +131,8 @@ def main():
     names = parser.parse_args().names or list(clients.CLIENTS)
     if not (FOLDER / "speech.npy").exists():
         make_inputs()
+    for name in {"genai", "optimum"} & set(names):
+        export_chat(name)
     swap_library()
 
     print(f"{'client':20}{'ORT, ms':>9}{'Gimbal, ms':>12}{'ratio':>7}", flush=True)
