@@ -21,7 +21,7 @@ typedef struct {
 // The weights last as long as `arena`, and count against its budget.
 WeightStore *store_new(Arena *arena, const StoreOptions *options);
 
-enum { MOST_SOURCE_TENSORS = 3 };
+enum { MOST_SOURCE_TENSORS = 4 };
 
 // The result of `pack` may depend only on the format, the parameters, the tensors' types and bytes,
 // and the instruction set. It is called only if no equal request has been served.

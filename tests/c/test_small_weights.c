@@ -3,6 +3,7 @@
 
 #include "kernels/elementwise/conversion.h"
 #include "kernels/matmul/int4/int4_product.h"
+#include "kernels/matmul/kernel.h"
 #include "kernels/matmul/subnormals.h"
 
 #include <float.h>
@@ -87,7 +88,31 @@ static void halves_stay_small_and_give_the_sums_of_floats(void **state) {
     }
 }
 
-static void check_blocks(Fixture *fixture, int64_t rows, int bits, int *row_products) {
+// Then a kernel that rounds the terms to bytes loses nothing.
+static void put_on_byte_grid(float *a, int64_t rows, int64_t depth) {
+  for (int64_t row = 0; row < rows; row++)
+    for (int64_t first = 0; first < depth; first += CHUNK_TERMS) {
+      float *terms = a + row * depth + first, largest = 0;
+      const int64_t count = min_i64(CHUNK_TERMS, depth - first);
+      for (int64_t i = 0; i < count; i++)
+        largest = fmaxf(largest, fabsf(terms[i]));
+      for (int64_t i = 0; isnormal(largest / 127) && i < count; i++)
+        terms[i] = rintf(terms[i] / (largest / 127)) * (largest / 127);
+    }
+}
+
+// Of the types that scales are stored in, any may be the smallest that holds these.
+static float *random_scales(Arena *arena, int64_t count) {
+  static const float grids[] = {1, 0x1p7f, 0x1p10f, 0x1p23f};
+  const float grid = grids[random_between(0, 3)];
+  float *scales = random_floats(arena, count);
+  for (int64_t i = 0; i < count; i++)
+    scales[i] = rintf((grid == 1 ? fabsf(scales[i]) : scales[i]) * grid) / grid;
+  return scales;
+}
+
+// Returns the kernel's name.
+static const char *check_blocks(Fixture *fixture, int64_t rows, int bits, bool may_round) {
   Arena *arena = fixture->arena;
   const int64_t columns = random_between(1, 70), block = 16 << random_between(0, 2),
                 depth = random_between(1, 300), blocks = ceil_div(depth, block);
@@ -96,12 +121,12 @@ static void check_blocks(Fixture *fixture, int64_t rows, int bits, int *row_prod
     values[i] = (uint8_t)random_between(0, 255);
   float *zeros = NEW_BUFFER(arena, float, columns *blocks);
   for (int64_t i = 0; i < columns * blocks; i++)
-    zeros[i] = (float)random_between(0, (1 << bits) - 1);
+    zeros[i] = (float)random_between(0, (1 << bits) - 1) + (rows % 3 ? 0 : 0.25f);
   const bool is_coded = bits == 4 && random_between(0, 3) == 0;
   const BlockScales scales = {.bits = bits,
                               .block = block,
                               .codebook = is_coded ? random_floats(arena, 16) : NULL,
-                              .scales = random_floats(arena, columns * blocks),
+                              .scales = random_scales(arena, columns * blocks),
                               .zeros = !is_coded && random_bool() ? zeros : NULL,
                               .column_stride = blocks,
                               .block_stride = 1,
@@ -120,19 +145,31 @@ static void check_blocks(Fixture *fixture, int64_t rows, int bits, int *row_prod
                         .columns = columns,
                         .depth = depth,
                         .a = odd_rows(arena, rows, depth),
+                        .may_round = may_round,
                         .weights = pack_lasting(fixture->pool, arena, source)};
-  *row_products += !strcmp(gemm_kernel_name(&product), "int4_row");
+  if (may_round) put_on_byte_grid((float *)product.a.data, rows, depth);
+  const char *name = gemm_kernel_name(&product);
   check_product(fixture, product, weights, 1 << bits);
+  return name;
 }
 
 static void quantized_blocks_match_their_real_weights(void **state) {
   for (int set = 0; isa_select(set); set++) {
-    int row_products = 0;
-    for (int round = 0; round < 90; round++)
-      check_blocks(*state, round % 4 ? random_between(1, 3) : random_between(4, 20), 2 << round % 3,
-                   &row_products);
-    assert_in_range(row_products, 15, 45);
+    int floats = 0, rounded = 0;
+    for (int round = 0; round < 180; round++) {
+      // The plain sets have a stand-in for the dot-product instruction.
+      isa_hidden_features = round / 6 % 2 ? CPU_BYTE_DOTS : 0;
+      isa_feigned_features = isa_current() <= ISA_PLAIN ? CPU_AVX_VNNI : 0;
+      const char *name =
+          check_blocks(*state, random_bool() ? random_between(1, 8) : random_between(9, 70),
+                       2 << round % 3, round % 2);
+      floats += !strcmp(name, "int4");
+      rounded += !strcmp(name, "rounded_int4");
+    }
+    assert_in_range(floats, 10, 60);
+    assert_in_range(rounded, 25, 90);
   }
+  isa_hidden_features = isa_feigned_features = 0;
 }
 
 static void subnormals_become_zeros_unless_all_weights_are_tiny(void **state) {

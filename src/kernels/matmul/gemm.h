@@ -95,6 +95,7 @@ struct Gemm {
   // If set, A is images whose pixels lie a.row_stride apart, and a row is a window on them.
   const Window *window;
   bool may_be_sparse; // Many elements of A are likely to be zero
+  bool may_round;     // Beside OPERAND_INT4, A may be rounded to 8 bits in blocks
 
   // If `weights` is NULL, B is scale * b, of A's type. Other types than float need a scale of 1
   // and operands that are contiguous along the sum.

@@ -6,6 +6,8 @@
 
 #include "kernels/matmul/gemm.h"
 
+enum { CPU_BYTE_DOTS = CPU_AVX_VNNI | CPU_AVX512_VNNI | CPU_NEON_DOT };
+
 // Pieces start at multiples of these, and a packed panel has as many columns.
 typedef struct {
   int rows, columns;

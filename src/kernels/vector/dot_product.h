@@ -3,6 +3,8 @@
 // vec_dot runs on every CPU of the set, and is exact unless DOT_SATURATES. vec_dot_natively is
 // exact, and needs VNNI or its like. Levels are unsigned, or signed where DOT_SHIFT is 128.
 // vec_dot_twice adds two such products, and where DOT_SATURATES their pairs meet in 16 bits.
+// vec_dot_small is for at most eight products with levels below 16. Its sum starts from zero, and
+// means nothing before vec_finish_small.
 #pragma once
 
 #include "kernels/vector/vector.h"
@@ -25,6 +27,19 @@ INLINE VecInt vec_dot_twice(VecInt sum, const VecInt levels[2], VecInt first, Ve
           "vpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
           : "+v"(sum), "=&v"(pairs), "=&v"(others)
           : "v"(levels[0]), "v"(levels[1]), "v"(first), "vm"(second), "v"((VecInt){0} + 0x10001));
+  return sum;
+}
+
+INLINE VecInt vec_dot_small(VecInt sum, VecInt levels, VecInt weights) {
+  VecInt pairs;
+  __asm__("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+          : "+v"(sum), "=&v"(pairs)
+          : "v"(levels), "v"(weights));
+  return sum;
+}
+
+INLINE VecInt vec_finish_small(VecInt sum) {
+  __asm__("vpmaddwd %1, %0, %0" : "+v"(sum) : "vm"((VecInt){0} + 0x10001));
   return sum;
 }
 
@@ -80,5 +95,16 @@ INLINE VecInt vec_dot(VecInt sum, VecInt levels, VecInt weights) {
   return vec_dot_twice(sum, (VecInt[2]){levels}, weights, (VecInt){0});
 }
 
-INLINE VecInt vec_dot_natively(VecInt sum, VecInt levels, VecInt weights) { return sum; }
+INLINE VecInt vec_dot_natively(VecInt sum, VecInt levels, VecInt weights) {
+  UNROLL for (int index = 0; index < 4; index++) sum += vec_term(levels, weights, index);
+  return sum;
+}
+#endif
+
+#if !defined(SIMD_AVX2) && !defined(SIMD_AVX512)
+INLINE VecInt vec_dot_small(VecInt sum, VecInt levels, VecInt weights) {
+  return vec_dot(sum, levels, weights);
+}
+
+INLINE VecInt vec_finish_small(VecInt sum) { return sum; }
 #endif

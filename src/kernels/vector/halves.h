@@ -35,7 +35,16 @@ INLINE VecHalf to_float16(Vec x) {
 }
 #endif
 
-INLINE Vec from_bfloat16(VecHalf x) { return (Vec)(__builtin_convertvector(x, VecBits) << 16); }
+// GCC's own conversion goes by halves of the vector.
+INLINE Vec from_bfloat16(VecHalf x) {
+#if defined(SIMD_AVX2)
+  return (Vec)((VecBits)_mm256_cvtepu16_epi32((__m128i)x) << 16);
+#elif defined(SIMD_AVX512)
+  return (Vec)((VecBits)_mm512_cvtepu16_epi32((__m256i)x) << 16);
+#else
+  return (Vec)(__builtin_convertvector(x, VecBits) << 16);
+#endif
+}
 
 INLINE VecHalf to_bfloat16(Vec x) {
   VecBits bits = (VecBits)x, rounded = bits + 0x7fff + (bits >> 16 & 1);

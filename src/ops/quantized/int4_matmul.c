@@ -1,9 +1,9 @@
 // Floats times 2-, 4- or 8-bit weights: ONNX Runtime's MatMulNBits and MatMulBnb4, and the internal
 // DequantizedMatMul, which is a product with what DequantizeLinear would make of its inputs. The
 // internal forms of all three have an activation, and a residual of the output's shape.
-#include "kernels/matmul/int4/int4_product.h"
 #include "ops/elementwise/fused_activation.h"
 #include "ops/quantized/byte_operands.h"
+#include "ops/quantized/int4_groups.h"
 #include "tensor/convert.h"
 
 enum { LEVELS = 1, SCALES, ZEROS, GROUP_INDICES, BIAS, RESIDUAL };
@@ -23,11 +23,13 @@ typedef struct {
 typedef struct Int4MatMul {
   Int4Shape shape;
   bool transposed; // Of DequantizedMatMul
+  bool may_round;  // A, to 8 bits
   // Checks the sizes of the weights and of their parameters, as far as they are known.
-  Status (*check)(const struct Int4MatMul *op, const Fact *const facts[ZEROS + 1]);
+  Status (*check)(const struct Int4MatMul *op, const Fact *const facts[BIAS]);
   Int4Source (*describe)(const struct Int4MatMul *op, Arena *scratch,
-                         const Tensor *const inputs[ZEROS + 1]);
+                         const Tensor *const inputs[BIAS]);
   const Packed *weights;
+  TermOrder order; // Of those
   Activation activation;
   bool residual_last;
 } Int4MatMul;
@@ -45,12 +47,18 @@ static const float *as_floats(Arena *scratch, const Tensor *tensor) {
   return tensor_as(scratch, tensor, TYPE_F32)->data;
 }
 
-static Status check_blocks(const Int4MatMul *op, const Fact *const facts[ZEROS + 1]) {
+static Status check_blocks(const Int4MatMul *op, const Fact *const facts[BIAS]) {
   const Int4Shape shape = op->shape;
   const int64_t blocks = ceil_div(shape.depth, shape.block);
   TRY(require_count(facts[LEVELS], TYPE_BIT(TYPE_U8),
                     saturating_mul(shape.columns, blocks * shape.block * shape.bits / 8), "B"));
   TRY(require_count(facts[SCALES], TYPES_DEQUANTIZED, shape.columns * blocks, "scales"));
+  const Fact *groups = facts[GROUP_INDICES];
+  if (groups) {
+    const bool is_padded = fact_is_concrete(groups) && fact_count(groups).value > shape.depth;
+    TRY(require_count(groups, TYPE_BIT(TYPE_I32), is_padded ? blocks * shape.block : shape.depth,
+                      "g_idx"));
+  }
   if (!facts[ZEROS]) return OK;
   const bool are_packed = facts[ZEROS]->type == TYPE_U8;
   return require_count(facts[ZEROS], TYPES_DEQUANTIZED | TYPE_BIT(TYPE_U8),
@@ -59,7 +67,7 @@ static Status check_blocks(const Int4MatMul *op, const Fact *const facts[ZEROS +
 }
 
 static Int4Source describe_blocks(const Int4MatMul *op, Arena *scratch,
-                                  const Tensor *const inputs[ZEROS + 1]) {
+                                  const Tensor *const inputs[BIAS]) {
   const Int4Shape shape = op->shape;
   const int64_t blocks = ceil_div(shape.depth, shape.block);
   Int4Source source = {.values = {inputs[LEVELS]->data, 1, blocks * shape.block},
@@ -104,13 +112,13 @@ static Status parse_blocks(ParseContext *ctx, void *state) {
                      .describe = describe_blocks};
   if (8 % op->shape.bits)
     return fail(UNSUPPORTED, "bits is %d; expected 2, 4 or 8", op->shape.bits);
-  if (node_input(ctx->node, GROUP_INDICES)) return fail(UNSUPPORTED, "g_idx is not supported");
-  parse_ignore(ctx, "accuracy_level"); // Allows activations less precise than floats
+  // The least precise type that A may be given: 4 is int8, and the others are floats.
+  op->may_round = parse_bounded(ctx, "accuracy_level", 0, 0, 4) == 4;
   parse_fixed(ctx, "weight_prepacked", 0);
   return parse_sizes(ctx, &op->shape);
 }
 
-static Status check_coded(const Int4MatMul *op, const Fact *const facts[ZEROS + 1]) {
+static Status check_coded(const Int4MatMul *op, const Fact *const facts[BIAS]) {
   const int64_t count = op->shape.depth * op->shape.columns;
   TRY(require_count(facts[LEVELS], TYPE_BIT(TYPE_U8), ceil_div(count, 2), "B"));
   return require_count(facts[SCALES], TYPES_DEQUANTIZED, ceil_div(count, op->shape.block),
@@ -119,7 +127,7 @@ static Status check_coded(const Int4MatMul *op, const Fact *const facts[ZEROS + 
 
 // These blocks run on from one column into the next, so they are cut into pieces that do not.
 static Int4Source describe_coded(const Int4MatMul *op, Arena *scratch,
-                                 const Tensor *const inputs[ZEROS + 1]) {
+                                 const Tensor *const inputs[BIAS]) {
   Int4Shape shape = op->shape;
   while (shape.depth % shape.block)
     shape.block /= 2;
@@ -156,7 +164,7 @@ static Status parse_coded(ParseContext *ctx, void *state) {
 }
 
 static Int4Source describe_dequantized(const Int4MatMul *op, Arena *scratch,
-                                       const Tensor *const inputs[ZEROS + 1]) {
+                                       const Tensor *const inputs[BIAS]) {
   const Int4Shape shape = op->shape;
   const ElementType type = inputs[LEVELS]->type;
   const int64_t blocks = ceil_div(shape.depth, shape.block);
@@ -198,7 +206,7 @@ static Status infer_int4_matmul(InferContext *ctx, const void *state) {
   const Fact *a = ctx->inputs[0];
   if (op->check)
     TRY(op->check(op, (const Fact *[]){a, ctx->inputs[LEVELS], ctx->inputs[SCALES],
-                                       infer_input(ctx, ZEROS)}));
+                                       infer_input(ctx, ZEROS), infer_input(ctx, GROUP_INDICES)}));
   const Dim columns = dim_of(op->shape.columns);
   TRY(require_rank(ctx, 0, 1, MAX_RANK));
   TRY(require_equal(ctx, a->dims[a->rank - 1], dim_of(op->shape.depth),
@@ -222,61 +230,70 @@ static void lanes_int4_matmul(Lanes *lanes, const void *state) {
 typedef struct {
   const Int4MatMul *op;
   const Tensor *const *inputs;
-} Order;
+} Operands;
 
-static Packed pack_order(const Packer *packer, const void *context) {
-  const Order *order = context;
-  const Int4Shape shape = order->op->shape;
-  const Int4Source given = order->op->describe(order->op, packer->scratch, order->inputs);
-  WeightSource source = matrix_source(OPERAND_INT4, given.values, shape.depth, shape.columns);
+static Packed pack_operands(const Packer *packer, const void *context) {
+  const Operands *operands = context;
+  const Int4MatMul *op = operands->op;
+  const Int4Source given = op->describe(op, packer->scratch, operands->inputs);
+  WeightSource source =
+      matrix_source(OPERAND_INT4, given.values, op->shape.depth, op->shape.columns);
   source.is_signed = given.is_signed;
   source.blocks = &given.blocks;
+  if (op->order.depth) source = sorted_weights(packer->scratch, &source, &op->order);
   return pack_weights(packer, &source);
+}
+
+static Status find_order(Arena *arena, Int4MatMul *op, const Tensor *groups) {
+  return groups ? sort_terms(arena, groups, op->shape.depth, op->shape.block, &op->order) : OK;
 }
 
 static Status prepare_int4_matmul(PrepareContext *ctx, void *state) {
   Int4MatMul *op = state;
-  const Tensor *inputs[ZEROS + 1] = {0};
-  const Fact *facts[ZEROS + 1] = {0};
-  Fact shapes[ZEROS + 1];
-  for (int i = LEVELS; i <= ZEROS; i++) {
+  const Tensor *inputs[BIAS] = {0};
+  const Fact *facts[BIAS] = {0};
+  Fact shapes[BIAS];
+  unsigned present = 0;
+  for (int i = LEVELS; i < BIAS; i++) {
     if (!node_input(ctx->node, i)) continue;
     inputs[i] = prepare_constant(ctx, i);
     if (!inputs[i]) return OK;
     shapes[i] = fact_of_shape(ctx->scratch, inputs[i]);
     facts[i] = &shapes[i];
+    present |= INPUT_BIT(i);
   }
-  Status refusal = op->check ? op->check(op, facts) : OK; // The rule repeats it
-  if (!refusal) {
-    const Int4Shape shape = op->shape;
-    const int64_t codebook = shape.codebook ? 1 + (shape.codebook[0] != 0) : 0;
-    op->weights = store_get(
-        ctx->store, &(WeightRequest){.format = ctx->node->op_type,
-                                     PARAMETERS(shape.bits, shape.depth, shape.columns, shape.block,
-                                                codebook, op->transposed),
-                                     .tensors = {inputs[LEVELS], inputs[SCALES], inputs[ZEROS]},
-                                     .pack = pack_order,
-                                     .context = &(Order){op, inputs}});
-    ctx->consumed |= INPUT_BIT(LEVELS) | INPUT_BIT(SCALES) | (inputs[ZEROS] ? INPUT_BIT(ZEROS) : 0);
-  }
-  status_free(refusal);
+  Status refusal = op->check ? op->check(op, facts) : OK;
+  status_free(refusal); // The rule repeats it
+  if (refusal) return OK;
+  TRY(find_order(ctx->arena, op, inputs[GROUP_INDICES]));
+  const Int4Shape shape = op->shape;
+  const int64_t codebook = shape.codebook ? 1 + (shape.codebook[0] != 0) : 0;
+  op->weights = store_get(
+      ctx->store,
+      &(WeightRequest){
+          .format = ctx->node->op_type,
+          PARAMETERS(shape.bits, shape.depth, shape.columns, shape.block, codebook, op->transposed),
+          .tensors = {inputs[LEVELS], inputs[SCALES], inputs[ZEROS], inputs[GROUP_INDICES]},
+          .pack = pack_operands,
+          .context = &(Operands){op, inputs}});
+  ctx->consumed |= present;
   return OK;
 }
 
-static Status run_int4_matmul(RunContext *ctx, const void *state) {
-  const Int4MatMul *op = state;
-  const Tensor *inputs[] = {NULL, ctx->inputs[LEVELS], ctx->inputs[SCALES], run_input(ctx, ZEROS)};
-  const Packed weights = op->weights ? *op->weights
-                                     : pack_order(&(Packer){ctx->pool, ctx->scratch, ctx->scratch},
-                                                  &(Order){op, inputs});
+static void multiply(RunContext *ctx, const Int4MatMul *op) {
   const Tensor *bias = run_input(ctx, BIAS), *residual = run_input(ctx, RESIDUAL),
                *output = ctx->outputs[0];
+  const int64_t rows = output->count / op->shape.columns,
+                depth = op->order.depth ? op->order.depth : op->shape.depth;
+  const float *a = ctx->inputs[0]->data;
+  if (op->order.depth) a = sorted_rows(ctx->scratch, a, rows, op->shape.depth, &op->order);
   gemm(ctx->pool, ctx->scratch,
-       &(Gemm){.rows = output->count / op->shape.columns,
+       &(Gemm){.rows = rows,
                .columns = op->shape.columns,
-               .depth = op->shape.depth,
-               .a = {ctx->inputs[0]->data, op->shape.depth, 1},
-               .weights = &weights,
+               .depth = depth,
+               .a = {a, depth, 1},
+               .may_round = op->may_round,
+               .weights = op->weights,
                .c = output->data,
                .c_stride = op->shape.columns,
                .epilogue = {.bias = bias ? bias->data : NULL,
@@ -284,6 +301,20 @@ static Status run_int4_matmul(RunContext *ctx, const void *state) {
                             .residual_stride = op->shape.columns,
                             .residual_last = op->residual_last,
                             .activation = op->activation}});
+}
+
+static Status run_int4_matmul(RunContext *ctx, const void *state) {
+  Int4MatMul op = *(const Int4MatMul *)state;
+  Packed weights;
+  if (!op.weights) {
+    const Tensor *inputs[BIAS] = {NULL, ctx->inputs[LEVELS], ctx->inputs[SCALES],
+                                  run_input(ctx, ZEROS)};
+    TRY(find_order(ctx->scratch, &op, run_input(ctx, GROUP_INDICES)));
+    weights =
+        pack_operands(&(Packer){ctx->pool, ctx->scratch, ctx->scratch}, &(Operands){&op, inputs});
+    op.weights = &weights;
+  }
+  multiply(ctx, &op);
   return OK;
 }
 

@@ -1,98 +1,113 @@
-// A few rows are multiplied straight from the packed words. For more, the weights are expanded.
+// Rows that may be rounded to bytes, and a few rows of floats, are multiplied straight from the
+// packed words. For any others, the weights are expanded.
 #include "kernels/matmul/int4/int4_product.h"
 
 #include "kernels/matmul/f32/float_product.h"
+#include "platform/memory.h"
 
-#include <string.h>
+#include <math.h>
 
-enum { FEW_ROWS = 3 };
+enum {
+  FEW_ROWS = 16,
+  LOADED_BYTES = 192 << 10, // Of A, which stay in the second-level cache while B goes by
+  TASK_PRODUCTS = 1 << 18,
+};
 
 static const Int4Format *format_of(const Gemm *product) {
   return product->weights->parts[INT4_FORMAT];
 }
 
-// The zero points' share is taken out of each sum afterwards, which leaves a rounding error that is
-// relative to the row's largest element, even where that meets a weight of zero. So a row must be
-// finite, far from both ends of the range, and not mostly dwarfed by that element.
-static bool is_ordinary_row(const float *row, int64_t depth) {
-  enum { EXPONENT = 1 << 23, ONE = 127 * EXPONENT };
-  int32_t largest = 0, dwarfed = 0, used = 0;
-  _Pragma("omp simd reduction(max : largest)") for (int64_t k = 0; k < depth; k++) {
-    int32_t bits;
-    memcpy(&bits, row + k, sizeof bits);
-    largest = (bits & INT32_MAX) > largest ? bits & INT32_MAX : largest;
-  }
-  if (largest == 0) return true;
-  if (largest < ONE - 80 * EXPONENT || largest > ONE + 80 * EXPONENT) return false;
-  const int32_t least = largest - 14 * EXPONENT;
-  _Pragma("omp simd reduction(+ : dwarfed, used)") for (int64_t k = 0; k < depth; k++) {
-    int32_t bits;
-    memcpy(&bits, row + k, sizeof bits);
-    used += (bits & INT32_MAX) != 0;
-    dwarfed += (uint32_t)(bits & INT32_MAX) - 1 < (uint32_t)least;
-  }
-  return dwarfed < used / 2 + used % 2;
+static int64_t chunks_per_row(const Gemm *product) { return ceil_div(product->depth, CHUNK_TERMS); }
+
+static bool has_chunks(const Int4Format *format) {
+  return !format->has_codebook && (format->blocks == 1 || format->block % CHUNK_TERMS == 0);
 }
 
-static bool takes_rows(const Gemm *product) {
+// Without dot-product instructions, the products of two bytes could overflow 16 bits.
+static bool rounds(const Gemm *product) {
   const Int4Format *format = format_of(product);
-  const bool has_whole_words = format->blocks == 1 || format->block * format->bits % 32 == 0;
-  if (product->rows > FEW_ROWS || format->bits < 4 || format->has_codebook || !has_whole_words)
-    return false;
-  for (int64_t row = 0; row < product->rows; row++)
-    if (!is_ordinary_row(matrix_view_at(product->a, row, 0).data, product->depth)) return false;
-  return true;
+  return product->may_round && has_chunks(format) && format->zero == truncf(format->zero) &&
+         (format->bits < 8 || isa_features() & CPU_BYTE_DOTS);
+}
+
+static bool takes_floats(const Gemm *product) {
+  return product->rows <= FEW_ROWS && format_of(product)->bits >= 4 &&
+         has_chunks(format_of(product)) && !rounds(product);
+}
+
+Tile int4_tile(void) {
+  return (Tile){float_chunk_kernels()->tile_rows, gemm_kernels()->panel_width};
 }
 
 static Blocking blocking(const Gemm *product, int workers) {
-  return (Blocking){.tasks_per_worker = 4, .task_products = 1 << 19};
+  const int64_t row_bytes = max_i64(chunks_per_row(product), 1) * (int64_t)sizeof(RoundedChunk);
+  return (Blocking){.most_rows = max_i64(LOADED_BYTES / row_bytes / FEW_ROWS, 1) * FEW_ROWS,
+                    .tasks_per_worker = 4,
+                    .fewest_rows = FEW_ROWS,
+                    .task_products = TASK_PRODUCTS,
+                    .cuts_rows_first = product->rows >= 2 * workers * FEW_ROWS,
+                    .columns_worth_a_load = INT64_MAX};
 }
 
-// The rows as multiply_row wants them.
+// Each worker loads the rows for itself, which takes less time than handing them over.
 typedef struct {
-  float *terms, *block_sums;
-  int64_t stride;
-} Rows;
+  const ChunkKernels *kernels;
+  char *chunks;
+  int64_t worker_bytes;
+} Loaded;
 
-static void *arrange_rows(Arena *scratch, const BlockSizes *sizes) {
-  const Gemm *product = sizes->product;
-  const Int4Format *format = format_of(product);
-  float places[4];
-  for (int i = 0; i < COUNT_OF(places); i++)
-    places[i] = 1 / (float)(1 << (i * format->bits % 16));
-  Rows *rows = NEW(scratch, Rows);
-  rows->stride = format->words_per_column * 32 / format->bits;
-  rows->terms = NEW_ARRAY(scratch, float, (product->rows * rows->stride));
-  rows->block_sums = NEW_ARRAY(scratch, float, (product->rows * format->blocks));
-  for (int64_t row = 0; row < product->rows; row++) {
-    const float *a = matrix_view_at(product->a, row, 0).data;
-    for (int64_t block = 0, term = 0; block < format->blocks; block++) {
-      double sum = 0;
-      for (const int64_t end = min_i64(product->depth, term + format->block); term < end; term++) {
-        sum += a[term];
-        rows->terms[row * rows->stride + term] = a[term] * places[term % 4];
-      }
-      rows->block_sums[row * format->blocks + block] = (float)sum;
-    }
-  }
-  return rows;
+static void *start_chunks(Arena *scratch, const BlockSizes *sizes, const ChunkKernels *kernels) {
+  Loaded *loaded = NEW(scratch, Loaded);
+  loaded->kernels = kernels;
+  loaded->worker_bytes =
+      round_up(sizes->rows * chunks_per_row(sizes->product) * kernels->chunk_size, CACHE_LINE);
+  loaded->chunks = arena_buffer(scratch, sizes->workers, loaded->worker_bytes);
+  return loaded;
 }
 
-static void multiply_rows(const Piece *piece) {
-  const Rows *rows = piece->state;
+static void *start_floats(Arena *scratch, const BlockSizes *sizes) {
+  return start_chunks(scratch, sizes, float_chunk_kernels());
+}
+
+static void *start_rounded(Arena *scratch, const BlockSizes *sizes) {
+  return start_chunks(scratch, sizes,
+                      isa_features() & CPU_BYTE_DOTS ? native_chunk_kernels()
+                                                     : rounded_chunk_kernels());
+}
+
+static bool load_chunks(const Piece *piece) {
+  const Loaded *loaded = piece->state;
   const GemmBlock *block = &piece->block;
-  const int64_t width = gemm_kernels()->panel_width, blocks = format_of(piece->product)->blocks;
-  for (int64_t done = 0; done < block->columns; done += width)
-    for (int64_t i = 0, row = piece->row; i < block->rows; i++, row++)
-      int4_kernels()->multiply_row(piece->product->weights, (piece->column + done) / width,
-                                   rows->terms + row * rows->stride,
-                                   rows->block_sums + row * blocks,
-                                   block->c + i * block->c_stride + done, block->columns - done);
-  finish_sums_in_place(*block);
+  const int64_t height = loaded->kernels->tile_rows, chunks = chunks_per_row(piece->product);
+  char *own = loaded->chunks + piece->worker * loaded->worker_bytes;
+  for (int64_t row = 0; row < block->rows; row++) {
+    const int64_t first = row / height * height * chunks + row % height;
+    if (!loaded->kernels->load(format_of(piece->product), block->a + row * block->a_stride,
+                               block->depth, own + first * loaded->kernels->chunk_size))
+      return false;
+  }
+  return true;
 }
 
-const ProductKernel int4_row_product = {
-    .takes = takes_rows, .blocking = blocking, .start = arrange_rows, .multiply = multiply_rows};
+static void multiply_chunks(const Piece *piece) {
+  const Loaded *loaded = piece->state;
+  loaded->kernels->multiply(piece->product->weights, piece->column / gemm_kernels()->panel_width,
+                            loaded->chunks + piece->worker * loaded->worker_bytes, &piece->block);
+}
+
+const ProductKernel rounded_int4_product = {.takes = rounds,
+                                            .blocking = blocking,
+                                            .start = start_rounded,
+                                            .load = load_chunks,
+                                            .multiply = multiply_chunks,
+                                            .may_refuse = true};
+
+const ProductKernel int4_product = {.takes = takes_floats,
+                                    .blocking = blocking,
+                                    .start = start_floats,
+                                    .load = load_chunks,
+                                    .multiply = multiply_chunks,
+                                    .may_refuse = true};
 
 static const void *expand(const Piece *piece, int64_t panel, int64_t first, int64_t count,
                           float *to) {

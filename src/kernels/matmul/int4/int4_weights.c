@@ -1,4 +1,5 @@
 // Packs weights of 2, 4 or 8 bits with their scales.
+#include "kernels/image/transpose.h"
 #include "kernels/matmul/int4/int4_product.h"
 #include "kernels/matmul/subnormals.h"
 
@@ -6,7 +7,9 @@
 
 typedef struct {
   const WeightSource *source;
-  const Packed *packed;
+  const Int4Format *format;
+  uint32_t *words;
+  float *scales, *zeros;
 } Packing;
 
 static uint32_t read_word(const WeightSource *source, const BlockScales *blocks, int64_t column,
@@ -25,31 +28,59 @@ static uint32_t read_word(const WeightSource *source, const BlockScales *blocks,
       packed |=
           packed_value(values, bits, (start + i * source->channel_stride) ^ blocks->starts_high)
           << (i * bits);
+  return packed;
+}
+
+// Padding repeats the last column.
+static void pack_words(const Packing *job, int64_t first, int64_t width, uint32_t *words) {
+  const WeightSource *source = job->source;
+  const int bits = job->format->bits;
+  const int64_t count = job->format->words_per_column;
+  int64_t done = 0;
+  if (source->channel_stride == 1 && source->column_stride * bits % 32 == 0 &&
+      !source->blocks->starts_high && first + width <= source->columns) {
+    done = source->channels * bits / 32;
+    transpose_kernels()->transpose((const char *)source->data +
+                                       first * source->column_stride * bits / 8,
+                                   source->column_stride * bits / 32, words, width, width, done);
+  }
+  for (int64_t lane = 0; lane < width; lane++)
+    for (int64_t word = done; word < count; word++)
+      words[word * width + lane] =
+          read_word(source, source->blocks, min_i64(first + lane, source->columns - 1), word);
   const uint32_t signs = UINT32_MAX / ((1U << bits) - 1) << (bits - 1);
-  return source->is_signed ? packed ^ signs : packed;
+  for (int64_t i = 0; source->is_signed && i < count * width; i++)
+    words[i] ^= signs;
 }
 
 static void pack_panels(void *context, int64_t begin, int64_t end, int worker) {
   const Packing *job = context;
-  const WeightSource source = *job->source;
-  const BlockScales blocks = *source.blocks;
-  const Int4Format format = *(const Int4Format *)job->packed->parts[INT4_FORMAT];
-  uint32_t *words = job->packed->parts[INT4_WORDS];
-  float *scales = job->packed->parts[INT4_SCALES], *zeros = job->packed->parts[INT4_ZEROS];
-  const int64_t width = gemm_kernels()->panel_width;
-  for (int64_t column = begin * width; column < end * width; column++) {
-    const int64_t panel = column / width, lane = column % width,
-                  from = min_i64(column, source.columns - 1); // Padding repeats the last
-    for (int64_t word = 0; word < format.words_per_column; word++)
-      words[(panel * format.words_per_column + word) * width + lane] =
-          read_word(&source, &blocks, from, word);
-    for (int64_t block = 0; block < format.blocks; block++) {
-      const int64_t at = (panel * format.blocks + block) * width + lane,
-                    entry = from * blocks.column_stride + block * blocks.block_stride;
-      scales[at] = blocks.scales[entry];
-      if (zeros) zeros[at] = format.zero - blocks.zero + blocks.zeros[entry];
+  const BlockScales given = *job->source->blocks;
+  const int64_t width = gemm_kernels()->panel_width, blocks = job->format->blocks;
+  const float shift = job->format->zero - given.zero;
+  for (int64_t panel = begin; panel < end; panel++) {
+    pack_words(job, panel * width, width,
+               job->words + panel * job->format->words_per_column * width);
+    for (int64_t lane = 0; lane < width; lane++) {
+      const int64_t column = min_i64(panel * width + lane, job->source->columns - 1);
+      for (int64_t block = 0; block < blocks; block++) {
+        const int64_t at = (panel * blocks + block) * width + lane,
+                      entry = column * given.column_stride + block * given.block_stride;
+        job->scales[at] = given.scales[entry];
+        if (job->zeros) job->zeros[at] = shift + given.zeros[entry];
+      }
     }
   }
+}
+
+static StoredType store_compactly(const Packer *packer, const float *values, int64_t count,
+                                  Packed *packed, int part) {
+  StoredType type = STORED_BYTE;
+  while (!int4_kernels()->store(values, count, type, NULL))
+    type++;
+  int4_kernels()->store(values, count, type,
+                        packed_part(packer, packed, part, count, stored_size(type)));
+  return type;
 }
 
 void pack_int4(const Packer *packer, const WeightSource *source, Packed *packed) {
@@ -58,18 +89,23 @@ void pack_int4(const Packer *packer, const WeightSource *source, Packed *packed)
   Int4Format *format = packed_part(packer, packed, INT4_FORMAT, 1, sizeof *format);
   *format = (Int4Format){.block = blocks->block,
                          .blocks = ceil_div(source->channels, blocks->block),
-                         .words_per_column = ceil_div(source->channels, 32 / blocks->bits),
+                         .words_per_column = ceil_div(source->channels, CHUNK_TERMS) * blocks->bits,
                          .bits = blocks->bits,
                          .has_codebook = blocks->codebook != NULL,
                          .zero = blocks->zero + (float)(source->is_signed << (blocks->bits - 1))};
   if (blocks->codebook) memcpy(format->codebook, blocks->codebook, sizeof format->codebook);
   const int64_t count = columns * format->blocks;
-  packed_part(packer, packed, INT4_WORDS, columns * format->words_per_column, sizeof(uint32_t));
-  float *scales = packed_part(packer, packed, INT4_SCALES, count, sizeof(float));
-  if (blocks->zeros) packed_part(packer, packed, INT4_ZEROS, count, sizeof(float));
+  Packing job = {.source = source,
+                 .format = format,
+                 .words = packed_part(packer, packed, INT4_WORDS,
+                                      columns * format->words_per_column, sizeof(uint32_t)),
+                 .scales = NEW_BUFFER(packer->scratch, float, count),
+                 .zeros = blocks->zeros ? NEW_BUFFER(packer->scratch, float, count) : NULL};
   pool_run_ranges(packer->pool, columns / width, ceil_div(256, format->words_per_column + 1),
-                  pack_panels, &(Packing){source, packed});
+                  pack_panels, &job);
   if (packer->lasts)
-    packed->traits.is_finite = settle_weights(packer->pool, scales, count,
-                                              has_ordinary_weight(scales, count, sizeof(float)));
+    packed->traits.is_finite = settle_weights(
+        packer->pool, job.scales, count, has_ordinary_weight(job.scales, count, sizeof(float)));
+  format->scale_type = store_compactly(packer, job.scales, count, packed, INT4_SCALES);
+  if (job.zeros) format->zero_type = store_compactly(packer, job.zeros, count, packed, INT4_ZEROS);
 }
