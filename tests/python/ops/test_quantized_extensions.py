@@ -155,7 +155,7 @@ def pack(levels, bits):
     return np.uint8(sum(levels[..., i::count] << (i * bits) for i in range(count)))
 
 
-def test_narrow_products():
+def test_int4_products():
     for rng in draws("MatMulNBits", 80):
         bits, block = pick(rng, [2, 4, 4, 8]), pick(rng, [16, 32, 128])
         depth, columns = pick(rng, [5, 32, 100, 600]), pick(rng, [1, 16, 37, 150])
@@ -174,7 +174,51 @@ def test_narrow_products():
         check("MatMulNBits", inputs, want.astype(dtype), constant=constant, **sizes, **MICROSOFT)
 
 
-def test_narrow_weights_of_the_wrong_size_are_refused():
+def int4_layer(rng, depth, columns, block):
+    """The inputs of MatMulNBits after A, its attributes, and each weight without its scale."""
+    blocks = -(-depth // block)
+    levels = rng.integers(0, 16, [columns, blocks, block])
+    scales = np.float32(rng.normal(size=[columns, blocks]))
+    sizes = {"K": depth, "N": columns, "block_size": block, **MICROSOFT}
+    return [pack(levels, 4), scales], sizes, levels.reshape(columns, -1)[:, :depth]
+
+
+def test_group_indices_name_the_block_of_each_term():
+    for rng in draws("g_idx", 30):
+        depth, block = pick(rng, [16, 40, 200]), pick(rng, [16, 32])
+        (b, scales), sizes, levels = int4_layer(rng, depth, 37, block)
+        ordered, zeros = np.arange(depth) // block, rng.integers(0, 16, scales.shape)
+        uneven = rng.integers(0, scales.shape[1], depth)
+        groups = np.int32(pick(rng, [ordered, rng.permutation(ordered), uneven]))
+        a = np.float32(rng.normal(size=[pick(rng, [1, 20]), depth]))
+        want = np.float32(a @ ((levels - zeros[:, groups]) * np.float64(scales[:, groups])).T / 100)
+        inputs = [a / 100, b, scales, pack(zeros, 4), groups]
+        check("MatMulNBits", inputs, want, constant=pick(rng, [(), (1, 2, 3, 4)]), **sizes)
+
+
+@pytest.mark.parametrize("constant", [(), (1, 2, 4)])
+def test_a_group_index_past_the_blocks_is_refused(constant):
+    weights, sizes, _ = int4_layer(np.random.default_rng(0), 32, 4, 16)
+    inputs = [np.ones((1, 32), np.float32), *weights, None, np.full(32, 2, np.int32)]
+    with pytest.raises(Exception, match="g_idx has 2, but the blocks are 0 to 1"):
+        check("MatMulNBits", inputs, np.float32(0), constant=constant, **sizes)
+
+
+@pytest.mark.parametrize("level", range(5))
+@pytest.mark.parametrize("rows", [1, 4, 40])
+def test_activations_are_rounded_only_where_accuracy_level_allows(level, rows):
+    rng = np.random.default_rng(rows)
+    (b, scales), sizes, levels = int4_layer(rng, 128, 40, 32)
+    a = np.float32(rng.normal(size=[rows, 128]) / 100)
+    seen = a.reshape(rows, 4, 32)
+    if level == 4:
+        step = abs(seen).max(2, keepdims=True) / 127
+        seen = np.rint(seen / step) * step
+    want = np.float32(seen.reshape(a.shape) @ ((levels - 8) * scales.repeat(32, 1)).T)
+    check("MatMulNBits", [a, b, scales], want, constant=(1, 2), accuracy_level=level, **sizes)
+
+
+def test_int4_weights_of_the_wrong_size_are_refused():
     inputs = [np.ones((1, 32), np.float32), np.ones((4, 1, 15), np.uint8), np.ones(4, np.float32)]
     sizes = {"K": 32, "N": 4, "block_size": 32}
     with pytest.raises(Exception, match="B has 60 elements; expected 64"):
