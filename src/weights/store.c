@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "kernels/vector/isa.h"
+#include "platform/memory.h"
 #include "platform/random.h"
 #include "platform/thread.h"
 #include "weights/cache.h"
@@ -106,6 +107,18 @@ static const Packed *obtain(WeightStore *store, const WeightRequest *request, Di
   return shelf_add(store->shelf, sources_are_unchanged(request) ? &key : NULL, &made);
 }
 
+// Reading a tensor also makes pages of its neighbours resident, even if they had been released.
+static void release_around(const WeightStore *store, const Tensor *tensor) {
+  for (int i = 0; i < store->options.sources.count; i++) {
+    const Bytes source = store->options.sources.items[i];
+    const size_t offset = (uintptr_t)tensor->data - (uintptr_t)source.data;
+    if (offset >= source.size) continue;
+    const int64_t begin = max_i64((int64_t)offset - HUGE_PAGE, 0);
+    const int64_t end = min_i64(offset + tensor_bytes(tensor) + HUGE_PAGE, source.size);
+    mapping_release(source.data + begin, end - begin);
+  }
+}
+
 const Packed *store_get(WeightStore *store, const WeightRequest *request) {
   const Digest key = key_of(store, request);
   const Packed *packed = map_get_bytes(&store->served, &key, sizeof key);
@@ -116,8 +129,7 @@ const Packed *store_get(WeightStore *store, const WeightRequest *request) {
     if (store->cache) cache_keep(store->cache, key, packed);
   }
   for (int i = 0; i < MOST_SOURCE_TENSORS; i++)
-    if (request->tensors[i])
-      mapping_release(request->tensors[i]->data, tensor_bytes(request->tensors[i]));
+    if (request->tensors[i]) release_around(store, request->tensors[i]);
   arena_reset(store->packing);
   return packed;
 }

@@ -41,7 +41,9 @@ static bool survives_packing(const char *elements, int64_t bytes, ElementType ty
   words = (Words){0};
   memcpy(&words, elements + done, bytes - done);
   found |= endangered(words, type);
-  return memcmp(&found, &(Words){0}, sizeof found) == 0;
+  uint64_t any[2];
+  memcpy(any, &found, sizeof any);
+  return !(any[0] | any[1]);
 }
 
 // Whether some rows of the table are these rows of the weights, or if not `transposed` columns.
