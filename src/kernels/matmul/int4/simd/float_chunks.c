@@ -81,6 +81,7 @@ INLINE void multiply_rows(const Panel *panel, const FloatChunk *chunk, int rows,
       UNROLL for (int r = 0; r < rows; r++) sums[r][v] = zeros[v] * chunk[r].negated_sum;
     }
     add_chunk(sums, rows, bits, words, chunk);
+    OPAQUE(totals.stored);
     load_block(panel->format->scale_type, panel->scales, at.block, scales);
     UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
       if (rows == 1) sums[0][v] += sums[1][v];
@@ -98,7 +99,7 @@ static __attribute__((noinline)) void multiply_tile(const Panel *panel, const vo
                                                     Vec (*results)[TILE_VECTORS]) {
   UNROLL for (int rows = 1; rows <= CHUNK_ROWS; rows++) {
     UNROLL for (int bits = 4; bits <= 8; bits *= 2) {
-      if (rows == count && bits == panel->format->bits)
+      if (is_tile_height(rows) && rows == count && bits == panel->format->bits)
         multiply_rows(panel, chunks, rows, bits, bias, (Totals){.stored = results});
     }
   }

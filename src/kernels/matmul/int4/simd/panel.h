@@ -9,6 +9,7 @@
 // The sums of a chunk take half of the registers.
 enum {
   CHUNK_ROWS = VECTOR_REGISTERS / 2 / TILE_VECTORS,
+  LOW_ROWS = 4,
   AHEAD_WORDS = 1024,
   AHEAD_SCALE_BYTES = 512
 };
@@ -106,6 +107,9 @@ INLINE void next_chunk(ChunkCount *count) {
   count->block++;
 }
 
+// Each height is a copy of the kernel.
+INLINE bool is_tile_height(int rows) { return rows <= LOW_ROWS || rows == CHUNK_ROWS; }
+
 typedef void MultiplyTile(const Panel *panel, const void *chunks, int64_t rows, const float *bias,
                           Vec (*results)[TILE_VECTORS]);
 
@@ -119,9 +123,11 @@ static inline void multiply_tiles(const Packed *weights, int64_t index, const ch
   for (; strip.column < block->columns; strip.column += PANEL_WIDTH, index++) {
     const Panel panel = panel_of(weights, index);
     start_epilogue(&strip, PANEL_WIDTH, padded_bias);
-    for (; strip.row < block->rows; strip.row += CHUNK_ROWS) {
-      const int rows = (int)min_i64(block->rows - strip.row, CHUNK_ROWS);
-      multiply(&panel, chunks + strip.row * row_bytes, rows, strip.bias, results);
+    for (int rows; strip.row < block->rows; strip.row += rows) {
+      const int64_t left = block->rows - strip.row, within = strip.row % CHUNK_ROWS;
+      rows = left >= CHUNK_ROWS ? CHUNK_ROWS : (int)min_i64(left, LOW_ROWS);
+      multiply(&panel, chunks + (strip.row - within) * row_bytes + within * chunk_size, rows,
+               strip.bias, results);
       float *c = block->c + strip.row * block->c_stride + strip.column;
       for (int r = 0; strip.stores && r < rows; r++)
         memcpy(c + r * block->c_stride, results[r], sizeof results[r]);

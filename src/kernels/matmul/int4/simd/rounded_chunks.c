@@ -9,10 +9,19 @@ enum { CHUNK_VECTORS = CHUNK_TERMS / LANES };
 // What the dot product takes from each weight.
 INLINE int weight_shift(int bits) { return bits == 8 ? DOT_SHIFT : 0; }
 
+// Written as one initializer, of which compilers make a shuffle.
 INLINE void order_by_field(const int8_t *from, int8_t *to, int bits) {
-  const int fields = 8 / bits;
-  UNROLL for (int i = 0; i < CHUNK_TERMS; i++) {
-    to[i] = from[i / (4 * fields) * (4 * fields) + i % 4 * fields + i / 4 % fields];
+  typedef int8_t Bytes __attribute__((vector_size(16)));
+  UNROLL for (int first = 0; first < CHUNK_TERMS; first += sizeof(Bytes)) {
+    Bytes x;
+    memcpy(&x, from + first, sizeof x);
+    if (bits == 4)
+      x = (Bytes){x[0], x[2],  x[4],  x[6],  x[1], x[3],  x[5],  x[7],
+                  x[8], x[10], x[12], x[14], x[9], x[11], x[13], x[15]};
+    if (bits == 2)
+      x = (Bytes){x[0], x[4], x[8],  x[12], x[1], x[5], x[9],  x[13],
+                  x[2], x[6], x[10], x[14], x[3], x[7], x[11], x[15]};
+    memcpy(to + first, &x, sizeof x);
   }
 }
 
@@ -118,8 +127,10 @@ INLINE void multiply_rows(const Panel *panel, const RoundedChunk *chunk, int row
         sums[r][v] = is_native ? splat_word(&chunk[r].offset) : (VecInt){0};
       }
     }
-    for (int term = 0; term < CHUNK_TERMS; term += 32 / bits, words += PANEL_WIDTH)
-      add_word(sums, rows, bits, is_native, words, chunk, term);
+    UNROLL for (int word = 0; word < bits; word++, words += PANEL_WIDTH) {
+      add_word(sums, rows, bits, is_native, words, chunk, word * 32 / bits);
+    }
+    OPAQUE(totals.stored);
     if (panel->zeros)
       add_sums(&totals, sums, rows, is_native, true, panel, at.block, chunk);
     else
@@ -132,7 +143,8 @@ INLINE void multiply_tile(const Panel *panel, const void *chunks, int64_t count,
                           const float *bias, Vec (*results)[TILE_VECTORS]) {
   UNROLL for (int rows = 1; rows <= CHUNK_ROWS; rows++) {
     UNROLL for (int bits = 2; bits <= 8; bits *= 2) {
-      if (rows == count && bits == panel->format->bits && (is_native || bits < 8))
+      if (is_tile_height(rows) && rows == count && bits == panel->format->bits &&
+          (is_native || bits < 8))
         multiply_rows(panel, chunks, rows, bits, is_native, bias, (Totals){.stored = results});
     }
   }
