@@ -115,7 +115,7 @@ build/families/ready: tests/models/families/requirements.txt
 	build/families/bin/pip install -q -r $<
 	@touch $@
 
-test-families: all build/families/ready
+test-families: for-tests build/families/ready
 	build/families/bin/python tests/models/families/build.py build/families/models
 	$(call in_build,build) GIMBAL_FAMILIES=build/families/models \
 	  build/families/bin/python -m pytest tests/models/families

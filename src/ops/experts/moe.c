@@ -98,7 +98,7 @@ static Status parse_qmoe(ParseContext *ctx, void *state) {
   for (int index = ROUTER_WEIGHTS + 1; index < QUANTIZED_INPUTS; index++)
     if (node_input(ctx->node, index))
       return fail(UNSUPPORTED, "input %d, a global or activation scale, is not supported", index);
-  parse_ignore(ctx, "accuracy_level"); // Allows activations less precise than floats
+  const bool may_round = parse_integer(ctx, "accuracy_level", 0) == 4; // Which stands for int8
   const int64_t block = parse_bounded(ctx, "block_size", 0, 0, INT32_MAX);
   if (block && (block < 16 || block & (block - 1)))
     return fail(INVALID_MODEL, "block_size is %lld; expected a power of two from 16",
@@ -112,7 +112,8 @@ static Status parse_qmoe(ParseContext *ctx, void *state) {
                                       .bias = 4 + 3 * i,
                                       .zeros = 11 + i,
                                       .bits = bits,
-                                      .block = block};
+                                      .block = block,
+                                      .may_round = may_round};
   }
   TRY(parse_shared(ctx, op));
   // On the CPU, ONNX Runtime heeds that attribute only for router_weights.

@@ -142,6 +142,7 @@ void project(const RunContext *ctx, Arena *scratch, const Projection *projection
   product.columns = product.c_stride = all[WEIGHTS]->dims[1];
   product.depth = product.a.row_stride = all[WEIGHTS]->dims[2] * values_per_element(projection);
   product.a.column_stride = 1;
+  product.may_round = projection->may_round;
   if (bias) product.epilogue.bias = (const float *)bias->data + expert * product.columns;
   Packed packed;
   if (projection->packed) {

@@ -9,6 +9,7 @@ typedef struct {
       bias;              // Inputs of the node. The middle two only where there are `bits`
   int bits;              // 0 for floats
   int64_t block;         // 0 if a column is one block
+  bool may_round;        // Its input, to 8 bits
   const Packed **packed; // For each expert, if the weights are constant
 } Projection;
 

@@ -96,7 +96,7 @@ typedef struct {
   int64_t block;           // As in QuantizedGather
   int64_t row, padded_row; // Zero points on the last axis, without and with their padding
   int64_t choices, slice;  // The size of the gathered axis, and of what follows it
-  const int64_t *indices;  // Negative for a slice of zeros
+  const int64_t *indices;  // -1 for a slice of zeros
   int64_t index_count;
   const int64_t *blocks; // If the scales are broadcast: the shape that they stand for
 } GatherJob;
@@ -185,7 +185,9 @@ static const int64_t *lenient_indices(Arena *scratch, const Tensor *given, int64
   int64_t *indices = NEW_BUFFER(scratch, int64_t, given->count);
   convert_elements(given->type, given->data, 0, TYPE_I64, indices, 0, given->count);
   for (int64_t i = 0; i < given->count; i++)
-    indices[i] = indices[i] >= size ? -1 : indices[i] < 0 ? indices[i] + size : indices[i];
+    indices[i] = indices[i] >= size || indices[i] < -size ? -1
+                 : indices[i] < 0                         ? indices[i] + size
+                                                          : indices[i];
   return indices;
 }
 

@@ -1,12 +1,13 @@
 """Feeds a prompt and then 20 tokens to a model through onnxruntime-genai, and saves the logits."""
 
 import argparse
+import importlib
 import json
 import re
 from pathlib import Path
 
+import gimbal
 import numpy as np
-import onnxruntime_genai as genai
 
 PROMPT, TOKENS = 13, 20
 
@@ -16,7 +17,11 @@ def main():
     parser.add_argument("model")
     parser.add_argument("batch", type=int)
     parser.add_argument("result")
+    parser.add_argument("--gimbal", action="store_true", help="in place of ONNX Runtime")
     arguments = parser.parse_args()
+    if arguments.gimbal:
+        gimbal.replace_onnxruntime()
+    genai = importlib.import_module("onnxruntime_genai")
     config = genai.Config(arguments.model)
     config.overlay(
         json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": 2}}}})

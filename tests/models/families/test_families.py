@@ -12,20 +12,9 @@ MODELS = sorted(Path(os.environ["GIMBAL_FAMILIES"]).iterdir())
 LIBRARY = Path(os.environ["GIMBAL_BUILD"], "compat", "libonnxruntime.so").resolve()
 
 
-@pytest.fixture(scope="module")
-def stand_in(tmp_path_factory):
-    """onnxruntime-genai loads the library that it finds in the package `onnxruntime`."""
-    folder = tmp_path_factory.mktemp("stand_in")
-    (folder / "onnxruntime" / "capi").mkdir(parents=True)
-    (folder / "onnxruntime" / "__init__.py").touch()
-    (folder / "onnxruntime" / "capi" / "libonnxruntime.so").symlink_to(LIBRARY)
-    return folder
-
-
-def generate(model, batch, result, python_path=""):
+def generate(model, batch, result, *options):
     command = [sys.executable, Path(__file__).with_name("generate.py"), model, str(batch), result]
-    environment = os.environ | {"PYTHONPATH": str(python_path)}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-1000:]
     with np.load(result) as saved:
         return saved["logits"], list(saved["libraries"])
@@ -33,9 +22,9 @@ def generate(model, batch, result, python_path=""):
 
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
-def test_a_prompt_and_twenty_tokens(model, batch, stand_in, tmp_path):
+def test_a_prompt_and_twenty_tokens(model, batch, tmp_path):
     want, theirs = generate(model, batch, tmp_path / "want.npz")
-    got, ours = generate(model, batch, tmp_path / "got.npz", stand_in)
+    got, ours = generate(model, batch, tmp_path / "got.npz", "--gimbal")
     assert ours == [str(LIBRARY)] != theirs
     errors = np.linalg.norm(got - want, axis=2) / np.linalg.norm(want, axis=2)
     if model.name.endswith("int4"):

@@ -104,12 +104,12 @@ def float_experts(d, as_ort=False, dtype=np.float32, sizes=None):
     return model, feeds, [mix(x, logits, shares, layers, options)]
 
 
-def quantized_layer(d, shape, bits, block, dtype):
+def quantized_layer(d, shape, bits, block, dtype, has_zeros=True):
     """What the weights stand for, and then them, their scales and their zero points."""
     levels, owners = d.rng.integers(0, 2**bits, shape), np.arange(shape[2]) // (block or shape[2])
     blocks = (*shape[:2], owners[-1] + 1)
     scales = (d.floats(*blocks) / 2**bits / shape[2] ** 0.5 * 2).astype(dtype)
-    zeros = d.maybe(d.rng.integers(0, 2**bits, blocks))
+    zeros = d.maybe(d.rng.integers(0, 2**bits, blocks)) if has_zeros else None
     centres = 2 ** (bits - 1) if zeros is None else zeros[..., owners]
     real = (levels - centres) * np.float64(scales)[..., owners]
     if zeros is not None:
@@ -159,6 +159,19 @@ def test_sixteen_bits(dtype):
         large = float_experts(Draw(seed), dtype=dtype, sizes=(256, 256))
         for model, feeds, want in (large, quantized_experts(Draw(seed), dtype=dtype)):
             assert_agrees(model, feeds, lambda *_, want=want: want, rtol=1e-2, atol=1e-2)
+
+
+@pytest.mark.parametrize("level", [0, 1, 4])
+def test_activations_are_rounded_only_where_accuracy_level_allows(level):
+    d, options = Draw(0), {"k": 1, "activation_type": "identity", "normalize_routing_weights": 1}
+    x, logits = d.floats(5, 64), d.floats(5, 2)
+    real, levels, scales, _ = quantized_layer(d, (2, 64, 64), 4, 32, np.float32, has_zeros=False)
+    operands = [x, logits, *[levels, scales, None] * 2]
+    attributes = {"block_size": 32, "accuracy_level": level, **options}
+    (got,) = run(*microsoft("QMoE", operands, "y", constant=(2, 3, 5, 6), **attributes))
+    want = mix(x, logits, np.exp(logits), [(real, None)] * 2, options)
+    error = np.linalg.norm(got - want) / np.linalg.norm(want)
+    assert 1e-4 < error < 2e-2 if level == 4 else error < 1e-5
 
 
 def scaling_experts(logits, factors=(1, 2, 4, 8), constant=(2, 4), **options):
