@@ -1,6 +1,5 @@
 #include "platform/cpu.h"
 
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -8,6 +7,24 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+// The first palette must have eight tiles of 16 rows of 64 bytes.
+static bool has_tiles(void) {
+  const unsigned bfloat16 = 1U << 22, tiles = 1U << 24, bytes = 1U << 25;
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 0, &a, &b, &c, &d) && !(~d & (bfloat16 | tiles | bytes)) &&
+         __get_cpuid_count(0x1d, 1, &a, &b, &c, &d) && (b & 0xffff) >= 64 && b >> 16 >= 8 &&
+         (c & 0xffff) >= 16;
+}
+
+// Linux refuses if it is older than 5.16, does not save the tiles, or finds a small signal stack.
+bool cpu_request_tiles(void) {
+  enum { REQUEST_STATE_PERMISSION = 0x1023, TILE_DATA_STATE = 18 };
+  return cpu_description()->features & CPU_AMX &&
+         syscall(SYS_arch_prctl, (long)REQUEST_STATE_PERMISSION, (long)TILE_DATA_STATE) == 0;
+}
 
 // __builtin_cpu_supports also checks that the system saves the registers.
 static CpuFeatures find_features(void) {
@@ -21,6 +38,9 @@ static CpuFeatures find_features(void) {
   if (features & CPU_AVX512 && __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 11 & 1)
     features |= CPU_AVX512_VNNI;
   if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1) features |= CPU_AVX_VNNI;
+  if (features & CPU_AVX512 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1)
+    features |= CPU_AVX512_BF16;
+  if (features & CPU_AVX512_BF16 && has_tiles()) features |= CPU_AMX;
   if (__builtin_cpu_is("amd")) features |= CPU_SPARE_ADDERS;
   if (__builtin_cpu_is("amdfam19h")) features |= CPU_COSTLY_BROADCASTS;
   return features;
@@ -29,10 +49,16 @@ static CpuFeatures find_features(void) {
 #include <sys/auxv.h>
 
 static CpuFeatures find_features(void) {
-  return CPU_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? CPU_NEON_DOT : 0);
+  const unsigned long i8mm = 1UL << 13; // Older C libraries lack its name
+  if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return CPU_NEON;
+  return CPU_NEON | CPU_NEON_DOT | (getauxval(AT_HWCAP2) & i8mm ? CPU_NEON_MATRIX : 0);
 }
 #else
 static CpuFeatures find_features(void) { return 0; }
+#endif
+
+#ifndef __x86_64__
+bool cpu_request_tiles(void) { return false; }
 #endif
 
 enum { LINE_ROOM = 32 };

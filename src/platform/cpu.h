@@ -1,6 +1,7 @@
 // The one description of the processor.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum {
@@ -14,6 +15,10 @@ enum {
   CPU_SPARE_ADDERS = 1 << 6,
   // A broadcast from memory takes a turn of those adders, as on Zen 3 and Zen 4.
   CPU_COSTLY_BROADCASTS = 1 << 7,
+  CPU_NEON_MATRIX = 1 << 8, // i8mm
+  CPU_AVX512_BF16 = 1 << 9,
+  // Tiles of bytes and of bfloat16, with the conversions of AVX-512 BF16. See cpu_request_tiles.
+  CPU_AMX = 1 << 10,
 };
 typedef uint32_t CpuFeatures;
 
@@ -24,3 +29,7 @@ typedef struct {
 } Cpu;
 
 const Cpu *cpu_description(void);
+
+// Asks the system to let this process use AMX, which faults until then. The permission covers all
+// threads, survives a fork, and from then on refuses signal stacks too small for the tiles.
+bool cpu_request_tiles(void);

@@ -1,6 +1,6 @@
 // The 8-bit products and convolutions against plain loops, bit for bit, on every instruction set.
 #include "kernel_support.h"
-#include "kernels/matmul/int8/integer_product.h"
+#include "kernels/matmul/int8/integer_piece.h"
 
 // Anything, only extremes, or small values with a rare extreme: no step split, all, or a few.
 static uint8_t *random_bytes(Arena *arena, int64_t count, int centre) {
@@ -118,6 +118,11 @@ static IntegerResult random_result(Arena *arena, int64_t rows, int64_t columns) 
   return result;
 }
 
+static const char *expected_kernel(void) {
+  const CpuFeatures features = isa_features();
+  return features & CPU_AMX ? "amx_int8" : features & CPU_BYTE_DOTS ? "native_int8" : "int8";
+}
+
 static void check_product(Fixture *fixture, WeightSource source, const Window *window, int64_t rows,
                           int64_t pixels) {
   Arena *arena = arena_child(fixture->arena);
@@ -130,6 +135,8 @@ static void check_product(Fixture *fixture, WeightSource source, const Window *w
                                byte_flip(product.format.is_signed) + 98 * random_bool());
   source.hint = (LevelHint)random_between(0, 2);
   product.weights = pack_lasting(fixture->pool, arena, source);
+  assert_string_equal(gemm_kernel_name(&(Gemm){.type = OPERAND_INT8, .weights = product.weights}),
+                      expected_kernel());
   product.zeros = random_bool() ? random_bytes(arena, columns, 0) : NULL;
   product.zero_per_column = random_bool();
   float *scales = NEW_BUFFER(arena, float, columns), *bias = NEW_BUFFER(arena, float, columns);
@@ -151,14 +158,25 @@ static void check_product(Fixture *fixture, WeightSource source, const Window *w
   arena_free(arena);
 }
 
-// Each set with its dot-product instruction, if the processor has one, and without.
-static bool select_instructions(int index) {
-  isa_hidden_features = index % 2 ? CPU_AVX_VNNI | CPU_AVX512_VNNI | CPU_NEON_DOT : 0;
-  return isa_select(index / 2);
+// Each set with its matrix unit, its dot-product instruction and neither, as far as the processor
+// has them, and with the model of AMX. Moves `index` on to the next of these that there is.
+static bool select_instructions(int *index) {
+  enum { UNITS = CPU_AMX | CPU_NEON_MATRIX };
+  static const struct {
+    CpuFeatures needed, hidden, feigned;
+  } ways[] = {{UNITS}, {CPU_BYTE_DOTS, UNITS}, {0, UNITS | CPU_BYTE_DOTS}, {CPU_AMX, 0, CPU_AMX}};
+  for (; isa_select(*index / COUNT_OF(ways)); ++*index) {
+    const int way = *index % COUNT_OF(ways);
+    isa_hidden_features = ways[way].hidden;
+    isa_feigned_features = ways[way].feigned;
+    if (!ways[way].needed || ways[way].needed & isa_features()) return true;
+  }
+  isa_hidden_features = isa_feigned_features = 0;
+  return false;
 }
 
 static void matrix_products_are_exact(void **state) {
-  for (int set = 0; select_instructions(set); set++)
+  for (int set = 0; select_instructions(&set); set++)
     for (int trial = 0; trial < 150; trial++) {
       const int64_t rows = random_between(1, random_bool() ? 9 : 80),
                     columns = random_between(1, 90),
@@ -174,7 +192,7 @@ static void matrix_products_are_exact(void **state) {
 }
 
 static void convolutions_are_exact(void **state) {
-  for (int set = 0; select_instructions(set); set++)
+  for (int set = 0; select_instructions(&set); set++)
     for (int trial = 0; trial < 120; trial++) {
       const Window window = {(int)random_between(1, 2), {random_axis(), random_axis()}};
       const bool depthwise = trial % 3 == 0;
@@ -195,8 +213,23 @@ static void convolutions_are_exact(void **state) {
     }
 }
 
+// Several pieces of rows and bands of columns, for the matrix units.
+static void large_products_are_exact(void **state) {
+  static const int64_t shapes[][3] = {
+      {290, 64, 70}, {40, 1100, 200}, {17, 128, 1200}, {1, 4100, 130}};
+  for (int set = 0; select_instructions(&set); set++) {
+    for (int i = 0; isa_features() & (CPU_AMX | CPU_NEON_MATRIX) && i < COUNT_OF(shapes); i++) {
+      const int64_t rows = shapes[i][0], depth = shapes[i][1], columns = shapes[i][2];
+      check_product(*state,
+                    matrix_source(OPERAND_INT8, (MatrixView){NULL, 1, depth}, depth, columns), NULL,
+                    rows, rows);
+    }
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(matrix_products_are_exact),
-                                     cmocka_unit_test(convolutions_are_exact)};
+                                     cmocka_unit_test(convolutions_are_exact),
+                                     cmocka_unit_test(large_products_are_exact)};
   return cmocka_run_group_tests(tests, fixture_create, fixture_free);
 }

@@ -19,7 +19,8 @@ typedef enum { ISA_WIDE, ISA_PLAIN, ISA_NEON, ISA_AVX2, ISA_AVX512, ISA_COUNT } 
 Isa isa_current(void);
 // Refuses a GIMBAL_ISA that names no set.
 Status isa_check_setting(void);
-// The processor's features, as far as the current set may use them.
+// The processor's features, as far as the current set may use them. AMX is among them only if
+// GIMBAL_ISA names it and the system permits it.
 CpuFeatures isa_features(void);
 // "wide", "plain", "neon", "avx2" or "avx512".
 const char *isa_name(Isa isa);
@@ -28,7 +29,7 @@ const char *isa_name(Isa isa);
 // the usual choice and returns false: `for (int set = 0; isa_select(set); set++)`. Packed weights
 // are valid only under the set that packed them.
 bool isa_select(int index);
-// For tests: isa_features lacks these, and has those.
+// For tests: isa_features lacks these, and has those. A feigned AMX runs on its model.
 extern CpuFeatures isa_hidden_features, isa_feigned_features;
 
 #if defined(__x86_64__)

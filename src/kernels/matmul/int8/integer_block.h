@@ -42,7 +42,8 @@ typedef struct {
   SplitStep *splits;    // Room for twice the steps in each tile, or NULL to leave the rows whole
   TileSplits *tiles;    // Zeroed at first
   uint32_t *parted;     // With `splits`: scratch, one for each step
-  bool centred; // The signs have changed sides, and the padding is level 128 instead of level 0
+  bool
+      centred; // The bytes are the levels less 128, and the padding is level 128 instead of level 0
 } IntegerRows;
 
 // `panel_width` columns of weights, with a step's terms in each word.

@@ -1,8 +1,6 @@
 // A worker copies the rows of a piece into a buffer of its own, where they can have steps split
 // off.
-#include "kernels/matmul/int8/integer_product.h"
-
-#include "kernels/matmul/kernel.h"
+#include "kernels/matmul/int8/integer_piece.h"
 
 // A block's sums stay in the first-level cache until they are finished, and its rows in the second.
 // Measured on Zen 3 and Zen 5.
@@ -35,11 +33,11 @@ typedef struct {
   Workspace *workspaces;
 } State;
 
-static void *start(Arena *scratch, const BlockSizes *sizes) {
+void *start_integer_product(Arena *scratch, const BlockSizes *sizes, int row_shift) {
   const IntegerProduct *product = sizes->product->quantized;
   const IntegerFormat *format = integer_format(product->weights);
   const int64_t stride = row_stride(product), tiles = sizes->rows / INTEGER_TILE_ROWS;
-  const int row_shift = integer_kernels()->row_shift;
+  const bool centred = format->centres_rows || row_shift != integer_kernels()->row_shift;
   State *state = NEW(scratch, State);
   state->terms = column_terms(scratch, product, row_shift);
   state->reads_in_place = format->depth == stride && stride && format->groups == 1 &&
@@ -53,7 +51,7 @@ static void *start(Arena *scratch, const BlockSizes *sizes) {
                               .stride = stride,
                               .tiles = NEW_ARRAY(scratch, TileSplits, tiles),
                               .parted = NEW_BUFFER(scratch, uint32_t, format->steps),
-                              .centred = format->centres_rows};
+                              .centred = centred};
     if (state->terms.zeros) own->rows.sums = NEW_BUFFER(scratch, int32_t, sizes->rows);
     if (format->splits_rows)
       own->rows.splits = NEW_BUFFER(scratch, SplitStep, (2 * tiles * format->steps));
@@ -62,7 +60,15 @@ static void *start(Arena *scratch, const BlockSizes *sizes) {
   return state;
 }
 
-static IntegerRows rows_of(const Piece *piece) {
+static void *start(Arena *scratch, const BlockSizes *sizes) {
+  return start_integer_product(scratch, sizes, integer_kernels()->row_shift);
+}
+
+const ColumnTerms *started_column_terms(const Piece *piece) {
+  return &((const State *)piece->state)->terms;
+}
+
+IntegerRows loaded_integer_rows(const Piece *piece) {
   const State *state = piece->state;
   IntegerRows rows = state->workspaces[piece->worker].rows;
   rows.count = piece->block.rows;
@@ -71,8 +77,8 @@ static IntegerRows rows_of(const Piece *piece) {
   return rows;
 }
 
-static bool load(const Piece *piece) {
-  const IntegerRows rows = rows_of(piece);
+bool load_integer_piece(const Piece *piece) {
+  const IntegerRows rows = loaded_integer_rows(piece);
   if (!((const State *)piece->state)->reads_in_place)
     load_integer_rows(piece->product->quantized, piece->group, piece->row, &rows);
   return true;
@@ -83,7 +89,7 @@ static void multiply_with(const Piece *piece,
                                            int64_t)) {
   const State *state = piece->state;
   const IntegerProduct *product = piece->product->quantized;
-  const IntegerRows rows = rows_of(piece);
+  const IntegerRows rows = loaded_integer_rows(piece);
   const int64_t width = integer_kernels()->panel_width, columns = piece->product->columns;
   int64_t index = piece->group * ceil_div(columns, width) + piece->column / width;
   SumBlock block = {.sums = state->workspaces[piece->worker].sums,
@@ -110,9 +116,11 @@ static void multiply_natively(const Piece *piece) {
 }
 
 const ProductKernel int8_product = {
-    .blocking = blocking, .start = start, .load = load, .multiply = multiply};
-const ProductKernel native_int8_product = {
-    .blocking = blocking, .start = start, .load = load, .multiply = multiply_natively};
+    .blocking = blocking, .start = start, .load = load_integer_piece, .multiply = multiply};
+const ProductKernel native_int8_product = {.blocking = blocking,
+                                           .start = start,
+                                           .load = load_integer_piece,
+                                           .multiply = multiply_natively};
 
 void integer_multiply(Pool *pool, Arena *scratch, const IntegerProduct *product) {
   const IntegerFormat *format = integer_format(product->weights);

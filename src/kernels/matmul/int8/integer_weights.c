@@ -145,12 +145,13 @@ static void pack_by_tap(const Packer *packer, const WeightSource *source, Packed
   }
 }
 
-static void pack(const Packer *packer, const WeightSource *source, bool saturates, Packed *packed) {
+void pack_integer_panels(const Packer *packer, const WeightSource *source, int step_multiple,
+                         bool saturates, Packed *packed) {
   const bool is_depthwise = source->groups > 1 && source->columns == 1 && source->channels == 1;
   const int64_t width = integer_kernels()->panel_width, depth = source->channels * source->taps;
   Packing job = {.source = source,
                  .width = width,
-                 .steps = round_up(ceil_div(depth, STEP_TERMS), 2),
+                 .steps = round_up(ceil_div(depth, STEP_TERMS), step_multiple),
                  .panels_per_group = ceil_div(source->columns, width),
                  .splits = saturates && source->hint != LEVELS_LOW};
   const int64_t count = is_depthwise ? 0 : source->groups * job.panels_per_group;
@@ -184,11 +185,11 @@ static void pack(const Packer *packer, const WeightSource *source, bool saturate
 }
 
 void pack_native_int8(const Packer *packer, const WeightSource *source, Packed *packed) {
-  pack(packer, source, false, packed);
+  pack_integer_panels(packer, source, 2, false, packed);
 }
 
 void pack_int8(const Packer *packer, const WeightSource *source, Packed *packed) {
-  pack(packer, source, integer_kernels()->saturates, packed);
+  pack_integer_panels(packer, source, 2, integer_kernels()->saturates, packed);
 }
 
 IntegerPanel integer_panel(const Packed *weights, int64_t index) {

@@ -35,6 +35,9 @@ static inline const IntegerFormat *integer_format(const Packed *weights) {
   return weights->parts[INT8_FORMAT];
 }
 
+// The steps are padded with zeros to a multiple, which is even. `saturates` is said of the kernel.
+void pack_integer_panels(const Packer *packer, const WeightSource *source, int step_multiple,
+                         bool saturates, Packed *packed);
 IntegerPanel integer_panel(const Packed *weights, int64_t index);
 
 static inline int64_t tap_weight_index(int64_t tap, int64_t group, int64_t groups) {
