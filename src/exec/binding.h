@@ -13,6 +13,14 @@ typedef enum {
 
 typedef struct Stage Stage;
 
+// An input that the step finds within the tensor that it reads, since a copy has been dropped.
+typedef struct {
+  const Tensor *shape;
+  int64_t start; // In elements, as are the strides
+  bool is_dense;
+  int64_t strides[MAX_RANK]; // Unless it is dense
+} InputView;
+
 typedef struct {
   const Step *step;
   const Tensor **inputs; // For all of Step.reads
@@ -22,6 +30,7 @@ typedef struct {
   bool takes_blocks;             // Some output has to be given memory in each run
   LIST(int) releases;            // The slots whose blocks it is one of the users of
   const Stage *stage;            // If the step stands for several
+  const InputView **views;       // NULL, or for each input NULL or its view
   // In parallel mode:
   LIST(int) successors;
   int predecessor_count;
@@ -61,15 +70,16 @@ typedef struct {
   int *result_roots;   // By output: the slot that is computed straight into it, or NO_SLOT
   LIST(Alias) aliases; // Views of the inputs and of those slots
   LIST(Update) updates;
-  bool uses_blocks, has_stages;
+  bool uses_blocks, has_stages, has_joins;
 } Binding;
 
 typedef struct {
   bool plan_memory; // Only where the steps run in order
   bool parallel;
-  int64_t piece_bytes; // What a step of a stage should touch at a time; 0 for no stages
-  int64_t most_bytes;  // A larger tensor is left whole, to be refused rather than take hours
-  int threads;         // That share the pieces of a stage
+  int64_t piece_bytes;  // What a step of a stage should touch at a time; 0 for no stages
+  int64_t joined_bytes; // Copies of at least this size are dropped where they can be; 0 for none
+  int64_t most_bytes;   // A larger tensor is left whole, to be refused rather than take hours
+  int threads;          // That share the pieces of a stage
 } BindingOptions;
 
 static inline bool can_hold(const Tensor *input, const Tensor *output) {

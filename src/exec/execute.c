@@ -1,5 +1,6 @@
 #include "exec/execute.h"
 
+#include "exec/joins.h"
 #include "exec/trips.h"
 #include "platform/system.h"
 
@@ -128,6 +129,7 @@ static Status compute(StepCall *call, Arena *scratch) {
     TRY(operation_shape(operation, scratch, bound->inputs, bound->outputs, &shaping));
   if (operation->op->flags & OP_VIEW) return operation_compute(operation, &shaping, &ctx);
   if (bound->takes_blocks && !shaping.deferred) allocate_outputs(&ctx);
+  if (bound->views) apply_input_views(bound, &ctx);
   return operation_run(operation, &shaping, &ctx);
 }
 

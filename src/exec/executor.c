@@ -13,6 +13,9 @@ enum {
   SMALL_STATE_BYTES = 256 << 10,
   SWEEPS_IF_LARGE = 2,
   SWEEPS_IF_SMALL = 16,
+  // A copy below this share of a piece, 16 kB by default, takes no longer than dropping it would.
+  // So the bindings of a language model's steps can still be revised.
+  JOINED_SHARE = 256,
 };
 
 // All that one run changes.
@@ -103,6 +106,7 @@ static void fill_state(RunState *state, const Executor *executor) {
   const BindingOptions binding = {.plan_memory = options->plan_memory,
                                   .parallel = options->branches != NULL,
                                   .piece_bytes = options->piece_bytes,
+                                  .joined_bytes = ceil_div(options->piece_bytes, JOINED_SHARE),
                                   .most_bytes =
                                       executor->budget ? executor->budget->limit : INT64_MAX,
                                   .threads = pool_size(options->pool)};

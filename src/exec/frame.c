@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "exec/joins.h"
 #include "exec/stages.h"
 #include "platform/memory.h"
 
@@ -80,6 +81,7 @@ static Status select_binding(Frame *frame, const Tensor *const *inputs) {
   *binding = (Binding){binding->arena};
   TRY(binding_shape(binding, frame->program, inputs, frame->scratch[0]));
   binding_find_stages(binding, frame->program, frame->options, frame->scratch[0]);
+  binding_join_copies(binding, frame->program, frame->options, frame->scratch[0]);
   binding_place(binding, frame->program, frame->options, frame->scratch[0]);
   binding->first_bytes = arena_used(binding->arena);
   binding->is_valid = true;
@@ -130,7 +132,9 @@ void frame_ready_pieces(Frame *frame, const Program *program, int count) {
   const int slots = 2 * frame->program->constants.count;
   const Program largest = {slots, .constants.count = slots, .output_count = slots};
   while (frame->piece_frames.count < count) {
-    Frame *added = frame_new(frame->arena, &largest, (BindingOptions){.plan_memory = true}, 1);
+    const BindingOptions options = {.plan_memory = true,
+                                    .joined_bytes = frame->options.joined_bytes};
+    Frame *added = frame_new(frame->arena, &largest, options, 1);
     PUSH(frame->arena, frame->piece_frames, added);
   }
   for (int i = 0; i < frame->piece_frames.count; i++) {

@@ -121,7 +121,8 @@ static int find_donor(const Planner *planner, const BoundStep *bound, int index)
     bool fits = root->home == HOME_PLANNED && root->last_use == index;
     for (int other = 0; fits && other < step->read_count; other++)
       if (bound->inputs[other] && root_of(planner, step->reads[other]) == root)
-        fits = input_in(other, allowed) && can_hold(bound->inputs[other], bound->outputs[0]);
+        fits = input_in(other, allowed) && !(bound->views && bound->views[other]) &&
+               can_hold(bound->inputs[other], bound->outputs[0]);
     if (fits) return root->root;
   }
   return NO_SLOT;

@@ -103,7 +103,7 @@ static bool reads_a_change(const Revision *revision, const Step *step) {
 bool binding_revise(Binding *binding, const Program *program, const Tensor *const *inputs,
                     Arena *scratch) {
   // What a revision replaces stays in the arena, so now and then the binding is made anew.
-  if (!binding->is_valid || binding->has_stages ||
+  if (!binding->is_valid || binding->has_stages || binding->has_joins ||
       arena_used(binding->arena) > 2 * binding->first_bytes)
     return false;
   binding->is_valid = false;

@@ -80,6 +80,8 @@ enum { VARIADIC = 1 << 20 };
 #define INPUT_BIT(index) (1U << (index)) // Bit 31 stands for all later inputs too
 #define ALL_INPUTS (~0U)
 
+struct CopyPart;
+
 typedef struct Operator {
   const char *name;
   const char *domain; // NULL for the default domain
@@ -98,6 +100,9 @@ typedef struct Operator {
   unsigned moves;
   // The inputs whose memory output 0 may share, when they have its shape and type.
   unsigned in_place;
+  // The inputs that `run` reads by run_strides. Floats or booleans may then lie within a larger
+  // tensor, with any strides that are not negative, and one of 1 along either of the last two axes.
+  unsigned strided_inputs;
   // A state is an input that an output continues, as a KV cache is. The nth bit of one set goes
   // with the nth of the other. Where the two have the same shape and type, the caller may give them
   // the same memory, so `run` checks everything before it writes to such an output.
@@ -131,6 +136,9 @@ typedef struct Operator {
   Status (*run)(RunContext *ctx, const void *state);
   // The axes along which the operator works on each index by itself. NULL for none.
   void (*lanes)(Lanes *lanes, const void *state);
+  // Optional: describes all that `run` would do as copies, and returns how many. 0 if it cannot,
+  // as where that depends on an input without data. There is room for one to each input or output.
+  int (*copies)(const RunContext *ctx, const void *state, struct CopyPart *parts);
 } Operator;
 
 static inline bool input_in(int index, unsigned mask) {

@@ -23,6 +23,7 @@ struct RunContext {
   Arena *lasting;
   const Runner *runner;
   void *host;
+  const int64_t *const *strides; // See run_strides
 };
 
 // NULL if absent or past the end.
@@ -31,6 +32,14 @@ static inline const Tensor *run_input(const RunContext *ctx, int index) {
 }
 static inline Tensor *run_output(const RunContext *ctx, int index) {
   return index < ctx->output_count ? ctx->outputs[index] : NULL;
+}
+// The strides, in elements, of an input that is present. They are those of its shape unless it is
+// one of Operator.strided_inputs.
+static inline void run_strides(const RunContext *ctx, int index, int64_t *strides) {
+  const Tensor *input = ctx->inputs[index];
+  dims_strides(input->dims, input->rank, strides);
+  for (int axis = 0; ctx->strides && ctx->strides[index] && axis < input->rank; axis++)
+    if (input->dims[axis] > 1) strides[axis] = ctx->strides[index][axis];
 }
 
 // For a deferred rule: shapes and allocates a tensor output, which must be present, once. The

@@ -212,7 +212,7 @@ static Status run_linear(RunContext *ctx, const void *state) {
 const Operator matmul_operators[] = {
     {"MatMul", .min_inputs = 2, .types = TYPES_MULTIPLIED, PRODUCT, .parse = parse_matmul,
      .infer = infer_matmul, .run = run_matmul, .lanes = product_lanes, .arithmetic = DOES_PRODUCT,
-     .flags = OP_SHAPED_BY_SHAPES, .broadcast_inputs = ALL_INPUTS},
+     .flags = OP_SHAPED_BY_SHAPES, .broadcast_inputs = ALL_INPUTS, .strided_inputs = INPUT_BIT(1)},
     {"FusedMatMul", DOMAIN_MICROSOFT, .min_inputs = 2, .types = TYPES_FLOAT, PRODUCT,
      .parse = parse_fused_matmul, .infer = infer_matmul, .run = run_matmul, .lanes = product_lanes,
      .broadcast_inputs = ALL_INPUTS},

@@ -54,14 +54,13 @@ typedef struct {
   int64_t count, batch_strides[MAX_RANK]; // From the last batch axis backwards
 } Stack;
 
-static Stack stack_of(const Product *product, int operand, const Tensor *tensor) {
+static Stack strided_stack(const Product *product, int operand, const Tensor *tensor,
+                           const int64_t *strides) {
   int rank = tensor->rank;
   if (rank == 1) {
     int64_t size = tensor->dims[0];
     return operand ? (Stack){size, 1, 1, size, 1} : (Stack){1, size, size, 1, 1};
   }
-  int64_t strides[MAX_RANK];
-  dims_strides(tensor->dims, rank, strides);
   int down = product_axis(product, operand, rank, rank - 2);
   int across = product_axis(product, operand, rank, rank - 1);
   Stack stack = {tensor->dims[down], tensor->dims[across], strides[down], strides[across], 1};
@@ -71,6 +70,12 @@ static Stack stack_of(const Product *product, int operand, const Tensor *tensor)
     stack.count = saturating_mul(stack.count, tensor->dims[axis]);
   }
   return stack;
+}
+
+static Stack stack_of(const Product *product, int operand, const Tensor *tensor) {
+  int64_t strides[MAX_RANK];
+  dims_strides(tensor->dims, tensor->rank, strides);
+  return strided_stack(product, operand, tensor, strides);
 }
 
 // Makes each of `count` runs of `depth` elements contiguous. The source may be misaligned.
@@ -188,6 +193,9 @@ void multiply_floats(RunContext *ctx, const Product *product, Epilogue epilogue,
     return;
   }
   Stacks stacks = stacks_of(product, a, ctx->inputs[1], result);
+  int64_t strides[MAX_RANK];
+  run_strides(ctx, 1, strides);
+  stacks.b = strided_stack(product, 1, ctx->inputs[1], strides);
   Gemm first = {.rows = stacks.a.rows,
                 .columns = stacks.b.columns,
                 .depth = stacks.a.columns,

@@ -57,6 +57,18 @@ static Status run_concat(RunContext *ctx, const void *state) {
   return OK;
 }
 
+static int describe_concat(const RunContext *ctx, const void *state, CopyPart *parts) {
+  const Tensor *output = ctx->outputs[0];
+  int axis = axis_from_start(((const AlongAxis *)state)->axis, output->rank), count = 0;
+  int64_t start = 0;
+  for (int index = 0; index < ctx->input_count; index++) {
+    const Tensor *input = ctx->inputs[index];
+    if (input->count) parts[count++] = (CopyPart){index, 0, piece_into(input, output, axis, start)};
+    start += input->dims[axis];
+  }
+  return count;
+}
+
 static void lanes_concat(Lanes *lanes, const void *state) {
   int rank = lanes->outputs[0]->rank;
   int joined = axis_from_start(((const AlongAxis *)state)->axis, rank);
@@ -149,6 +161,20 @@ static Status run_split(RunContext *ctx, const void *state) {
   return OK;
 }
 
+static int describe_split(const RunContext *ctx, const void *state, CopyPart *parts) {
+  const Tensor *input = ctx->inputs[0];
+  const Dim *lengths = ctx->plan;
+  int axis = axis_from_start(((const Split *)state)->axis, input->rank), count = 0;
+  int64_t start = 0;
+  for (int index = 0; index < ctx->output_count; index++) {
+    const Tensor *output = ctx->outputs[index];
+    if (output && output->count)
+      parts[count++] = (CopyPart){0, index, piece_out_of(input, axis, start, output)};
+    start += lengths[index].value;
+  }
+  return count;
+}
+
 static void lanes_split(Lanes *lanes, const void *state) {
   lanes_except(lanes, 1U << axis_from_start(((const Split *)state)->axis, lanes->inputs[0]->rank));
 }
@@ -156,11 +182,11 @@ static void lanes_split(Lanes *lanes, const void *state) {
 const Operator piece_operators[] = {
     {"Concat", .min_inputs = 1, .max_inputs = VARIADIC, .moves = ALL_INPUTS,
      .state_size = sizeof(AlongAxis), .parse = parse_concat, .infer = infer_concat,
-     .run = run_concat, .lanes = lanes_concat, .flags = OP_SHAPED_BY_SHAPES, .axes = AXES_ONE,
-     .default_axis = 1, .arithmetic = DOES_SELECT},
+     .run = run_concat, .copies = describe_concat, .lanes = lanes_concat,
+     .flags = OP_SHAPED_BY_SHAPES, .axes = AXES_ONE, .default_axis = 1, .arithmetic = DOES_SELECT},
     {"Split", .min_inputs = 1, .max_inputs = 2, .max_outputs = VARIADIC, .moves = INPUT_BIT(0),
      .state_size = sizeof(Split), .parse = parse_split, .infer = infer_split, .run = run_split,
-     .lanes = lanes_split, .size_inputs = INPUT_BIT(1), .axes = AXES_ONE,
+     .copies = describe_split, .lanes = lanes_split, .size_inputs = INPUT_BIT(1), .axes = AXES_ONE,
      .arithmetic = DOES_SELECT},
     {0},
 };

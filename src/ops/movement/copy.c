@@ -147,25 +147,35 @@ void fill_tensor(Pool *pool, const Tensor *from, int64_t index, Tensor *to) {
   strided_copy(pool, &copy, from ? from : &zeros, to);
 }
 
-void copy_piece_out(Pool *pool, const Tensor *whole, int axis, int64_t start, Tensor *piece) {
-  if (piece->count == 0) return;
+StridedCopy piece_out_of(const Tensor *whole, int axis, int64_t start, const Tensor *piece) {
   int64_t outer = dims_product(whole->dims, 0, axis), run = piece->count / outer;
   int64_t inner = dims_product(whole->dims, axis + 1, whole->rank);
   StridedCopy copy;
   copy_begin(&copy, start * inner, 0);
   copy_add_axis(&copy, outer, whole->dims[axis] * inner, run);
   copy_add_axis(&copy, run, 1, 1);
-  strided_copy(pool, &copy, whole, piece);
+  return copy;
 }
 
-void copy_piece_in(Pool *pool, const Tensor *piece, Tensor *whole, int axis, int64_t start) {
-  if (piece->count == 0) return;
+StridedCopy piece_into(const Tensor *piece, const Tensor *whole, int axis, int64_t start) {
   int64_t outer = dims_product(whole->dims, 0, axis), run = piece->count / outer;
   int64_t inner = dims_product(whole->dims, axis + 1, whole->rank);
   StridedCopy copy;
   copy_begin(&copy, 0, start * inner);
   copy_add_axis(&copy, outer, run, whole->dims[axis] * inner);
   copy_add_axis(&copy, run, 1, 1);
+  return copy;
+}
+
+void copy_piece_out(Pool *pool, const Tensor *whole, int axis, int64_t start, Tensor *piece) {
+  if (piece->count == 0) return;
+  const StridedCopy copy = piece_out_of(whole, axis, start, piece);
+  strided_copy(pool, &copy, whole, piece);
+}
+
+void copy_piece_in(Pool *pool, const Tensor *piece, Tensor *whole, int axis, int64_t start) {
+  if (piece->count == 0) return;
+  const StridedCopy copy = piece_into(piece, whole, axis, start);
   strided_copy(pool, &copy, piece, whole);
 }
 
@@ -189,4 +199,9 @@ StridedCopy *plan_copy(InferContext *ctx, int64_t *strides) {
 Status run_planned_copy(RunContext *ctx, const void *state) {
   strided_copy(ctx->pool, ctx->plan, ctx->inputs[0], ctx->outputs[0]);
   return OK;
+}
+
+int describe_planned_copy(const RunContext *ctx, const void *state, CopyPart *parts) {
+  if (ctx->plan) *parts = (CopyPart){.copy = *(const StridedCopy *)ctx->plan};
+  return ctx->plan != NULL;
 }

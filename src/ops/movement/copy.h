@@ -15,6 +15,12 @@ typedef struct {
   CopyAxis axes[2 * MAX_RANK];
 } StridedCopy;
 
+// One of the copies that an operator's work consists of. It is not empty.
+typedef struct CopyPart {
+  int input, output;
+  StridedCopy copy;
+} CopyPart;
+
 // Starts with a single element.
 static inline void copy_begin(StridedCopy *copy, int64_t from_start, int64_t to_start) {
   copy->from_start = from_start;
@@ -41,12 +47,18 @@ void fill_tensor(Pool *pool, const Tensor *from, int64_t index, Tensor *to);
 // follows from its count, so a piece of length 1 may lack the axis.
 void copy_piece_out(Pool *pool, const Tensor *whole, int axis, int64_t start, Tensor *piece);
 void copy_piece_in(Pool *pool, const Tensor *piece, Tensor *whole, int axis, int64_t start);
+// What those two do, for a piece that is not empty.
+StridedCopy piece_out_of(const Tensor *whole, int axis, int64_t start, const Tensor *piece);
+StridedCopy piece_into(const Tensor *piece, const Tensor *whole, int axis, int64_t start);
 
 // For an operator that only copies input 0 to output 0. Its rule calls plan_copy once it has shaped
 // the output, and adds the axes, unless it gets NULL because there is nothing to plan. `strides`
 // receives those of the input.
 StridedCopy *plan_copy(InferContext *ctx, int64_t *strides);
 Status run_planned_copy(RunContext *ctx, const void *state);
+int describe_planned_copy(const RunContext *ctx, const void *state, CopyPart *parts);
+// For the descriptor of such an operator.
+#define PLANNED_COPY .run = run_planned_copy, .copies = describe_planned_copy
 
 // Copies `bytes`, without a call for the sizes of single elements.
 static inline void copy_block(void *to, const void *from, size_t bytes) {

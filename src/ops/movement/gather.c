@@ -7,6 +7,7 @@
 
 #include "ops/movement/copy.h"
 #include "ops/movement/operands.h"
+#include "tensor/convert.h"
 
 // A scattered read costs about as much as copying this many more bytes.
 enum { PICK_BYTES = 16 };
@@ -89,6 +90,18 @@ static Status run_gather(RunContext *ctx, const void *state) {
                   dims_product(data->dims, axis + 1, data->rank), indices, ctx->inputs[1]->count,
                   ctx->outputs[0]);
   return OK;
+}
+
+// One index that is known and in range picks a slice.
+static int describe_gather(const RunContext *ctx, const void *state, CopyPart *parts) {
+  const Tensor *data = ctx->inputs[0], *indices = ctx->inputs[1];
+  if (indices->count != 1 || !indices->data) return 0;
+  const int axis = axis_from_start(((const AlongAxis *)state)->axis, data->rank);
+  const int64_t index = tensor_integer_at(indices, 0), size = data->dims[axis];
+  if (index < -size || index >= size) return 0;
+  *parts = (CopyPart){
+      .copy = piece_out_of(data, axis, index < 0 ? index + size : index, ctx->outputs[0])};
+  return 1;
 }
 
 static void lanes_gather(Lanes *lanes, const void *state) {
@@ -292,8 +305,8 @@ static void lanes_gather_nd(Lanes *lanes, const void *state) {
 const Operator gather_operators[] = {
     {"Gather", .min_inputs = 2, .types = TYPES_UNPACKED, .moves = INPUT_BIT(0),
      .state_size = sizeof(AlongAxis), .parse = parse_along_axis, .infer = infer_gather,
-     .run = run_gather, .lanes = lanes_gather, .flags = OP_SHAPED_BY_SHAPES, .axes = AXES_PICKED,
-     .arithmetic = DOES_SELECT},
+     .run = run_gather, .copies = describe_gather, .lanes = lanes_gather,
+     .flags = OP_SHAPED_BY_SHAPES, .axes = AXES_PICKED, .arithmetic = DOES_SELECT},
     {"GatherElements", .min_inputs = 2, .types = TYPES_UNPACKED, .moves = INPUT_BIT(0),
      .state_size = sizeof(AlongAxis), .parse = parse_along_axis, .infer = infer_gather_elements,
      .run = run_gather_elements, .lanes = lanes_gather_elements, .arithmetic = DOES_SELECT},

@@ -161,11 +161,10 @@ static void lanes_slice(Lanes *lanes, const void *state) {
 
 const Operator slice_operators[] = {
     {"Slice", .until = 9, .min_inputs = 1, .moves = INPUT_BIT(0), .state_size = sizeof(Slice),
-     .parse = parse_slice, .infer = infer_slice, .run = run_planned_copy, .lanes = lanes_slice,
+     .parse = parse_slice, .infer = infer_slice, PLANNED_COPY, .lanes = lanes_slice,
      .size_inputs = ~INPUT_BIT(0), .axes = AXES_SLICED, .arithmetic = DOES_SELECT},
     {"Slice", .since = 10, .min_inputs = 3, .max_inputs = 5, .moves = INPUT_BIT(0),
-     .state_size = sizeof(Slice), .infer = infer_slice, .run = run_planned_copy,
-     .lanes = lanes_slice, .size_inputs = ~INPUT_BIT(0), .axes = AXES_SLICED,
-     .arithmetic = DOES_SELECT},
+     .state_size = sizeof(Slice), .infer = infer_slice, PLANNED_COPY, .lanes = lanes_slice,
+     .size_inputs = ~INPUT_BIT(0), .axes = AXES_SLICED, .arithmetic = DOES_SELECT},
     {0},
 };

@@ -135,13 +135,12 @@ static Status infer_space_to_depth(InferContext *ctx, const void *state) {
 const Operator transpose_operators[] = {
     {"Transpose", .min_inputs = 1, .flags = OP_PARTIAL_FACTS, .moves = INPUT_BIT(0),
      .state_size = sizeof(Transpose), .parse = parse_transpose, .infer = infer_transpose,
-     .run = run_planned_copy, .lanes = lanes_transpose, .axes = AXES_PERMUTED,
-     .arithmetic = DOES_SELECT},
+     PLANNED_COPY, .lanes = lanes_transpose, .axes = AXES_PERMUTED, .arithmetic = DOES_SELECT},
     {"DepthToSpace", .min_inputs = 1, .state_size = sizeof(Blocks), .parse = parse_blocks,
-     .infer = infer_depth_to_space, .run = run_planned_copy, .lanes = lanes_leading,
+     .infer = infer_depth_to_space, PLANNED_COPY, .lanes = lanes_leading,
      .arithmetic = DOES_SELECT},
     {"SpaceToDepth", .min_inputs = 1, .state_size = sizeof(Blocks), .parse = parse_blocks,
-     .infer = infer_space_to_depth, .run = run_planned_copy, .lanes = lanes_leading,
+     .infer = infer_space_to_depth, PLANNED_COPY, .lanes = lanes_leading,
      .arithmetic = DOES_SELECT},
     {0},
 };

@@ -225,7 +225,7 @@ def test_a_mask_is_converted_before_it_is_expanded(hidden, is_causal):
     absent = g.Sub(1.0, g.Cast(g.Expand("m", [2, 1, 50, 50]), to=1))
     mask = g.Where(g.Cast(absent, to=9), LOWEST, absent)
     y = g.MatMul(g.Softmax(g.Add(g.MatMul("q", "k"), mask)), "v")
-    assert kernels(g, y)["Expand"] == (not is_causal)
+    assert "Expand" not in kernels(g, y)  # It comes last, and attention reads through it
 
 
 def test_only_the_last_form_of_an_expanded_tensor_is_large(monkeypatch):
