@@ -49,6 +49,7 @@ typedef struct {
   bool fill_where;
   float fill;
   HeadsView bias;
+  bool bias_first; // The other way round
 
   // Keys can also be hidden by position, and then not even a NaN in them or their values counts.
   // Query i stands at position i + offset.

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "ops/attention/fused_attention.h"
 #include "tensor/convert.h"
 
 enum {
@@ -25,15 +26,24 @@ static double sum_of_squares(const float *floats, int64_t count) {
   return (double)sums[0] + sums[1] + sums[2] + sums[3];
 }
 
-// No run of `length` neighbours has a greater norm. NaN unless all are finite.
-static double largest_norm(Arena *scratch, const Tensor *tensor, int64_t length) {
-  const float *floats = tensor_as(scratch, tensor, TYPE_F32)->data;
+// Of the rows of the queries, the keys or the values. NaN unless all are finite.
+static double largest_norm(Arena *scratch, const Tensor *const *operands, const Attention *job,
+                           int operand) {
+  HeadsView view = (const HeadsView[]){job->query, job->key, job->value}[operand];
+  view.data = tensor_as(scratch, operands[operand], TYPE_F32)->data;
+  const int64_t heads = !view.head_stride ? 1
+                        : operand         ? job->key_heads
+                                          : job->heads,
+                rows = operand ? job->keys : job->queries,
+                length = operand == ATTENTION_VALUE ? job->value_size : job->key_size;
   double largest = 0;
-  for (int64_t start = 0; start < tensor->count; start += length) {
-    const double squares = sum_of_squares(floats + start, length);
-    if (!isfinite(squares)) return NAN;
-    if (squares > largest) largest = squares;
-  }
+  for (QueryIndex at = {0}; at.batch < (view.batch_stride ? job->batch : 1); at.batch++)
+    for (at.row = 0; at.row < rows; at.row++)
+      for (at.head = 0; at.head < heads; at.head++) {
+        const double squares = sum_of_squares(heads_row(view, sizeof(float), at, 0), length);
+        if (!isfinite(squares)) return NAN;
+        if (squares > largest) largest = squares;
+      }
   return sqrt(largest);
 }
 
@@ -61,17 +71,17 @@ static bool hides_later_keys(const Attention *job, float limit) {
 void recognize_causal_mask(Arena *scratch, const Tensor *const *operands, Attention *job) {
   if (!job->mask.data || job->mask.head_stride || job->mask.column_stride != 1 || job->bias.data ||
       job->condition.data || job->query.column_stride != 1 || job->key.column_stride != 1 ||
-      job->queries < FEWEST_QUERIES || job->keys < job->queries ||
+      job->value.column_stride != 1 || job->queries < FEWEST_QUERIES || job->keys < job->queries ||
       job->keys > MOST_KEYS_PER_QUERY * job->queries)
     return;
   const float *first =
       heads_row(job->mask, sizeof(float), (QueryIndex){0}, job->keys - job->queries);
   if (!(first[1] < -VANISHING_GAP)) return;
-  const double product = largest_norm(scratch, operands[0], job->key_size) *
-                         largest_norm(scratch, operands[1], job->key_size);
+  const double product = largest_norm(scratch, operands, job, ATTENTION_QUERY) *
+                         largest_norm(scratch, operands, job, ATTENTION_KEY);
   // Twice what two scores can differ by, for the sake of rounding.
   const double gap = 4 * product * fabsf(job->scale) + VANISHING_GAP;
-  if (!(gap < 1e30) || isnan(largest_norm(scratch, operands[2], operands[2]->count)) ||
+  if (!(gap < 1e30) || isnan(largest_norm(scratch, operands, job, ATTENTION_VALUE)) ||
       !hides_later_keys(job, (float)-gap))
     return;
   job->causal = true;

@@ -7,6 +7,10 @@
 // permutations of q, k, v and the output, ATTENTION_RANK entries each. Each head of k and v counts
 // `groups` times, and they may be float16 or bfloat16. `refuses_empty` has a bit for each of q, k
 // and v that may be empty only in an empty batch, as a Reshape to its own sizes demanded.
+//
+// With `bias_first` the bias is added before the Where. If `period` is not 0, the masks, biases and
+// conditions with a bit in `split_inputs` meet the scores with their first axis split in two, of
+// which the second has that size. The scores then keep the shape of the product.
 #pragma once
 
 enum { ATTENTION_RANK = 4 }; // At most; q, k and v have the same rank

@@ -12,6 +12,20 @@ static Status infer_identity(InferContext *ctx, const void *state) {
   return OK;
 }
 
+// The internal operator NotEmpty stands in for a later node that could not take an empty axis.
+static Status infer_not_empty(InferContext *ctx, const void *state) {
+  const Fact *input = ctx->inputs[0];
+  const int64_t axis = ((const AlongAxis *)state)->axis;
+  if (dim_is(input->dims[axis], 0))
+    return status_from_input(fail(RUN_FAILED, "axis %" PRId64 " of %s must not be empty", axis,
+                                  fact_format(ctx->arena, input)),
+                             ctx->node->inputs[0]);
+  Fact *output = infer_output(ctx, 0, input->type, input->rank);
+  for (int i = 0; i < input->rank; i++)
+    output->dims[i] = i == axis ? dim_max(input->dims[i], dim_of(1)) : input->dims[i];
+  return OK;
+}
+
 // An axis is carried through where it has the same size, and as many elements before it.
 static void lanes_reshaped(Lanes *lanes, const void *state) {
   const Fact *input = lanes->inputs[0], *output = lanes->outputs[0];
@@ -248,6 +262,9 @@ const Operator view_operators[] = {
     {"Identity", .min_inputs = 1, .flags = OP_VIEW | OP_CONTAINERS | OP_PARTIAL_FACTS,
      .moves = INPUT_BIT(0), .infer = infer_identity, .lanes = lanes_all_through,
      .arithmetic = DOES_SELECT},
+    {"NotEmpty", DOMAIN_INTERNAL, .min_inputs = 1, .flags = OP_VIEW, .moves = INPUT_BIT(0),
+     .state_size = sizeof(AlongAxis), .parse = parse_along_axis, .infer = infer_not_empty,
+     .lanes = lanes_all_through, .arithmetic = DOES_SELECT},
     {"Reshape", .since = 5, .min_inputs = 2, .flags = OP_VIEW | OP_PARTIAL_FACTS,
      .moves = INPUT_BIT(0), .state_size = sizeof(Reshape), .parse = parse_reshape,
      .infer = infer_reshape, .lanes = lanes_reshaped, .size_inputs = INPUT_BIT(1),

@@ -11,9 +11,12 @@ typedef struct {
   Rewriter *rewriter;
   int rank;
   Operand operands[3], output;
-  Value *masks[2], *condition;
+  const Fact *weights;                       // As the second product reads them
+  Value *adjusters[ATTENTION_CONDITION + 1]; // From ATTENTION_MASK on
+  unsigned split_inputs;
+  int64_t period;
   double scale, softcap, fill;
-  bool fill_where;
+  bool fill_where, bias_first;
   UndefinedRows undefined_rows;
 } Match;
 
@@ -81,32 +84,78 @@ static bool match_product(Match *match, Value *scores) {
   return true;
 }
 
-static bool fits_scores(const Match *match, const Value *value) {
-  int rank = rewrite_fact(match->rewriter, value)->rank;
-  return rank >= 0 && rank <= match->rank;
+static const Fact *fact_of(const Match *match, const Value *value) {
+  return rewrite_fact(match->rewriter, value);
 }
 
-// From the Softmax back to the product: up to two additions, and before them a Where.
-static bool match_scores(Match *match, Value *scores, int additions) {
+static bool is_split(const Match *match, const Value *scores) {
+  return fact_of(match, scores)->rank > match->rank;
+}
+
+// Exporters give the scores a further axis for the sake of a mask: the heads apart from the batch,
+// or an image's windows apart from the images. Moves `*scores` to before a Reshape that splits the
+// first axis so, or joins the two again. The operator checks that the masks add no scores.
+static bool peel_reshape(Match *match, Value **scores) {
+  const Node *reshape = (*scores)->producer;
+  const Fact *from = fact_of(match, reshape->inputs[0]), *to = fact_of(match, *scores);
+  const Fact *plain = is_split(match, *scores) ? from : to;
+  if (match->rank < 3 || plain->rank != match->rank ||
+      from->rank + to->rank != 2 * match->rank + 1 || !fact_same_shape(plain, match->weights))
+    return false;
+  if (plain == from) {
+    if (match->period || !dim_is_integer(to->dims[1]) || to->dims[1].value < 1 ||
+        !dim_equal(from->dims[0], dim_mul(to->dims[0], to->dims[1])))
+      return false;
+    match->period = to->dims[1].value;
+  }
+  // A 0 in either target would have copied another axis.
+  for (int axis = 1; axis < match->rank; axis++)
+    if (!dim_at_most(dim_of(1), plain->dims[axis]) ||
+        (plain == from && !dim_equal(from->dims[axis], to->dims[axis + 1])))
+      return false;
+  *scores = reshape->inputs[0];
+  return true;
+}
+
+// Takes the operand as an input of the fused node, if it adds no axis to the scores.
+static bool take_operand(Match *match, int index, Value *operand, const Value *scores) {
+  match->adjusters[index] = operand = unexpanded(operand, scores);
+  if (is_split(match, scores)) match->split_inputs |= INPUT_BIT(index);
+  const int rank = fact_of(match, operand)->rank;
+  return rank >= 0 && rank <= fact_of(match, scores)->rank;
+}
+
+static bool match_scores(Match *match, Value *scores);
+
+// With the scores on the given side of an Add or a Where.
+static bool match_adjustment(Match *match, const Node *node, int side) {
+  if (node_is(node, "Where")) {
+    match->fill_where = side;
+    return scalar_within(node->inputs[2 - side], match->rank, &match->fill) &&
+           take_operand(match, ATTENTION_CONDITION, node->inputs[0], node->inputs[1 + side]) &&
+           match_scores(match, node->inputs[1 + side]);
+  }
+  match->bias_first = match->adjusters[ATTENTION_CONDITION];
+  const bool is_bias = match->bias_first || match->adjusters[ATTENTION_MASK];
+  return take_operand(match, is_bias ? ATTENTION_BIAS : ATTENTION_MASK, node->inputs[!side],
+                      node->inputs[side]) &&
+         match_scores(match, node->inputs[side]);
+}
+
+// From the Softmax back to the product: up to two additions, and a Where before or between them.
+static bool match_scores(Match *match, Value *scores) {
   if (!is_private(match, scores)) return false;
   const Node *node = scores->producer;
-  bool adds = is_arithmetic(node, "Add") && additions < COUNT_OF(match->masks);
-  if (!adds && !node_is(node, "Where")) return match_product(match, scores);
+  if (node_is(node, "Reshape")) return peel_reshape(match, &scores) && match_scores(match, scores);
+  const bool adjusts = (is_arithmetic(node, "Add") && !match->adjusters[ATTENTION_BIAS]) ||
+                       (node_is(node, "Where") && !match->adjusters[ATTENTION_CONDITION]);
+  if (!adjusts)
+    return !is_split(match, scores) &&
+           (!match->period || fact_same_shape(fact_of(match, scores), match->weights)) &&
+           match_product(match, scores);
   for (int side = 0; side < 2; side++) {
     Match attempt = *match;
-    bool found;
-    if (adds) {
-      attempt.masks[additions] = unexpanded(node->inputs[!side], node->inputs[side]);
-      found = fits_scores(match, node->inputs[!side]) &&
-              match_scores(&attempt, node->inputs[side], additions + 1);
-    } else {
-      attempt.condition = unexpanded(node->inputs[0], node->inputs[1 + side]);
-      attempt.fill_where = side;
-      found = fits_scores(match, attempt.condition) &&
-              scalar_within(node->inputs[2 - side], match->rank, &attempt.fill) &&
-              match_product(&attempt, node->inputs[1 + side]);
-    }
-    if (!found) continue;
+    if (!match_adjustment(&attempt, node, side)) continue;
     *match = attempt;
     return true;
   }
@@ -148,23 +197,32 @@ static Value *skip_rounding(const Match *match, Value *weights) {
 static bool match_attention(Match *match, const Node *softmax) {
   const Rewriter *rewriter = match->rewriter;
   Value *weights = skip_rounding(match, skip_nan_guard(match, softmax->outputs[0]));
-  const Node *mix = NULL;
+  const Node *mix = NULL, *join = value_sole_reader(weights);
+  Value *split = node_is(join, "Reshape") ? weights : NULL;
+  if (split) weights = join->outputs[0];
   FOR_EACH_USE(use, weights)
     if (node_is(use->node, "MatMul") && use->slot == 0) mix = use->node;
   if (!mix) return false;
+  match->weights = fact_of(match, weights);
+  const int rank = match->rank;
+  if (split) match->rank = match->weights->rank;
   if (value_sole_reader(weights) != mix)
     return rewrite_decline(rewriter, softmax, "its result is also needed outside the attention");
   if (match->rank < 2 || match->rank > ATTENTION_RANK)
     return rewrite_decline(rewriter, softmax, "its input is not known to have 2 to 4 axes");
   const int64_t axis = node_axis(softmax);
-  if (axis != -1 && axis != match->rank - 1)
+  if (axis != -1 && axis != rank - 1)
     return rewrite_decline(rewriter, softmax, "it is not along the last axis");
   if (!has_rank(match, mix->inputs[1]))
     return rewrite_decline(rewriter, softmax, "the values are not float32 of the scores' rank");
-  if (!match_scores(match, softmax->inputs[0], 0))
+  if (split && !peel_reshape(match, &weights))
+    return rewrite_decline(rewriter, softmax,
+                           "its result is not known to be reshaped only by joining two axes");
+  if (!match_scores(match, softmax->inputs[0]))
     return rewrite_decline(rewriter, softmax,
                            "its input is not a MatMul of its own rank, followed only by constant "
-                           "factors, a cap, a Where and two masks, whose steps have no other use");
+                           "factors, a cap, a Where, two masks and a split of the first axis, "
+                           "whose steps have no other use");
   find_operand(match, ATTENTION_VALUE, mix->inputs[1]);
   peel_groups(match);
 
@@ -185,8 +243,9 @@ static Status add_fused_node(const Match *match, const Node *softmax) {
   Node *fused = graph_add_node(
       rewriter->graph, match->output.source->producer,
       (NodeSpec){"FusedAttention", DOMAIN_INTERNAL, softmax,
-                 INPUTS(query->source, key->source, value->source, match->masks[0], match->masks[1],
-                        match->condition, key->shape, value->shape)});
+                 INPUTS(query->source, key->source, value->source, match->adjusters[ATTENTION_MASK],
+                        match->adjusters[ATTENTION_BIAS], match->adjusters[ATTENTION_CONDITION],
+                        key->shape, value->shape)});
   int64_t orders[4][ATTENTION_RANK], refuses_empty = 0;
   memcpy(orders[3], match->output.order, sizeof orders[3]);
   for (int i = ATTENTION_QUERY; i <= ATTENTION_VALUE; i++) {
@@ -200,6 +259,9 @@ static Status add_fused_node(const Match *match, const Node *softmax) {
   node_set_real(fused, "softcap", (float)match->softcap);
   node_set_real(fused, "fill", (float)match->fill);
   node_set_integer(fused, "fill_where", match->fill_where);
+  node_set_integer(fused, "bias_first", match->bias_first);
+  node_set_integer(fused, "split_inputs", match->split_inputs);
+  node_set_integer(fused, "period", match->period);
   node_set_integer(fused, "groups", key->groups);
   node_set_integer(fused, "undefined_rows", match->undefined_rows);
   return rewrite_replace(rewriter, match->output.source, fused);

@@ -1,6 +1,7 @@
 #include "optimize/fusion/matrix_passes.h"
 
 const Pass early_passes[] = {
+    {"empty axes", LEVEL_EXTENDED, rule_out_empty_axes},
     {"tied transposes", LEVEL_EXTENDED, skip_tied_transposes},
     {0},
 };
@@ -15,6 +16,7 @@ const Pass matrix_passes[] = {
     {"postpone expands", LEVEL_EXTENDED, postpone_expands},
     {"rotary embedding", LEVEL_EXTENDED, fuse_rotary_patterns},
     {"attention", LEVEL_EXTENDED, fuse_attention},
+    {"relative positions", LEVEL_EXTENDED, fuse_relative_positions},
     {"linear epilogues", LEVEL_EXTENDED, fuse_linear},
     {"tied embeddings", LEVEL_EXTENDED, tie_embeddings},
     {"embeddings in files", LEVEL_EXTENDED, leave_embeddings_in_files},

@@ -48,8 +48,10 @@ static inline void adjust_scores(const Attention *attention, QueryIndex query, i
   const float cap = attention->softcap;
   for (int64_t i = 0; cap > 0 && i < keys; i += LANES)
     vec_store(scores + i, vec_tanh(vec_load(scores + i) / cap) * cap);
-  if (attention->condition.data) fill_scores(attention, query, first, keys, scores);
+  const bool fills = attention->condition.data;
+  if (fills && !attention->bias_first) fill_scores(attention, query, first, keys, scores);
   if (attention->bias.data) add_to_scores(&attention->bias, query, first, keys, scores);
+  if (fills && attention->bias_first) fill_scores(attention, query, first, keys, scores);
   if (attention->mask.data) add_to_scores(&attention->mask, query, first, keys, scores);
 }
 
