@@ -38,6 +38,7 @@ static const struct {
     [FLAG_INTER_THREADS] = {"inter-threads", "N", "threads for --parallel (the usable cores)"},
     [FLAG_PARALLEL] = {"parallel", NULL, "run independent branches at once"},
     [FLAG_LEVEL] = {"level", "disable|basic|extended|all", "how far to optimize (all)"},
+    [FLAG_PRECISION] = {"precision", "float32|bfloat16", "what products may round to (float32)"},
     [FLAG_PROVIDER] = {"provider", "NAME", "an execution provider; repeatable"},
     [FLAG_CONFIG] = {"config", "KEY=VALUE", "an option of the session, by its key; repeatable"},
     [FLAG_CACHE] = {"cache", "DIR", "keep packed weights there (GIMBAL_CACHE_DIR)"},

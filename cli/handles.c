@@ -37,6 +37,9 @@ gimbal_options *session_options(const Arguments *arguments) {
   if (has_flag(arguments, FLAG_PARALLEL)) require(gimbal_options_set(options, GIMBAL_PARALLEL, 1));
   if (has_flag(arguments, FLAG_LEVEL))
     require(gimbal_options_set(options, GIMBAL_LEVEL, flag_choice(arguments, FLAG_LEVEL, 0)));
+  if (flag_choice(arguments, FLAG_PRECISION, -1) >= 0)
+    require(gimbal_options_configure(options, "gimbal.precision",
+                                     flag_text(arguments, FLAG_PRECISION)));
   if (has_flag(arguments, FLAG_CACHE))
     require(
         gimbal_options_configure(options, "gimbal.cache_dir", flag_text(arguments, FLAG_CACHE)));

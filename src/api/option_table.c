@@ -53,6 +53,14 @@ static Status flag(const Option *option, const char *value, gimbal_options *opti
   return OK;
 }
 
+// Into a bool, which is set by the second of two words.
+static Status either(const Option *option, const char *value, gimbal_options *options) {
+  const int index = find_choice(option->choices, value);
+  if (index < 0) return status_suffix(bad_value(option, value, "one of "), "%s", option->choices);
+  *(bool *)member(option, options) = index;
+  return OK;
+}
+
 // Into an int.
 static Status count(const Option *option, const char *value, gimbal_options *options) {
   const int64_t number = whole_number(value);
@@ -134,6 +142,7 @@ static const Option table[] = {
     {"gimbal.keep_memory", flag, IN(keep_memory), ALSO(GIMBAL_KEEP_MEMORY)},
     {"gimbal.plan_memory", flag, IN(plan_memory), ALSO(GIMBAL_PLAN_MEMORY)},
     {"gimbal.winograd", flag, IN(tuning.winograd), ALSO(GIMBAL_WINOGRAD)},
+    {"gimbal.precision", either, IN(tuning.may_round), .choices = "float32, bfloat16"},
     {"gimbal.memory_limit", bytes, IN(memory_limit), ALSO(GIMBAL_MEMORY_LIMIT)},
     {"gimbal.cache_dir", text, IN(cache_folder)},
     {"gimbal.strict_keys", flag, .offset = offsetof(gimbal_options, strict_keys)},

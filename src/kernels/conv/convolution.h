@@ -28,9 +28,11 @@ typedef struct {
 // and are 0 where unknown.
 typedef struct {
   int fastest, exact; // The second is for weights that do not suit the first
-  bool may_pair;
+  bool may_pair, rounds;
 } FilterPlan;
 FilterPlan plan_filter(const ConvolutionShape *shape, bool allow_winograd);
+// A product of operands that are rounded to bfloat16, if that is faster than the plan.
+FilterPlan plan_with_rounding(const ConvolutionShape *shape, FilterPlan plan);
 
 // `weights` have ONNX's order and may be misaligned. Of the shape, only the channels, the groups
 // and the kernel with its strides and dilations count.

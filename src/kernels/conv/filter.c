@@ -41,6 +41,16 @@ FilterPlan plan_filter(const ConvolutionShape *shape, bool allow_winograd) {
                           isa_features() & CPU_SPARE_ADDERS};
 }
 
+// By the makers' figures, AMX multiplies 16 times as fast as the FMA units, which no other method
+// makes up for, and AVX-512 BF16 at most twice as fast, which Winograd's methods do.
+FilterPlan plan_with_rounding(const ConvolutionShape *shape, FilterPlan plan) {
+  const WeightSource matrix = filter_matrix(shape, OPERAND_F32, NULL);
+  const int product = index_of(&product_convolution);
+  if (shape->transposed || !gains_from_rounding(&matrix)) return plan;
+  if (plan.fastest != product && !(isa_features() & CPU_AMX)) return plan;
+  return (FilterPlan){.fastest = product, .exact = product, .rounds = true};
+}
+
 WeightSource filter_matrix(const ConvolutionShape *shape, OperandType type, const void *weights) {
   const int64_t taps = window_taps(&shape->window),
                 channels = shape->input_channels / shape->groups;
@@ -79,6 +89,7 @@ static const float *join_weights(Arena *arena, const ConvolutionShape *shape, in
 static const ConvolutionMethod *settle_method(FilterSource *source, FilterPlan plan) {
   const ConvolutionMethod *method = methods[plan.fastest];
   source->matrix.may_pair = plan.may_pair;
+  source->matrix.rounds = plan.rounds;
   // Pairing judges the weights of a matrix by itself, but knows nothing of taps.
   if (plan.fastest != plan.exact || (plan.may_pair && source->matrix.taps > 1)) {
     source->shares = survey_filters(source->packer->pool, source->packer->scratch, source->shape,

@@ -13,8 +13,9 @@ typedef enum {
   OPERAND_F64,
   OPERAND_I32, // Integers wrap, so these two serve unsigned ones too
   OPERAND_I64,
-  OPERAND_INT8, // Quantized, of either sign
-  OPERAND_INT4, // Quantized to 2, 4 or 8 bits, with a scale for each block of terms
+  OPERAND_INT8,    // Quantized, of either sign
+  OPERAND_INT4,    // Quantized to 2, 4 or 8 bits, with a scale for each block of terms
+  OPERAND_ROUNDED, // Of packed weights only: bfloat16, beside which A is rounded to it too
 } OperandType;
 
 // Where most of the quantized values of A will be, which is near their zero point. Only speed
@@ -31,6 +32,7 @@ typedef struct {
   int64_t column_stride, channel_stride; // Of floats one is 1, or else channel_stride is `taps`
   float scale;                           // Floats are multiplied by it
   bool may_pair;                         // Paired products are allowed
+  bool rounds;                           // They become OPERAND_ROUNDED. See gains_from_rounding
   bool needs_floats;                     // 16-bit floats are widened whatever their number
   bool is_signed;                        // Of quantized values
   LevelHint hint;
@@ -50,6 +52,10 @@ static inline WeightSource matrix_source(OperandType type, MatrixView b, int64_t
                         .channel_stride = b.row_stride,
                         .scale = 1};
 }
+
+// Whether this processor multiplies by such floats faster in bfloat16. Only then may `rounds` be
+// set, and the rows of A must then be contiguous.
+bool gains_from_rounding(const WeightSource *source);
 
 // For the best kernel that this processor has for the type.
 Packed pack_weights(const Packer *packer, const WeightSource *source);

@@ -4,8 +4,8 @@
 extern const ProductKernel sparse_product, paired_product, float_product, unpacked_product,
     dot_product, window_dot_product, half_product, expanded_half_product, rounded_int4_product,
     int4_product, expanded_int4_product, native_int8_product, int8_product;
-extern const ProductKernel amx_int8_product;
-Pack pack_floats, pack_halves, pack_int4, pack_amx_int8, pack_native_int8, pack_int8;
+extern const ProductKernel amx_int8_product, amx_bfloat16_product, bfloat16_product;
+Pack pack_floats, pack_halves, pack_rounded, pack_int4, pack_amx_int8, pack_native_int8, pack_int8;
 Tile float_tile(void), sparse_tile(void), dot_tile(void), int4_tile(void), int8_tile(void),
     amx_tile(void);
 
@@ -14,26 +14,28 @@ Tile float_tile(void), sparse_tile(void), dot_tile(void), int4_tile(void), int8_
 
 // clang-format off
 static const ProductRow rows[] = {
-  //  A     B     Needs             Tile        Packing           Kernel
-  ROW(F32,  F32,  CPU_AVX2,         sparse_tile, pack_floats,     sparse),
-  ROW(F32,  F32,  CPU_SPARE_ADDERS, float_tile, pack_floats,      paired),
-  ROW(F32,  F32,  0,                float_tile, pack_floats,      float),
-  ROW(F32,  F16,  0,                float_tile, pack_halves,      half),
-  ROW(F32,  F16,  0,                float_tile, pack_halves,      expanded_half),
-  ROW(F32,  BF16, 0,                float_tile, pack_halves,      half),
-  ROW(F32,  BF16, 0,                float_tile, pack_halves,      expanded_half),
-  ROW(F32,  INT4, 0,                int4_tile,  pack_int4,        rounded_int4),
-  ROW(F32,  INT4, 0,                int4_tile,  pack_int4,        int4),
-  ROW(F32,  INT4, 0,                float_tile, pack_int4,        expanded_int4),
-  ROW(INT8, INT8, CPU_AMX,          amx_tile,   pack_amx_int8,    amx_int8),
-  ROW(INT8, INT8, CPU_BYTE_DOTS,    int8_tile,  pack_native_int8, native_int8),
-  ROW(INT8, INT8, 0,                int8_tile,  pack_int8,        int8),
-  ROW(F32,  F32,  0,                float_tile, NULL,             window_dot),
-  ROW(F32,  F32,  0,                dot_tile,   NULL,             dot),
-  ROW(F32,  F32,  0,                float_tile, NULL,             unpacked),
-  ROW(F64,  F64,  0,                dot_tile,   NULL,             dot),
-  ROW(I32,  I32,  0,                dot_tile,   NULL,             dot),
-  ROW(I64,  I64,  0,                dot_tile,   NULL,             dot),
+  //  A     B        Needs             Tile         Packing           Kernel
+  ROW(F32,  F32,     CPU_AVX2,         sparse_tile, pack_floats,      sparse),
+  ROW(F32,  F32,     CPU_SPARE_ADDERS, float_tile,  pack_floats,      paired),
+  ROW(F32,  F32,     0,                float_tile,  pack_floats,      float),
+  ROW(F32,  F16,     0,                float_tile,  pack_halves,      half),
+  ROW(F32,  F16,     0,                float_tile,  pack_halves,      expanded_half),
+  ROW(F32,  BF16,    0,                float_tile,  pack_halves,      half),
+  ROW(F32,  BF16,    0,                float_tile,  pack_halves,      expanded_half),
+  ROW(F32,  ROUNDED, CPU_AMX,          amx_tile,    pack_rounded,     amx_bfloat16),
+  ROW(F32,  ROUNDED, CPU_AVX512_BF16,  float_tile,  pack_rounded,     bfloat16),
+  ROW(F32,  INT4,    0,                int4_tile,   pack_int4,        rounded_int4),
+  ROW(F32,  INT4,    0,                int4_tile,   pack_int4,        int4),
+  ROW(F32,  INT4,    0,                float_tile,  pack_int4,        expanded_int4),
+  ROW(INT8, INT8,    CPU_AMX,          amx_tile,    pack_amx_int8,    amx_int8),
+  ROW(INT8, INT8,    CPU_BYTE_DOTS,    int8_tile,   pack_native_int8, native_int8),
+  ROW(INT8, INT8,    0,                int8_tile,   pack_int8,        int8),
+  ROW(F32,  F32,     0,                float_tile,  NULL,             window_dot),
+  ROW(F32,  F32,     0,                dot_tile,    NULL,             dot),
+  ROW(F32,  F32,     0,                float_tile,  NULL,             unpacked),
+  ROW(F64,  F64,     0,                dot_tile,    NULL,             dot),
+  ROW(I32,  I32,     0,                dot_tile,    NULL,             dot),
+  ROW(I64,  I64,     0,                dot_tile,    NULL,             dot),
 };
 // clang-format on
 
@@ -63,6 +65,7 @@ static int packing_row(OperandType type) {
 // A small matrix stays in the cache, where the float kernels are the faster. A scale would round.
 static OperandType stored_type(const WeightSource *source) {
   enum { FEWEST_HALVES = 1 << 16 };
+  if (source->rounds) return OPERAND_ROUNDED;
   if (source->type != OPERAND_F16 && source->type != OPERAND_BF16) return source->type;
   const int64_t count = source->groups * source->columns * source->channels * source->taps;
   return count < FEWEST_HALVES || source->scale != 1 || source->needs_floats ? OPERAND_F32

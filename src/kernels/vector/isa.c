@@ -32,8 +32,10 @@ typedef struct {
 
 static const Trial trials[] = {
     {"amx", CPU_AMX},
+    {"avx512_bf16", CPU_AVX512_BF16},
 #ifdef WITH_WIDE_ISA
     {"amx_model", CPU_AMX, true},
+    {"avx512_bf16_model", CPU_AVX512_BF16, true},
 #endif
 };
 
@@ -59,7 +61,8 @@ Status isa_check_setting(void) {
   for (Isa isa = 0; isa < ISA_COUNT; isa++)
     if (strcmp(wanted, isa_name(isa)) == 0) return OK;
   return fail(INVALID_ARGUMENT,
-              "GIMBAL_ISA is \"%s\", but must be amx, avx512, avx2, neon or plain", wanted);
+              "GIMBAL_ISA is \"%s\", but must be amx, avx512_bf16, avx512, avx2, neon or plain",
+              wanted);
 }
 
 static CpuFeatures usable_by_set[ISA_COUNT];

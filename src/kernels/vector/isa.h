@@ -19,8 +19,8 @@ typedef enum { ISA_WIDE, ISA_PLAIN, ISA_NEON, ISA_AVX2, ISA_AVX512, ISA_COUNT } 
 Isa isa_current(void);
 // Refuses a GIMBAL_ISA that names no set.
 Status isa_check_setting(void);
-// The processor's features, as far as the current set may use them. AMX is among them only if
-// GIMBAL_ISA names it and the system permits it.
+// The processor's features, as far as the current set may use them. AMX and AVX-512 BF16 are among
+// them only if GIMBAL_ISA names them, and AMX only if the system permits it.
 CpuFeatures isa_features(void);
 // "wide", "plain", "neon", "avx2" or "avx512".
 const char *isa_name(Isa isa);
@@ -29,7 +29,8 @@ const char *isa_name(Isa isa);
 // the usual choice and returns false: `for (int set = 0; isa_select(set); set++)`. Packed weights
 // are valid only under the set that packed them.
 bool isa_select(int index);
-// For tests: isa_features lacks these, and has those. A feigned AMX runs on its model.
+// For tests: isa_features lacks these, and has those. A feigned AMX or AVX-512 BF16 runs on a model
+// of its instructions.
 extern CpuFeatures isa_hidden_features, isa_feigned_features;
 
 #if defined(__x86_64__)
@@ -38,6 +39,12 @@ extern CpuFeatures isa_hidden_features, isa_feigned_features;
 #define NATIVE_KERNELS(name) [ISA_NEON] = &name##_neon,
 #else
 #define NATIVE_KERNELS(name)
+#endif
+
+#ifdef __x86_64__
+#define AVX512_KERNELS(name) [ISA_AVX512] = &name##_avx512,
+#else
+#define AVX512_KERNELS(name)
 #endif
 
 #ifdef WITH_WIDE_ISA
@@ -53,6 +60,16 @@ extern CpuFeatures isa_hidden_features, isa_feigned_features;
   static inline const Type *name(void) {                                                           \
     static const Type *const tables[ISA_COUNT] = {[ISA_PLAIN] = &name##_plain,                     \
                                                   NATIVE_KERNELS(name) WIDE_KERNELS(name)};        \
+    return tables[isa_current()];                                                                  \
+  }
+
+// The same for a file that exports its table only under AVX-512 and its `wide` twin. It is NULL
+// under any other set.
+#define DECLARE_AVX512_KERNELS(Type, name)                                                         \
+  extern const Type name##_wide, name##_avx512;                                                    \
+  static inline const Type *name(void) {                                                           \
+    static const Type *const tables[ISA_COUNT] = {[ISA_PLAIN] = NULL,                              \
+                                                  AVX512_KERNELS(name) WIDE_KERNELS(name)};        \
     return tables[isa_current()];                                                                  \
   }
 // NOLINTEND(bugprone-macro-parentheses)

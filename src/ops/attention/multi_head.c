@@ -200,6 +200,7 @@ static Status prepare_projecting(PrepareContext *ctx, void *state) {
       matrix_source(float_operand(weights->type), (MatrixView){weights->data, weights->dims[1], 1},
                     weights->dims[0], weights->dims[1]);
   source.may_pair = ctx->tuning.winograd;
+  source.rounds = ctx->tuning.may_round && gains_from_rounding(&source);
   ((MultiHead *)state)->packed_weights = prepare_matrix(ctx, WEIGHTS, &source);
   return OK;
 }

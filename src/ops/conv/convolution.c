@@ -95,10 +95,10 @@ static Packed pack_ordered_filter(const Packer *packer, const void *context) {
 
 static const Packed *stored_filter(WeightStore *store, const FilterOrder *order) {
   const ConvolutionShape *shape = order->shape;
-  enum { LEADING = 7 };
+  enum { LEADING = 8 };
   int64_t parameters[LEADING + 3 * MAX_RANK] = {
-      order->plan.fastest, order->plan.exact,     order->plan.may_pair,  shape->transposed,
-      shape->groups,       shape->input_channels, shape->output_channels};
+      order->plan.fastest, order->plan.exact, order->plan.may_pair,  order->plan.rounds,
+      shape->transposed,   shape->groups,     shape->input_channels, shape->output_channels};
   int count = LEADING;
   for (const WindowAxis *axis = shape->window.axes; axis < shape->window.axes + shape->window.rank;
        axis++) {
@@ -123,7 +123,8 @@ void conv_prepare(PrepareContext *ctx, Conv *conv, const Fact *input) {
   const bool known = input && input->rank > 0 && dim_is_integer(input->dims[0]);
   ConvolutionShape shape = conv_shape(conv, weights, &window, known ? input->dims[0].value : 0);
   shape.zeros = likely_zeros(ctx->node->inputs[0]);
-  const FilterOrder order = {&shape, plan_filter(&shape, ctx->tuning.winograd), weights};
+  FilterOrder order = {&shape, plan_filter(&shape, ctx->tuning.winograd), weights};
+  if (ctx->tuning.may_round) order.plan = plan_with_rounding(&shape, order.plan);
   conv->filter = filter_of(&shape, stored_filter(ctx->store, &order));
   ctx->consumed |= INPUT_BIT(CONV_WEIGHTS);
 }

@@ -23,7 +23,8 @@ const Packed *prepare_matrix(PrepareContext *ctx, int index, const WeightSource 
                        PARAMETERS((const char *)source->data - (const char *)tensor->data,
                                   source->groups, source->columns, source->channels, source->taps,
                                   source->column_stride, source->channel_stride, scale,
-                                  source->may_pair, source->needs_floats, source->hint),
+                                  source->may_pair, source->rounds, source->needs_floats,
+                                  source->hint),
                        .tensors = {tensor},
                        .pack = pack_matrix,
                        .context = source});

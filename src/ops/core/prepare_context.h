@@ -5,7 +5,8 @@
 
 // A session's choices among kernels.
 typedef struct {
-  bool winograd; // Fewer multiplications, for more rounding and up to twice the memory in weights
+  bool winograd;  // Fewer multiplications, for more rounding and up to twice the memory in weights
+  bool may_round; // Products may round their operands to bfloat16
   bool maps_weights; // They come from a cache file
 } Tuning;
 

@@ -136,6 +136,8 @@ Status product_prepare(PrepareContext *ctx, void *state) {
   }
   WeightSource source = product_weights(product, b);
   source.may_pair = ctx->tuning.winograd;
+  source.rounds = ctx->tuning.may_round && !product->transposed[0] && !product->is_gathered &&
+                  gains_from_rounding(&source);
   product->packed_b = prepare_matrix(ctx, 1, &source);
   product->may_be_sparse = likely_zeros(ctx->node->inputs[0]) > 0;
   return OK;

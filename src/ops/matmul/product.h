@@ -12,6 +12,7 @@ typedef struct {
   float beta; // Of Gemm's C
   Activation activation;
   bool residual_last;
+  bool is_gathered; // B is read back as a table, so it must not be rounded
   // A constant B of `depth` rows and `columns`: floats packed and times alpha, or doubles
   // transposed.
   const Packed *packed_b;

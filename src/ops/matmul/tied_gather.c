@@ -10,7 +10,8 @@ typedef struct {
 
 static Status parse(ParseContext *ctx, void *state) {
   TiedGather *op = state;
-  op->product = (Product){.transposed[1] = parse_flag(ctx, "transB", false), .alpha = 1};
+  op->product =
+      (Product){.transposed[1] = parse_flag(ctx, "transB", false), .alpha = 1, .is_gathered = true};
   op->type = parse_type(ctx, "to", TYPE_F32);
   return OK;
 }

@@ -22,7 +22,7 @@ def test_an_unknown_name_is_an_error_when_a_session_is_made(name, monkeypatch):
         open_session(MODEL)
 
 
-@pytest.mark.parametrize("name", ["", "plain", "avx2", "avx512", "amx", "neon"])
+@pytest.mark.parametrize("name", ["", "plain", "avx2", "avx512", "avx512_bf16", "amx", "neon"])
 def test_a_known_name_is_taken_on_any_processor(name, monkeypatch):
     monkeypatch.setenv("GIMBAL_ISA", name)
     assert_same(run(MODEL, FEEDS), [np.float32([0, 2])])

@@ -51,6 +51,8 @@ def test_the_manual_lists_every_key():
     [
         ("gimbal.winogard", "0", 'no option "gimbal.winogard"'),
         ("gimbal.winograd", "no", "must be 0 or 1"),
+        ("gimbal.precision", "float16", '"float16", but must be one of float32, bfloat16'),
+        ("gimbal.precision", "1", '"1", but must be one of float32, bfloat16'),
         ("gimbal.threads", "1025", "from 0 to 1024"),
         ("gimbal.threads", " 2", "from 0 to 1024"),
         ("gimbal.level", "4", "one of disable, basic"),

@@ -6,6 +6,8 @@
 // The parts of packed floats. Paired products add all but the first, and scale the panels.
 enum { FLOAT_PANELS, FLOAT_SCALES, FLOAT_CORRECTIONS, FLOAT_ENERGIES };
 
+Tile float_tile(void);
+Pack pack_floats;
 Blocking float_blocking(const Gemm *product, int workers);
 int64_t float_terms(const Gemm *product, int64_t rows);
 // The piece's block with its B.
