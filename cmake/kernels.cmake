@@ -23,10 +23,6 @@ endif()
 # GCC would hoist loads until the sums of a tile no longer fit the registers.
 set(neon_flags $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
-# Doubles have no vec_fma.
-set_source_files_properties(src/kernels/matmul/f32/simd/dot_products.c PROPERTIES COMPILE_OPTIONS
-                            -ffp-contract=fast)
-
 foreach(isa ${instruction_sets})
   string(TOUPPER ${isa} upper_case)
   add_library(gimbal_${isa} OBJECT ${simd_sources})

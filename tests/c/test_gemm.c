@@ -65,6 +65,8 @@ static void products_match_plain_loops(void **state) {
       const int64_t *limit = limits[round % COUNT_OF(limits)];
       check_product(*state, random_between(0, limit[0]), random_between(0, limit[1]),
                     random_between(0, limit[2]));
+      if (round % 3 == 0) check_product(*state, 1, random_between(1, 270), random_between(0, 40));
+      if (round % 35 == 0) check_product(*state, 250, 16 * random_between(15, 17), round / 35 + 1);
     }
 }
 
@@ -116,10 +118,50 @@ static void dot_products_match_plain_loops(void **state) {
                          random_between(0, random_bool() ? 4 : 110), random_between(0, 40));
 }
 
+// Of small integers, so that the sums are exact. B is misaligned, and has either order.
+static void double_products_match_plain_loops(void **state) {
+  Fixture *fixture = *state;
+  for (int set = 0; isa_select(set); set++)
+    for (int round = 0; round < 40; round++) {
+      const int64_t rows = random_between(1, round % 2   ? 10
+                                             : round % 8 ? 30
+                                                         : 400),
+                    columns = random_between(1, 70), depth = random_between(1, rows > 30 ? 9 : 600);
+      double *a = NEW_BUFFER(fixture->arena, double, (rows + columns) * depth),
+             *b = a + rows * depth, *c = NEW_ARRAY(fixture->arena, double, rows *(columns + 1));
+      for (int64_t i = 0; i < (rows + columns) * depth; i++)
+        a[i] = (double)random_between(-9, 9);
+      a[random_between(0, (rows + columns) * depth - 1)] = random_bool() ? NAN : INFINITY;
+      char *loose = (char *)NEW_BUFFER(fixture->arena, double, columns *depth + 1) + 1;
+      memcpy(loose, b, columns * depth * sizeof *b);
+      const MatrixView view =
+          random_bool() ? (MatrixView){loose, columns, 1} : (MatrixView){loose, 1, depth};
+      gemm(random_bool() ? fixture->pool : NULL, fixture->arena,
+           &(Gemm){.rows = rows,
+                   .columns = columns,
+                   .depth = depth,
+                   .type = OPERAND_F64,
+                   .a = {a, depth, 1},
+                   .b = view,
+                   .scale = 1,
+                   .c = c,
+                   .c_stride = columns + 1});
+      for (int64_t at = 0; at < rows * (columns + 1); at++) {
+        const int64_t row = at / (columns + 1), column = at % (columns + 1);
+        double sum = 0;
+        for (int64_t k = 0; column < columns && k < depth; k++)
+          sum += a[row * depth + k] * b[k * view.row_stride + column * view.column_stride];
+        assert_near(c[at], sum, 0);
+      }
+      arena_reset(fixture->arena);
+    }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(products_match_plain_loops),
       cmocka_unit_test(dot_products_match_plain_loops),
+      cmocka_unit_test(double_products_match_plain_loops),
   };
   return cmocka_run_group_tests(tests, fixture_create, fixture_free);
 }

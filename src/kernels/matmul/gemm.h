@@ -104,7 +104,7 @@ struct Gemm {
   bool may_round;     // Beside OPERAND_INT4, A may be rounded to 8 bits in blocks
 
   // If `weights` is NULL, B is scale * b, of A's type. Other types than float need a scale of 1
-  // and operands that are contiguous along the sum.
+  // and an A that is contiguous along the sum, and integers such a B too.
   const Packed *weights;
   MatrixView b;
   float scale;

@@ -3,11 +3,11 @@
 
 extern const ProductKernel sparse_product, paired_product, float_product, unpacked_product,
     dot_product, window_dot_product, half_product, expanded_half_product, rounded_int4_product,
-    int4_product, expanded_int4_product, native_int8_product, int8_product;
+    int4_product, expanded_int4_product, native_int8_product, int8_product, double_product;
 extern const ProductKernel amx_int8_product, amx_bfloat16_product, bfloat16_product;
 Pack pack_floats, pack_halves, pack_rounded, pack_int4, pack_amx_int8, pack_native_int8, pack_int8;
 Tile float_tile(void), sparse_tile(void), dot_tile(void), int4_tile(void), int8_tile(void),
-    amx_tile(void);
+    amx_tile(void), double_tile(void);
 
 #define ROW(a, b, needs, tile, pack, kernel)                                                       \
   { #kernel, OPERAND_##a, OPERAND_##b, needs, tile, pack, &kernel##_product }
@@ -34,6 +34,7 @@ static const ProductRow rows[] = {
   ROW(F32,  F32,     0,                dot_tile,    NULL,             dot),
   ROW(F32,  F32,     0,                float_tile,  NULL,             unpacked),
   ROW(F64,  F64,     0,                dot_tile,    NULL,             dot),
+  ROW(F64,  F64,     0,                double_tile, NULL,             double),
   ROW(I32,  I32,     0,                dot_tile,    NULL,             dot),
   ROW(I64,  I64,     0,                dot_tile,    NULL,             dot),
 };

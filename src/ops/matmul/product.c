@@ -92,21 +92,6 @@ static void gather_runs(void *runs, const void *source, int64_t size, int64_t co
     }
 }
 
-typedef struct {
-  const void *data;
-  Stack stack;
-} Doubles;
-
-static Packed transpose_doubles(const Packer *packer, const void *context) {
-  const Doubles *b = context;
-  const Stack *stack = &b->stack;
-  Packed packed = {0};
-  gather_runs(packed_part(packer, &packed, 0, stack->rows * stack->columns, sizeof(double)),
-              b->data, sizeof(double), stack->columns, stack->rows, stack->column_stride,
-              stack->row_stride);
-  return packed;
-}
-
 WeightSource product_weights(Product *product, const Tensor *b) {
   const Stack stack = stack_of(product, 1, b);
   product->depth = stack.rows;
@@ -121,19 +106,9 @@ WeightSource product_weights(Product *product, const Tensor *b) {
 Status product_prepare(PrepareContext *ctx, void *state) {
   Product *product = state;
   const Tensor *b = prepare_constant(ctx, 1);
-  if (!b || !type_in(b->type, TYPES_FLOAT) || b->rank == 0 || b->count == 0) return OK;
-  Stack stack = stack_of(product, 1, b);
-  if (stack.count != 1) return OK;
-  if (b->type == TYPE_F64) {
-    const WeightRequest request = {.format = "transposed",
-                                   PARAMETERS(stack.rows, stack.row_stride, stack.column_stride),
-                                   .tensors = {b},
-                                   .pack = transpose_doubles,
-                                   .context = &(Doubles){b->data, stack}};
-    product->transposed_b = store_get(ctx->store, &request)->parts[0];
-    ctx->consumed |= INPUT_BIT(1);
+  if (!b || !type_in(b->type, TYPES_FLOAT) || b->type == TYPE_F64 || b->rank == 0 || b->count == 0)
     return OK;
-  }
+  if (stack_of(product, 1, b).count != 1) return OK;
   WeightSource source = product_weights(product, b);
   source.may_pair = ctx->tuning.winograd;
   source.rounds = ctx->tuning.may_round && !product->transposed[0] && !product->is_gathered &&
@@ -240,6 +215,9 @@ static const void *contiguous_runs(Arena *arena, Runs *runs, const char *matrix,
 void multiply_plainly(RunContext *ctx, const Product *product, Tensor *result) {
   Stacks stacks = stacks_of(product, tensor_as(ctx->scratch, ctx->inputs[0], result->type),
                             tensor_as(ctx->scratch, ctx->inputs[1], result->type), result);
+  // A plain stack times one matrix is one tall product.
+  if (stacks.b.count == 1 && !product->transposed[0] && !product->rotated[0])
+    stacks.a.rows *= stacks.a.count;
   int64_t size = (int64_t)type_size(result->type);
   Gemm job = {.rows = stacks.a.rows,
               .columns = stacks.b.columns,
@@ -254,10 +232,9 @@ void multiply_plainly(RunContext *ctx, const Product *product, Tensor *result) {
   Arena *scratch = arena_child(ctx->scratch);
   Runs rows = {job.rows, stacks.a.row_stride, stacks.a.column_stride};
   Runs columns = {job.columns, stacks.b.column_stride, stacks.b.row_stride};
-  if (product->transposed_b) {
-    stacks.b_data = product->transposed_b;
-    columns = (Runs){job.columns, job.depth, 1};
-  }
+  // The kernel for doubles takes any B, but would leave its vectors empty with a narrow one.
+  const bool keeps_b = job.type == OPERAND_F64 && job.columns > 2;
+  if (keeps_b) job.b = (MatrixView){NULL, stacks.b.row_stride, stacks.b.column_stride};
   if (job.depth == 0) {
     memset(result->data, 0, tensor_bytes(result));
     return;
@@ -266,7 +243,9 @@ void multiply_plainly(RunContext *ctx, const Product *product, Tensor *result) {
     const char *a = (const char *)stacks.a_data + matrix_start(&stacks, &stacks.a, index) * size;
     const char *b = (const char *)stacks.b_data + matrix_start(&stacks, &stacks.b, index) * size;
     job.a.data = contiguous_runs(ctx->scratch, &rows, a, job.depth, size, &job.a.row_stride);
-    job.b.data = contiguous_runs(ctx->scratch, &columns, b, job.depth, size, &job.b.column_stride);
+    job.b.data =
+        keeps_b ? b
+                : contiguous_runs(ctx->scratch, &columns, b, job.depth, size, &job.b.column_stride);
     job.c = (char *)result->data + index * job.rows * job.columns * size;
     gemm(ctx->pool, scratch, &job);
     arena_reset(scratch);

@@ -13,11 +13,9 @@ typedef struct {
   Activation activation;
   bool residual_last;
   bool is_gathered; // B is read back as a table, so it must not be rounded
-  // A constant B of `depth` rows and `columns`: floats packed and times alpha, or doubles
-  // transposed.
+  // A constant B of `depth` rows and `columns`: floats, packed and times alpha.
   const Packed *packed_b;
   bool may_be_sparse; // A is likely to have many zeros
-  const double *transposed_b;
   int64_t depth, columns;
 } Product;
 

@@ -14,7 +14,7 @@ enum {
 Tile dot_tile(void) { return (Tile){THIN, THIN}; }
 
 static bool takes(const Gemm *product) {
-  return product->type != OPERAND_F32 ||
+  return product->type == OPERAND_I32 || product->type == OPERAND_I64 ||
          (product->b.row_stride == 1 && product->scale == 1 && product->depth >= 16 &&
           (product->rows <= THIN || product->columns <= THIN / 2));
 }

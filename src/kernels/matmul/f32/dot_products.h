@@ -1,6 +1,6 @@
 // The matrix product of operands that are both contiguous along the sum, so that nothing is packed:
 // c[r * c_stride + i] is the dot product of the `depth` elements at a + r * a_stride and those at
-// b + i * b_stride. For floats it serves thin products; for the other types, all.
+// b + i * b_stride. For floats and doubles it serves thin products; for integers, all.
 #pragma once
 
 #include "kernels/vector/isa.h"
@@ -24,5 +24,9 @@ typedef struct {
 typedef struct {
   // On the calling thread. It goes down all the rows for a few columns at a time.
   void (*multiply)(const DotProducts *job);
+  // One row of floats times a B that has its rows contiguous and `b_stride` apart instead, and at
+  // most `row_columns` columns. All the sums stay in registers, so B is read once and in order.
+  void (*multiply_row)(const DotProducts *job);
+  int row_columns;
 } DotKernels;
 DECLARE_KERNELS(DotKernels, dot_kernels)

@@ -46,12 +46,24 @@ int64_t float_terms(const Gemm *product, int64_t rows) {
   return max_i64(MATRIX_TERMS, block_floats() / product->rows);
 }
 
+// The sums are so short that writing C is the larger part of the work.
+static bool streams_results(const Gemm *product) {
+  return product->depth <= SHORT_DEPTH && product->columns >= WIDE_COLUMNS &&
+         product->rows * product->columns > block_floats();
+}
+
 static Blocking matrix_blocking(const Gemm *product) {
   const Tile tile = float_tile();
   const int64_t depth = max_i64(product->depth, 1);
   const int64_t terms = ceil_div(depth, ceil_div(depth, float_terms(product, 0)));
-  const bool streams = depth <= SHORT_DEPTH && product->columns >= WIDE_COLUMNS &&
-                       product->rows * product->columns > block_floats();
+  const GemmBlock whole = {.rows = product->rows,
+                           .columns = product->columns,
+                           .depth = depth,
+                           .c = product->c,
+                           .epilogue = product->epilogue};
+  // The shallow kernel takes its rows in bands by itself.
+  const bool streams =
+      streams_results(product) && !(product->weights && is_shallow_product(&whole));
   const int64_t rows =
       clamp_i64(block_floats() / terms, tile.rows, streams ? STREAMED_ROWS : MATRIX_ROWS) /
       tile.rows * tile.rows;
@@ -92,7 +104,8 @@ GemmBlock float_block(const Piece *piece) {
 static void multiply_floats(const Piece *piece) {
   const GemmBlock block = float_block(piece);
   const bool is_whole = block.taps * block.depth == piece->terms;
-  if (piece->product->window && is_whole && is_shallow_product(&block))
+  if ((piece->product->window || streams_results(piece->product)) && is_whole &&
+      is_shallow_product(&block))
     shallow_product_kernels()->multiply(&block);
   else
     gemm_kernels()->multiply(&block);

@@ -1,4 +1,5 @@
 // Floats times floats that are not constant, and are packed a little at a time.
+#include "kernels/matmul/f32/dot_products.h"
 #include "kernels/matmul/f32/float_product.h"
 
 enum {
@@ -15,6 +16,11 @@ static bool reads_b_in_place(const Gemm *product, int64_t rows) {
          product->scale == 1 && (uintptr_t)b.data % sizeof(float) == 0;
 }
 
+static bool is_short_row(const Gemm *product) {
+  return product->rows == 1 && product->columns <= dot_kernels()->row_columns &&
+         reads_b_in_place(product, 1);
+}
+
 static Blocking blocking(const Gemm *product, int workers) {
   Blocking sizes = float_blocking(product, workers);
   sizes.most_rows = PIECE_ROWS;
@@ -23,6 +29,7 @@ static Blocking blocking(const Gemm *product, int workers) {
 }
 
 static int64_t most_terms(const Gemm *product, int64_t rows) {
+  if (is_short_row(product)) return 0;
   return reads_b_in_place(product, product->rows) && product->columns >= 4 * PACKED_COLUMNS
              ? STREAMED_TERMS
              : PACKED_TERMS;
@@ -33,7 +40,9 @@ typedef struct {
   int64_t size; // For each worker
 } Copies;
 
+// NULL for a short row, which needs no copies.
 static void *start(Arena *scratch, const BlockSizes *sizes) {
+  if (is_short_row(sizes->product)) return NULL;
   Copies *copies = NEW(scratch, Copies);
   copies->size = gemm_packed_size(sizes->terms, min_i64(sizes->product->columns, PACKED_COLUMNS));
   copies->panels = NEW_BUFFER(scratch, float, copies->size * sizes->workers);
@@ -44,6 +53,16 @@ static void multiply(const Piece *piece) {
   const GemmKernels *kernels = gemm_kernels();
   const GemmBlock *block = &piece->block;
   const MatrixView b = matrix_view_at(piece->product->b, piece->term, piece->column);
+  if (!piece->state) {
+    dot_kernels()->multiply_row(&(DotProducts){.columns = block->columns,
+                                               .depth = block->depth,
+                                               .a = block->a,
+                                               .b = b.data,
+                                               .c = block->c,
+                                               .b_stride = b.row_stride});
+    finish_sums_in_place(*block);
+    return;
+  }
   const int width = kernels->panel_width;
   GemmBlock part = *block;
   int64_t done = 0;

@@ -1,11 +1,7 @@
 #include "kernels/matmul/f32/dot_products.h"
 
-#include "base/integers.h"
-#include "kernels/vector/vector.h"
-
-// A Vec holds the bits of any kind of element.
-typedef double VecDouble __attribute__((vector_size(sizeof(Vec))));
-typedef uint64_t VecLong __attribute__((vector_size(sizeof(Vec))));
+#include "kernels/matmul/f32/simd/tiles.h"
+#include "kernels/vector/doubles.h"
 
 enum {
   SQUARE_ROWS = VECTOR_REGISTERS >= 32 ? 4 : 3,
@@ -13,40 +9,25 @@ enum {
   LINE_COLUMNS = 4
 };
 
+// A Vec holds the bits of any kind of element.
 INLINE Vec add_product(DotKind kind, Vec sum, Vec a, Vec b) {
   switch (kind) {
   case DOT_FLOAT: return vec_fma(a, b, sum);
-#ifdef SIMD_AVX512
-  case DOT_DOUBLE: return (Vec)_mm512_fmadd_pd((__m512d)a, (__m512d)b, (__m512d)sum);
-#elif defined(SIMD_AVX2)
-  case DOT_DOUBLE: return (Vec)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)sum);
-#else
-  case DOT_DOUBLE: return (Vec)((VecDouble)sum + (VecDouble)a * (VecDouble)b);
-#endif
+  case DOT_DOUBLE: return (Vec)doubles_fma((Doubles)a, (Doubles)b, (Doubles)sum);
   case DOT_32_BITS: return (Vec)((VecBits)sum + (VecBits)a * (VecBits)b);
-  default: return (Vec)((VecLong)sum + (VecLong)a * (VecLong)b);
+  default: return (Vec)((DoubleBits)sum + (DoubleBits)a * (DoubleBits)b);
   }
 }
 
 INLINE void store_total(DotKind kind, Vec sum, void *to) {
-#ifdef SIMD_AVX512
-  if (kind == DOT_DOUBLE) {
-    *(double *)to = _mm512_reduce_add_pd((__m512d)sum);
-    return;
-  }
-#endif
-  double real = 0;
   uint64_t integer = 0;
   const int lanes = (int)sizeof(Vec) / dot_element_size(kind);
   UNROLL for (int lane = 0; lane < lanes; lane++) {
-    if (kind == DOT_DOUBLE)
-      real += ((VecDouble)sum)[lane];
-    else
-      integer += kind == DOT_64_BITS ? ((VecLong)sum)[lane] : ((VecBits)sum)[lane];
+    integer += kind == DOT_64_BITS ? ((DoubleBits)sum)[lane] : ((VecBits)sum)[lane];
   }
   switch (kind) {
   case DOT_FLOAT: *(float *)to = vec_sum(sum); break;
-  case DOT_DOUBLE: *(double *)to = real; break;
+  case DOT_DOUBLE: *(double *)to = doubles_sum((Doubles)sum); break;
   case DOT_32_BITS: *(uint32_t *)to = (uint32_t)integer; break;
   default: *(uint64_t *)to = integer;
   }
@@ -128,4 +109,31 @@ static void multiply(const DotProducts *job) {
   }
 }
 
-const DotKernels KERNELS(dot_kernels) = {.multiply = multiply};
+enum { ROW_VECTORS = VECTOR_REGISTERS >= 32 ? 16 : 12, PREFETCHED_BYTES = 4096 };
+
+INLINE void multiply_row_in(int vectors, DotProducts job) {
+  Vec sums[ROW_VECTORS] = {0};
+  const int rest = (int)job.columns - (vectors - 1) * LANES;
+  const char *b = job.b;
+  for (int64_t k = 0; k < job.depth; k++, b += job.b_stride * sizeof(float)) {
+    const Vec value = vec_splat(((const float *)job.a)[k]);
+    UNROLL for (int v = 0; v < vectors; v++) {
+      const char *from = b + v * sizeof(Vec);
+      if (v * LANES % LINE_FLOATS == 0) prefetch_address((uintptr_t)from + PREFETCHED_BYTES);
+      sums[v] =
+          vec_fma(value, v + 1 < vectors ? vec_load(from) : vec_load_partial(from, rest), sums[v]);
+    }
+  }
+  UNROLL for (int v = 0; v < vectors; v++) {
+    vec_store_up_to((float *)job.c + v * LANES, sums[v], v + 1 < vectors ? LANES : rest);
+  }
+}
+
+static void multiply_row(const DotProducts *job) {
+  UNROLL for (int vectors = 1; vectors <= ROW_VECTORS; vectors++) {
+    if (vectors == ceil_div(job->columns, LANES)) multiply_row_in(vectors, *job);
+  }
+}
+
+const DotKernels KERNELS(dot_kernels) = {
+    .multiply = multiply, .multiply_row = multiply_row, .row_columns = ROW_VECTORS * LANES};
