@@ -24,9 +24,14 @@ static void softmax_matches_its_definition(void **state) {
   static const float special[] = {-INFINITY, -INFINITY, INFINITY, NAN, 1000};
   for (int set = 0; isa_select(set); set++)
     for (int round = 0; round < 100; round++) {
-      int64_t outer = random_between(1, round % 10 == 2 ? 200 : 5),
-              inner = round % 2 ? random_between(0, 90) : 1;
-      int64_t count = random_between(0, round % 10 ? 40 : 9000), size = outer * count * inner;
+      int64_t outer = random_between(1, round % 10 > 5 ? 5
+                                        : round % 10   ? 70
+                                                       : 2),
+              inner = round % 2 && round % 10 > 5 ? random_between(0, 90) : 1;
+      int64_t count = random_between(0, round % 10 == 0   ? 9000
+                                        : round % 10 == 4 ? 300
+                                                          : 40),
+              size = outer * count * inner;
       float *x = random_floats(fixture->arena, size + 1), *y = random_floats(fixture->arena, size);
       for (int64_t i = 0; i < size; i++)
         x[i] = 10 * x[i] + 1000;
@@ -38,6 +43,36 @@ static void softmax_matches_its_definition(void **state) {
         check_softmax_run(x + start, y + start, count, inner, logarithm);
       }
       arena_reset(fixture->arena);
+    }
+}
+
+// The scores differ by up to 800, so that some results are subnormal and some zero.
+static void softmax_of_doubles_matches_its_definition(void **state) {
+  Fixture *fixture = *state;
+  static const double special[] = {-INFINITY, -1e300, INFINITY, NAN, 1e300, 1e-310};
+  for (int set = 0; isa_select(set); set++)
+    for (int round = 0; round < 60; round++) {
+      const int64_t inner = round % 2 ? random_between(1, 70) : 1, count = random_between(1, 40),
+                    size = 3 * count * inner;
+      double *x = NEW_BUFFER(fixture->arena, double, 2 * size), *y = x + size;
+      for (int64_t i = 0; i < size; i++)
+        x[i] = (double)random_between(-1000000, 1000000) / (round % 3 ? 1e6 : 2500);
+      x[random_between(0, size - 1)] = special[random_between(0, 5)];
+      const bool logarithm = round % 5 == 0;
+      softmax_doubles(fixture->pool, memcpy(y, x, size * sizeof *x), y, 3, count, inner, logarithm);
+      for (int64_t run = 0; run < 3 * inner; run++) {
+        const int64_t start = run / inner * count * inner + run % inner,
+                      end = start + count * inner;
+        double largest = -INFINITY, sum = 0;
+        for (int64_t i = start; i < end; i += inner)
+          largest = fmax(largest, x[i]);
+        for (int64_t i = start; i < end; i += inner)
+          sum += exp(x[i] - largest);
+        for (int64_t i = start; i < end; i += inner) {
+          const double expected = logarithm ? x[i] - largest - log(sum) : exp(x[i] - largest) / sum;
+          assert_near(y[i], expected, 2e-15 * (fabs(expected) + logarithm) + 1e-323);
+        }
+      }
     }
 }
 
@@ -98,6 +133,7 @@ static void normalization_is_right_under_a_large_mean(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(softmax_matches_its_definition),
+      cmocka_unit_test(softmax_of_doubles_matches_its_definition),
       cmocka_unit_test(normalization_is_right_under_a_large_mean),
   };
   return cmocka_run_group_tests(tests, fixture_create, fixture_free);

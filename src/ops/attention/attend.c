@@ -10,7 +10,8 @@
 #include "platform/memory.h"
 #include "tensor/convert.h"
 
-enum { TASK_SCORES = 4096 };
+// The last two were measured on Ice Lake.
+enum { TASK_SCORES = 4096, BAND_QUERIES = 32, PIECE_QUERIES = 256 };
 
 static double scale_of(const AttentionJob *job) {
   return job->scale ? job->scale : 1 / sqrt(max_i64(job->query.columns, 1));
@@ -145,59 +146,59 @@ static KeyRange keys_of_query(const AttentionJob *job, int64_t entry, int64_t qu
   return (KeyRange){job->window > 0 ? clamp_i64(next - job->window, 0, end) : 0, end};
 }
 
-static void softmax_doubles(double *scores, int64_t count) {
-  double largest = -INFINITY, sum = 0;
-  for (int64_t i = 0; i < count; i++)
-    largest = fmax(largest, scores[i]);
-  for (int64_t i = 0; i < count; i++)
-    sum += scores[i] = exp(scores[i] - largest);
-  for (int64_t i = 0; i < count; i++)
-    scores[i] /= sum;
+static void keep_stage(const AttentionJob *job, ScoreStage stage, const QueryIndex *query,
+                       const Tensor *row) {
+  if (!job->scores || job->stage != stage) return;
+  const int64_t index =
+      (query->batch * job->query.heads + query->head) * job->query.rows + query->row;
+  convert_elements(row->type, row->data, 0, job->scores->type, job->scores->data,
+                   index * row->count, row->count);
 }
 
-// The sink takes part as one more key, and takes all the weight if no other can.
-static void normalize_row(Tensor *row, KeyRange keys, double sink) {
-  int64_t hidden = keys.begin, count = keys.end - keys.begin + 1, size = type_size(row->type);
-  while (hidden < keys.end && real_at(row, hidden) == -INFINITY)
-    hidden++;
-  set_real(row, keys.end, hidden == keys.end ? 0 : sink);
-  void *first = (char *)row->data + keys.begin * size;
-  if (row->type == TYPE_F32)
-    softmax_kernels()->row(first, first, count, false);
-  else
-    softmax_doubles(first, count);
-  memset(row->data, 0, keys.begin * size);
-  memset((char *)row->data + keys.end * size, 0, (row->count - keys.end) * size);
+// All that comes before the softmax of a query's scores. A sink follows them as one more key.
+// False if the query sees no key.
+static bool adjust_row(const AttentionJob *job, const QueryIndex *query, Tensor *row) {
+  keep_stage(job, SCORES_SCALED, query, row);
+  if (job->softcap > 0) cap_row(row, job->softcap);
+  keep_stage(job, SCORES_CAPPED, query, row);
+  mask_row(job, query->batch, query->head, query->row, row);
+  KeyRange visible = keys_of_query(job, query->batch, query->row);
+  hide_keys(row, 0, visible.begin);
+  hide_keys(row, visible.end, row->count);
+  keep_stage(job, SCORES_MASKED, query, row);
+  if (job->sinks) set_real(row, row->count, job->sinks[query->head]);
+  while (visible.begin < visible.end && real_at(row, visible.begin) == -INFINITY)
+    visible.begin++;
+  return visible.begin < visible.end;
 }
 
-static void keep_stage(const AttentionJob *job, ScoreStage stage, const Tensor *row,
-                       int64_t index) {
-  if (job->scores && job->stage == stage)
-    copy_elements(NULL, row, 0, job->scores, index * row->count, row->count);
+// After the softmax.
+static void finish_row(const AttentionJob *job, const QueryIndex *query, Tensor *row,
+                       bool sees_keys) {
+  if (!sees_keys) memset(row->data, 0, tensor_bytes(row));
+  keep_stage(job, SCORES_NORMALIZED, query, row);
+}
+
+static int64_t softmax_length(const AttentionJob *job) {
+  return job->key.rows + (job->sinks != NULL);
 }
 
 static void weigh_rows(void *context, int64_t begin, int64_t end, int worker) {
   const Weighing *weighing = context;
   const AttentionJob *job = weighing->job;
-  int64_t keys = job->key.rows, queries = job->query.rows;
+  int64_t keys = job->key.rows, queries = job->query.rows, heads = job->query.heads;
   Tensor row = {
       KIND_TENSOR, weighing->scores->type, 1, keys, weighing->rows + worker * weighing->row_bytes,
       {keys}};
   for (int64_t index = begin; index < end; index++) {
-    int64_t entry = index / queries / job->query.heads, head = index / queries % job->query.heads;
     copy_elements(NULL, weighing->scores, index * keys, &row, 0, keys);
-    keep_stage(job, SCORES_SCALED, &row, index);
-    if (job->softcap > 0) cap_row(&row, job->softcap);
-    keep_stage(job, SCORES_CAPPED, &row, index);
-    mask_row(job, entry, head, index % queries, &row);
-    KeyRange visible = keys_of_query(job, entry, index % queries);
-    if (job->scores) {
-      hide_keys(&row, 0, visible.begin);
-      hide_keys(&row, visible.end, keys);
-    }
-    keep_stage(job, SCORES_MASKED, &row, index);
-    normalize_row(&row, visible, job->sinks ? job->sinks[head] : -INFINITY);
-    keep_stage(job, SCORES_NORMALIZED, &row, index);
+    const QueryIndex query = {index / queries / heads, index / queries % heads, index % queries};
+    const bool sees_keys = adjust_row(job, &query, &row);
+    if (row.type == TYPE_F32)
+      softmax_kernels()->row(row.data, row.data, softmax_length(job), false);
+    else
+      double_softmax_kernels()->row(row.data, row.data, softmax_length(job), false);
+    finish_row(job, &query, &row, sees_keys);
     copy_elements(NULL, &row, 0, weighing->scores, index * keys, keys);
   }
 }
@@ -246,9 +247,98 @@ static Heads widened(Arena *arena, Heads cache, const float *scales) {
   return heads_of(floats, cache.heads);
 }
 
+// Floats take all the steps for a band of queries at a time, whose scores stay in the cache.
+typedef struct {
+  const AttentionJob *job;
+  int64_t pieces, score_stride;
+  int64_t key_floats, value_floats, worker_floats;
+  float *memory; // For each worker: packed keys, packed values, and a band of scores
+} Bands;
+
+static void weigh_band(const Bands *bands, QueryIndex first, int64_t rows, float *scores) {
+  const AttentionJob *job = bands->job;
+  Tensor row = {.type = TYPE_F32, .rank = 1, .count = job->key.rows, .dims = {job->key.rows}};
+  bool sees_keys[BAND_QUERIES];
+  for (int64_t i = 0; i < rows; i++) {
+    row.data = scores + i * bands->score_stride;
+    const QueryIndex query = {first.batch, first.head, first.row + i};
+    sees_keys[i] = adjust_row(job, &query, &row);
+  }
+  softmax_kernels()->rows(scores, scores, softmax_length(job), bands->score_stride, rows, false);
+  for (int64_t i = 0; i < rows; i++) {
+    row.data = scores + i * bands->score_stride;
+    finish_row(job, &(QueryIndex){first.batch, first.head, first.row + i}, &row, sees_keys[i]);
+  }
+}
+
+static void attend_bands(void *context, int64_t index, int worker) {
+  const Bands *bands = context;
+  const AttentionJob *job = bands->job;
+  const GemmKernels *kernels = gemm_kernels();
+  const int64_t entry = index / bands->pieces / job->query.heads,
+                head = index / bands->pieces % job->query.heads,
+                key_head = head / (job->query.heads / job->key.heads),
+                first = index % bands->pieces * PIECE_QUERIES,
+                end = min_i64(first + PIECE_QUERIES, job->query.rows), keys = job->key.rows;
+  float *packed_keys = bands->memory + worker * bands->worker_floats,
+        *packed_values = packed_keys + bands->key_floats,
+        *scores = packed_values + bands->value_floats;
+  GemmBlock scoring = {.columns = keys,
+                       .depth = job->key.columns,
+                       .a_stride = job->query.row_stride,
+                       .b = packed_keys,
+                       .b_panel_stride = job->key.columns * kernels->panel_width,
+                       .c = scores,
+                       .c_stride = bands->score_stride};
+  GemmBlock mixing = {.columns = job->value.columns,
+                      .depth = keys,
+                      .a = scores,
+                      .a_stride = bands->score_stride,
+                      .b = packed_values,
+                      .b_panel_stride = keys * kernels->panel_width,
+                      .c_stride = job->output.row_stride};
+  kernels->pack((MatrixView){heads_floats(&job->key, entry, key_head, 0), 1, job->key.row_stride},
+                scoring.depth, keys, (float)scale_of(job), packed_keys, scoring.b_panel_stride);
+  kernels->pack(
+      (MatrixView){heads_floats(&job->value, entry, key_head, 0), job->value.row_stride, 1}, keys,
+      mixing.columns, 1, packed_values, mixing.b_panel_stride);
+  for (int64_t query = first; query < end; query += BAND_QUERIES) {
+    scoring.rows = mixing.rows = min_i64(BAND_QUERIES, end - query);
+    scoring.a = heads_floats(&job->query, entry, head, query);
+    mixing.c = heads_floats(&job->output, entry, head, query);
+    kernels->multiply(&scoring);
+    weigh_band(bands, (QueryIndex){entry, head, query}, scoring.rows, scores);
+    kernels->multiply(&mixing);
+  }
+}
+
+// With a few queries, packing the keys and values would cost more than it gains.
+static bool suits_bands(const AttentionJob *job) {
+  return job->query.tensor->type == TYPE_F32 && job->value.tensor->type == TYPE_F32 &&
+         job->query.rows >= BAND_QUERIES / 2 && job->query.tensor->count &&
+         job->value.tensor->count && job->key.rows;
+}
+
+static void attend_in_bands(RunContext *ctx, const AttentionJob *job) {
+  const int64_t keys = job->key.rows, line = CACHE_LINE / sizeof(float);
+  Bands bands = {.job = job,
+                 .pieces = ceil_div(job->query.rows, PIECE_QUERIES),
+                 .score_stride = round_up(keys + 1, line),
+                 .key_floats = gemm_packed_size(job->key.columns, keys),
+                 .value_floats = gemm_packed_size(keys, job->value.columns)};
+  bands.worker_floats = bands.key_floats + bands.value_floats + BAND_QUERIES * bands.score_stride;
+  bands.memory =
+      NEW_BUFFER(ctx->scratch, float, saturating_mul(bands.worker_floats, pool_size(ctx->pool)));
+  pool_run(ctx->pool, job->query.batch * job->query.heads * bands.pieces, attend_bands, &bands);
+}
+
 static void attend_in_steps(RunContext *ctx, AttentionJob job) {
   job.key = widened(ctx->scratch, job.key, job.key_scales);
   job.value = widened(ctx->scratch, job.value, job.value_scales);
+  if (suits_bands(&job)) {
+    attend_in_bands(ctx, &job);
+    return;
+  }
   Tensor *scores = attention_scores(ctx, &job);
   attention_weights(ctx, &job, scores);
   attention_mix(ctx, &job, scores);

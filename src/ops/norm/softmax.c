@@ -2,8 +2,6 @@
 #include "kernels/reduce/softmax.h"
 #include "ops/core/operator.h"
 
-#include <math.h>
-
 typedef struct {
   int64_t axis;
   bool flattens; // Before opset 13, the axes from `axis` on count as one
@@ -33,21 +31,6 @@ static void find_axes(const Softmax *op, int rank, int *begin, int *end) {
   *end = op->flattens ? rank : *begin + 1;
 }
 
-static void softmax_doubles(const double *from, double *to, int64_t count, int64_t stride,
-                            bool logarithm) {
-  double largest = -INFINITY, sum = 0;
-  for (int64_t i = 0; i < count; i++)
-    largest = fmax(largest, from[i * stride]);
-  for (int64_t i = 0; i < count; i++) {
-    double shifted = from[i * stride] - largest, term = exp(shifted);
-    sum += term;
-    to[i * stride] = logarithm ? shifted : term;
-  }
-  double log_sum = log(sum);
-  for (int64_t i = 0; i < count; i++)
-    to[i * stride] = logarithm ? to[i * stride] - log_sum : to[i * stride] / sum;
-}
-
 static Status run_softmax(RunContext *ctx, const void *state) {
   const Softmax *op = state;
   const Tensor *input = ctx->inputs[0];
@@ -57,15 +40,10 @@ static Status run_softmax(RunContext *ctx, const void *state) {
   int64_t outer = dims_product(input->dims, 0, begin),
           count = dims_product(input->dims, begin, end);
   int64_t inner = dims_product(input->dims, end, input->rank);
-  if (input->type == TYPE_F32) {
+  if (input->type == TYPE_F32)
     softmax(ctx->pool, input->data, output, outer, count, inner, op->logarithm);
-    return OK;
-  }
-  for (int64_t run = 0; run < outer * inner; run++) {
-    int64_t start = run / inner * count * inner + run % inner;
-    softmax_doubles((const double *)input->data + start, (double *)output + start, count, inner,
-                    op->logarithm);
-  }
+  else
+    softmax_doubles(ctx->pool, input->data, output, outer, count, inner, op->logarithm);
   return OK;
 }
 

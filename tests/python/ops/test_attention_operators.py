@@ -74,6 +74,24 @@ def attention(d):
     return build("Attention", operands, d.choice(["y", "y k v", "y k v s"]), **attributes)
 
 
+@pytest.mark.parametrize("stage", range(4))
+@pytest.mark.parametrize("keys", [50, 270])
+def test_scores_of_many_queries(stage, keys):
+    """They go in several pieces and bands, and one of the queries sees no key."""
+    d = Draw(stage)
+    mask = d.floats(300, keys)
+    mask[7] = mask[:, 5] = -np.inf
+    operands = [d.floats(2, 4, 300, 6), d.floats(2, 2, keys, 6), d.floats(2, 2, keys, 35), mask]
+    model, feeds = build("Attention", operands, "y _ _ s", qk_matmul_output_mode=stage, softcap=2.0)
+    scaled = operands[0] @ operands[1].repeat(2, 1).swapaxes(2, 3) / np.float32(6**0.5)
+    capped = 2 * np.tanh(scaled / 2)
+    weights = np.exp(capped + mask)
+    weights /= np.maximum(weights.sum(3, keepdims=True), 1e-30)
+    want = [weights @ operands[2].repeat(2, 1), [scaled, capped, capped + mask, weights][stage]]
+    for got, wanted in zip(run(model, feeds), want, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
 def rotary_operands(d):
     x = d.floats(d.batch, d.heads, d.tokens, d.size)
     pairs = d.choice([d.size // 2, d.integer(1, d.size // 2)])
