@@ -4,6 +4,7 @@
 
 #include "base/vectorize.h"
 #include "kernels/elementwise/conversion.h"
+#include "kernels/elementwise/typed_loops.h"
 
 #include <math.h>
 #include <string.h>
@@ -238,15 +239,13 @@ static void write_integers(const LooseI64 *from, const Span *to) {
   }
 }
 
-// To an integer or boolean type.
+// To an integer type.
 static void write_doubles(const double *from, const Span *to) {
   int64_t integers[BLOCK];
   bool narrow = to->type != TYPE_U32 && type_bits(to->type) <= 32;
   for (int64_t i = 0; i < to->count; i++) {
     double x = from[i];
-    if (to->type == TYPE_BOOL)
-      integers[i] = x != 0;
-    else if (to->type == TYPE_U64 && x >= 0x1p63)
+    if (to->type == TYPE_U64 && x >= 0x1p63)
       integers[i] = (int64_t)(x >= 0x1p64 ? UINT64_MAX : (uint64_t)x);
     else
       integers[i] = narrow ? clamp_i64(real_to_i64(x), INT32_MIN, INT32_MAX) : real_to_i64(x);
@@ -321,15 +320,25 @@ static void convert_block(const Span *from, const Span *to, Rounding rounding) {
   }
 }
 
+// An integer or an IEEE float is true if it has any bit but the float's sign.
+static void write_truths(const Span *from, uint8_t *to) {
+  const uint64_t sign =
+      type_in(from->type, TYPES_FLOAT) ? UINT64_C(1) << (type_bits(from->type) - 1) : 0;
+  typed_loops()->test_bits[width_index(type_size(from->type))](from->data, ~sign, to, from->count);
+}
+
 void convert_rounding(ElementType from, const void *source, int64_t source_start, ElementType to,
                       void *target, int64_t target_start, int64_t count, Rounding rounding) {
   bool copies = from == to && !type_in(from, TYPES_PACKED);
-  for (int64_t done = 0, step = copies ? count : BLOCK; done < count; done += step) {
+  bool tests = to == TYPE_BOOL && type_in(from, TYPES_NUMBER);
+  for (int64_t done = 0, step = copies || tests ? count : BLOCK; done < count; done += step) {
     int64_t part = min_i64(step, count - done);
     Span from_span = span_at(from, source, source_start + done, part);
     Span to_span = span_at(to, target, target_start + done, part);
     if (copies)
       memmove(to_span.data, from_span.data, part * type_size(to));
+    else if (tests)
+      write_truths(&from_span, to_span.data);
     else
       convert_block(&from_span, &to_span, rounding);
   }

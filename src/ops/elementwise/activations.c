@@ -1,12 +1,14 @@
 // Activation functions and Clip.
 #include "base/vectorize.h"
 #include "kernels/elementwise/activation.h"
+#include "kernels/elementwise/typed_loops.h"
 #include "ops/core/operator.h"
 #include "ops/elementwise/binary.h"
 #include "tensor/convert.h"
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 // The kinds that no product applies to its result follow those of ActivationKind.
 enum { CURVE_ELU = ACTIVATION_KIND_COUNT, CURVE_SELU, CURVE_CELU, CURVE_THRESHOLD, CURVE_SHRINK };
@@ -93,12 +95,42 @@ static void shrink_integers(Tile *tile, bool is_signed) {
 static void shrink_signed(Tile *tile) { shrink_integers(tile, true); }
 static void shrink_unsigned(Tile *tile) { shrink_integers(tile, false); }
 
+typedef struct {
+  ClampLoop loop;
+  union {
+    uint64_t integer;
+    double real;
+  } low, high; // Each has an element of the tensor's type at its start
+} Bounds;
+
+static void clamp_tile(Tile *tile) {
+  const Bounds *bounds = tile->parameters;
+  bounds->loop(tile->inputs[0].data, &bounds->low, &bounds->high, tile->output, tile->count);
+}
+
+// Of integers or doubles, in their own type. A bound is NULL, or points to an element.
+static void clamp_tensor(Pool *pool, const Tensor *input, const void *low, const void *high,
+                         Tensor *output) {
+  const size_t size = type_size(input->type);
+  Bounds bounds = {typed_loops()->clamp_doubles, {.real = -INFINITY}, {.real = INFINITY}};
+  if (input->type != TYPE_F64) {
+    const bool is_signed = type_in(input->type, TYPES_SIGNED);
+    bounds.loop = (is_signed ? typed_loops()->clamp_signed
+                             : typed_loops()->clamp_unsigned)[width_index(size)];
+    bounds.low.integer = (uint64_t)is_signed << (8 * size - 1);
+    bounds.high.integer = ~bounds.low.integer;
+  }
+  if (low) memcpy(&bounds.low, low, size);
+  if (high) memcpy(&bounds.high, high, size);
+  map_elements(pool, &(Elementwise){{input}, output, .loop = clamp_tile, .parameters = &bounds});
+}
+
 static Status apply_curve(Pool *pool, const Curve *curve, const Tensor *input, Tensor *output) {
   ElementType type = arithmetic_type(input->type);
   bool is_integer = type_in(type, TYPES_INTEGER);
   if (is_integer && curve->kind == ACTIVATION_RELU) {
-    Tensor zero = {.type = TYPE_I64, .count = 1, .data = &(int64_t){0}};
-    return combine_tensors(pool, BINARY_MAXIMUM, input, &zero, output);
+    clamp_tensor(pool, input, &(int64_t){0}, NULL, output);
+    return OK;
   }
   Loop loop = curve_of_doubles;
   if (type == TYPE_F32 && (curve->kind != CURVE_CELU || curve->alpha > 0))
@@ -127,14 +159,15 @@ static Status infer_clip(InferContext *ctx, const void *state) {
 static Status run_clip(RunContext *ctx, const void *state) {
   const Tensor *input = ctx->inputs[0], *low = run_input(ctx, 1), *high = run_input(ctx, 2);
   Tensor *output = ctx->outputs[0];
-  if (arithmetic_type(input->type) == TYPE_F32) {
-    Curve curve = {ACTIVATION_CLIP, low ? tensor_real_at(low, 0) : -INFINITY,
-                   high ? tensor_real_at(high, 0) : INFINITY};
-    if (!isnan(curve.alpha) && !isnan(curve.beta))
-      return apply_curve(ctx->pool, &curve, input, output);
-  }
-  TRY(combine_tensors(ctx->pool, BINARY_MAXIMUM, input, low ? low : input, output));
-  return high ? combine_tensors(ctx->pool, BINARY_MINIMUM, output, high, output) : OK;
+  const double least = low ? tensor_real_at(low, 0) : -INFINITY,
+               most = high ? tensor_real_at(high, 0) : INFINITY;
+  if (isnan(least) || isnan(most))
+    return combine_tensors(ctx->pool, BINARY_MAXIMUM, input, isnan(least) ? low : high, output);
+  if (arithmetic_type(input->type) == TYPE_F32)
+    return apply_curve(ctx->pool, &(Curve){ACTIVATION_CLIP, (float)least, (float)most}, input,
+                       output);
+  clamp_tensor(ctx->pool, input, low ? low->data : NULL, high ? high->data : NULL, output);
+  return OK;
 }
 
 static Status infer_biased(InferContext *ctx, const void *state) {

@@ -1,5 +1,5 @@
 // Range. Each element is start + i * delta, so that no error builds up.
-#include "base/vectorize.h"
+#include "kernels/elementwise/typed_loops.h"
 #include "ops/elementwise/broadcast.h"
 #include "tensor/convert.h"
 
@@ -68,27 +68,31 @@ static Status infer_range(InferContext *ctx, const void *state) {
   return OK;
 }
 
-static Status run_range(RunContext *ctx, const void *state) {
-  enum { BLOCK = 256 };
-  const Tensor *start = ctx->inputs[0], *delta = ctx->inputs[2];
-  Tensor *output = ctx->outputs[0];
+static void count_reals(double first, double step, Tensor *output) {
+  enum { BLOCK = 1024 };
+  const TypedLoops *loops = typed_loops();
   for (int64_t done = 0; done < output->count; done += BLOCK) {
-    int64_t count = min_i64(BLOCK, output->count - done);
-    if (type_in(output->type, TYPES_INTEGER)) {
-      uint64_t step = tensor_integer_at(delta, 0),
-               first = tensor_integer_at(start, 0) + done * step, block[BLOCK];
-      uint64_t *to = output->type == TYPE_I64 ? (uint64_t *)output->data + done : block;
-      for (int64_t i = 0; i < count; i++, first += step)
-        to[i] = first;
-      if (to == block)
-        convert_elements(TYPE_I64, block, 0, output->type, output->data, done, count);
+    const int32_t count = (int32_t)min_i64(BLOCK, output->count - done);
+    if (output->type == TYPE_F32) {
+      loops->count_floats(first, step, done, (float *)output->data + done, count);
+    } else if (output->type == TYPE_F64) {
+      loops->count_doubles(first, step, done, (double *)output->data + done, count);
     } else {
-      double first = tensor_real_at(start, 0), step = tensor_real_at(delta, 0), block[BLOCK];
-      for (int64_t i = 0; i < count; i++)
-        block[i] = first + (double)(done + i) * step;
+      double block[BLOCK];
+      loops->count_doubles(first, step, done, block, count);
       convert_elements(TYPE_F64, block, 0, output->type, output->data, done, count);
     }
   }
+}
+
+static Status run_range(RunContext *ctx, const void *state) {
+  const Tensor *start = ctx->inputs[0], *delta = ctx->inputs[2];
+  Tensor *output = ctx->outputs[0];
+  if (!type_in(output->type, TYPES_INTEGER))
+    count_reals(tensor_real_at(start, 0), tensor_real_at(delta, 0), output);
+  else if (output->count)
+    typed_loops()->count_integers[width_index(type_size(output->type))](
+        tensor_integer_at(start, 0), tensor_integer_at(delta, 0), output->data, output->count);
   return OK;
 }
 

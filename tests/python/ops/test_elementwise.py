@@ -254,6 +254,14 @@ PACKED = [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2]
 NARROW_FLOATS = [*FLOAT8S, ml_dtypes.float4_e2m1fn, np.float16, ml_dtypes.bfloat16]
 
 
+@pytest.mark.parametrize("dtype", NUMBERS)
+def test_cast_to_bool_sees_every_bit(dtype):
+    """Each bit alone makes a number true, but for the sign of a zero."""
+    size = np.dtype(dtype).itemsize
+    x = np.array([0, *(1 << bit for bit in range(8 * size))] * 9, f"u{size}").view(dtype)
+    check("Cast", [x], x != 0, to=onnx_type(bool))
+
+
 def test_cast_between_all_types():
     rng = np.random.default_rng(0)
     types = [*NUMBERS[1:], bool, *FLOAT8S, ml_dtypes.float4_e2m1fn, *PACKED]
