@@ -93,6 +93,31 @@ static void *allocate_block(RunContext *ctx, int output, int64_t bytes) {
   return block_memory(block);
 }
 
+// The last step computes straight into a large result whose shape it has only just found. The run
+// cannot start over after that, since a second attempt might find another shape.
+static Status place_late_results(const StepCall *call) {
+  enum { FEWEST_BYTES = 1 << 14 };
+  Frame *frame = call->frame;
+  const Binding *binding = frame->bindings[0];
+  const BoundStep *bound = call->bound;
+  if (!frame->late_sink || bound != &binding->steps.items[binding->steps.count - 1]) return OK;
+  for (int i = 0; i < bound->output_count; i++) {
+    Tensor *output = bound->outputs[i];
+    const int slot = bound->step->writes[i];
+    if (!output || output->type == TYPE_STRING || tensor_bytes(output) < FEWEST_BYTES ||
+        frame->is_updated[slot] || binding->knowledge[slot] != KNOWN_NOTHING)
+      continue;
+    for (int result = 0; result < frame->program->output_count && !output->data; result++) {
+      if (frame->program->outputs[result] != slot) continue;
+      Location *place = &frame->destinations[result];
+      frame->can_restart = false;
+      TRY(frame->late_sink->place(frame->late_sink->context, result, output, place));
+      if (!place->device) output->data = place->data;
+    }
+  }
+  return OK;
+}
+
 static void allocate_outputs(RunContext *ctx) {
   const StepCall *call = ctx->host;
   const Binding *binding = call->frame->bindings[0];
@@ -100,6 +125,7 @@ static void allocate_outputs(RunContext *ctx) {
   for (int i = 0; i < ctx->output_count; i++) {
     Tensor *output = ctx->outputs[i];
     if (!output || !binding->users[step->writes[i]]) continue;
+    if (call->bound->shaping.deferred && output->data) continue; // It is a result
     const Tensor *state = call->frame->is_updated[step->writes[i]]
                               ? ctx->inputs[state_input_of(step->operation.op, i)]
                               : NULL;
@@ -128,6 +154,7 @@ static Status compute(StepCall *call, Arena *scratch) {
   if (shaping.deferred)
     TRY(operation_shape(operation, scratch, bound->inputs, bound->outputs, &shaping));
   if (operation->op->flags & OP_VIEW) return operation_compute(operation, &shaping, &ctx);
+  if (bound->shaping.deferred && !shaping.deferred) TRY(place_late_results(call));
   if (bound->takes_blocks && !shaping.deferred) allocate_outputs(&ctx);
   if (bound->views) apply_input_views(bound, &ctx);
   return operation_run(operation, &shaping, &ctx);
@@ -249,7 +276,7 @@ static Status finish_results(const Frame *frame, const OutputSink *sink) {
     Location *target = &frame->destinations[i];
     if (value->kind != KIND_TENSOR || value->type == TYPE_STRING)
       TRY(sink->copy(sink->context, i, value));
-    else if (binding->result_roots[i] == NO_SLOT)
+    else if (binding->result_roots[i] == NO_SLOT && !target->data)
       TRY(sink->place(sink->context, i, value, target));
     if (target->data && (target->data != value->data || target->device != value->device))
       TRY(device_copy(target->device, target->data, value->device, value->data,
@@ -286,6 +313,7 @@ static Status steps_execute_in_order(Frame *frame, RunThread *thread) {
 Status frame_execute(Frame *frame, const Tensor *const *inputs, const OutputSink *sink,
                      RunThread *threads, Pool *branches) {
   frame->can_restart = true;
+  frame->late_sink = branches ? NULL : sink;
   for (int i = 0; i < frame->program->output_count; i++)
     frame->destinations[i] = (Location){0};
   TRY(frame_bind(frame, inputs));

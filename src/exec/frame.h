@@ -33,7 +33,8 @@ typedef struct Frame {
   atomic_int *users; // By slot: the steps that have yet to use its block
   bool *is_updated;  // By slot: this run computes it in the memory of the state that it continues
   Arena **scratch;   // For each thread
-  Location *destinations; // By output
+  Location *destinations;      // By output
+  const OutputSink *late_sink; // Of the run, unless its steps run in parallel
   int thread_count;
   int64_t scratch_peak;
   int oversized_runs;
