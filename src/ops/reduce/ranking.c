@@ -1,6 +1,7 @@
 // ArgMax, ArgMin, Hardmax and TopK.
 #include "base/vectorize.h"
 #include "ops/core/operator.h"
+#include "ops/reduce/candidates.h"
 #include "ops/reduce/fold.h"
 #include "tensor/convert.h"
 
@@ -287,36 +288,6 @@ static Status infer_top(InferContext *ctx, const void *state) {
 }
 
 typedef struct {
-  uint64_t key;
-  int64_t index;
-} Candidate;
-
-// A stable merge sort by falling key. Returns the array that holds the result.
-static Candidate *sort_candidates(Candidate *from, Candidate *to, int64_t count) {
-  for (int64_t width = 1; width < count; width *= 2) {
-    for (int64_t start = 0; start < count; start += 2 * width) {
-      const Candidate *left = from + start, *middle = from + min_i64(start + width, count);
-      const Candidate *right = middle, *end = from + min_i64(start + 2 * width, count);
-      Candidate *next = to + start;
-      while (left < middle && right < end) {
-        int64_t takes_right = right->key > left->key;
-        *next++ = left[(right - left) & -takes_right];
-        right += takes_right;
-        left += 1 - takes_right;
-      }
-      while (left < middle)
-        *next++ = *left++;
-      while (right < end)
-        *next++ = *right++;
-    }
-    Candidate *sorted = to;
-    to = from;
-    from = sorted;
-  }
-  return from;
-}
-
-typedef struct {
   const RunContext *ctx;
   AxisSplit shape;
   int64_t k, room;
@@ -325,46 +296,99 @@ typedef struct {
   Widening widening;
 } Selection;
 
-// Gathers the elements that beat the k-th best so far, and sorts them whenever the room is full.
-static inline __attribute__((always_inline)) const Candidate *
-select_best(const Selection *job, ElementType type, const void *data, int64_t start,
-            Candidate *room) {
-  const Selection my = *job;
+// Elements `step` apart. Their keys are flipped where the smallest are wanted.
+typedef struct {
+  const void *data;
+  int64_t start, step, count;
+  uint64_t flip;
+} Line;
+
+// Holds on to the elements from `first` on that beat element `rival`, until the room is full or the
+// line ends. Returns where it stopped.
+static inline __attribute__((always_inline)) int64_t gather_better(ElementType type, Line line,
+                                                                   int64_t first, int64_t rival,
+                                                                   Candidate **next,
+                                                                   const Candidate *end) {
   const ReduceKernels *kernels = reduce_kernels();
-  int64_t held = 0, i = 0;
-  for (; held < my.k; held++, i++)
-    room[held] = (Candidate){order_key(type, data, start + i * my.shape.inner) ^ my.flip, i};
-  for (;;) {
-    const Candidate *sorted = sort_candidates(room, room + my.room, held);
-    if (i == my.shape.count) return sorted;
-    if (sorted != room) memcpy(room, sorted, my.k * sizeof *room);
-    uint64_t threshold = room[my.k - 1].key;
-    // Vectors of floats reject most elements much sooner than their keys can be made.
-    const float *floats =
-        type == TYPE_F32 && my.shape.inner == 1 ? (const float *)data + start : NULL;
-    float sign = my.flip ? -1 : 1, bar = floats ? sign * floats[room[my.k - 1].index] : 0;
-    for (held = my.k; i < my.shape.count && held < my.room; i++) {
-      if (floats) i += kernels->find_above(floats + i, my.shape.count - i, sign, bar);
-      if (i == my.shape.count) break;
-      room[held] = (Candidate){order_key(type, data, start + i * my.shape.inner) ^ my.flip, i};
-      held += room[held].key > threshold;
-    }
+  const uint64_t threshold = order_key(type, line.data, line.start + rival * line.step) ^ line.flip;
+  // Vectors of floats reject most elements much sooner than their keys can be made.
+  const float *floats =
+      type == TYPE_F32 && line.step == 1 ? (const float *)line.data + line.start : NULL;
+  const float sign = line.flip ? -1 : 1, bar = floats ? sign * floats[rival] : 0;
+  Candidate *to = *next;
+  int64_t i = first;
+  for (; i < line.count; i++) {
+    if (floats) i += kernels->find_above(floats + i, line.count - i, sign, bar);
+    if (i == line.count) break;
+    const uint64_t key = order_key(type, line.data, line.start + i * line.step) ^ line.flip;
+    if (key <= threshold) continue;
+    if (to == end) break;
+    *to++ = (Candidate){key, i};
   }
+  *next = to;
+  return i;
+}
+
+// Leaves the best k in `room`, in the line's order, and returns the index of the least of them.
+// Whenever the room is full, it keeps the best so far, whose least the others then have to beat.
+// If `rival` is not -1, they have to beat that element from the start, and -1 says that too few do.
+static inline __attribute__((always_inline)) int64_t
+select_typed(ElementType type, Line line, int64_t k, int64_t rival, Candidate *room, int64_t size) {
+  Candidate *next = room;
+  int64_t i = 0;
+  for (; rival < 0 && i < min_i64(size, line.count); i++)
+    *next++ = (Candidate){order_key(type, line.data, line.start + i * line.step) ^ line.flip, i};
+  for (;; next = room + k) {
+    if (rival >= 0) i = gather_better(type, line, i, rival, &next, room + size);
+    if (next - room < k) return -1;
+    rival = room[keep_best(room, next - room, k, room + size)].index;
+    if (i == line.count) return rival;
+  }
+}
+
+// The common types have loops of their own.
+static int64_t select_unsorted(ElementType type, Line line, int64_t k, int64_t rival,
+                               Candidate *room, int64_t size) {
+  switch (type) {
+  case TYPE_I32: return select_typed(TYPE_I32, line, k, rival, room, size);
+  case TYPE_I64: return select_typed(TYPE_I64, line, k, rival, room, size);
+  case TYPE_F32: return select_typed(TYPE_F32, line, k, rival, room, size);
+  case TYPE_F64: return select_typed(TYPE_F64, line, k, rival, room, size);
+  default: return select_typed(type, line, k, rival, room, size);
+  }
+}
+
+// An element that about 2k others beat, by a sample of the line; or -1 if that is not worth
+// finding.
+static int64_t guess_rival(ElementType type, Line line, int64_t k, Candidate *room) {
+  enum { SAMPLED_RANK = 16, LEAST_GAP = 8 };
+  const int64_t gap = 2 * k / SAMPLED_RANK | 1; // Odd, since data often repeat by powers of two
+  if (gap < LEAST_GAP || line.count < 8 * k) return -1;
+  line.step *= gap;
+  line.count /= gap;
+  return gap * select_unsorted(type, line, SAMPLED_RANK, -1, room, 3L * SAMPLED_RANK);
+}
+
+static const Candidate *select_best(const Selection *job, ElementType type, const void *data,
+                                    int64_t start, Candidate *room) {
+  const Line line = {.data = data,
+                     .start = start,
+                     .step = job->shape.inner,
+                     .count = job->shape.count,
+                     .flip = job->flip};
+  const int64_t rival = guess_rival(type, line, job->k, room);
+  if (select_unsorted(type, line, job->k, rival, room, job->room) < 0)
+    select_unsorted(type, line, job->k, -1, room, job->room);
+  return sort_candidates(room, room + job->room, job->k);
 }
 
 static const Candidate *select_in_line(const Selection *job, int64_t start, int worker) {
   const Tensor *input = job->ctx->inputs[0];
   Candidate *room = job->candidates + 2 * job->room * worker;
-  const void *data = input->data;
-  if (job->widening.floats) {
-    float *wide = job->widening.floats + worker * job->widening.room;
-    convert_elements(input->type, data, start, TYPE_F32, wide, 0, job->shape.count);
-    data = wide;
-    start = 0;
-  } else if (input->type != TYPE_F32) {
-    return select_best(job, input->type, data, start, room);
-  }
-  return select_best(job, TYPE_F32, data, start, room);
+  if (!job->widening.floats) return select_best(job, input->type, input->data, start, room);
+  float *wide = job->widening.floats + worker * job->widening.room;
+  convert_elements(input->type, input->data, start, TYPE_F32, wide, 0, job->shape.count);
+  return select_best(job, TYPE_F32, wide, 0, room);
 }
 
 static void select_range(void *context, int64_t begin, int64_t end, int worker) {
@@ -390,7 +414,8 @@ static Status run_top(RunContext *ctx, const void *state) {
   const Tensor *input = ctx->inputs[0];
   int axis = ranked_axis(op, input->rank);
   AxisSplit shape = split_at_axes(input, axis, axis + 1);
-  int64_t k = ctx->outputs[ctx->outputs[0] ? 0 : 1]->dims[axis], room = 2 * k + 2;
+  int64_t k = ctx->outputs[ctx->outputs[0] ? 0 : 1]->dims[axis];
+  const int64_t room = min_i64(3 * k + 2, shape.count);
   Selection job = {.ctx = ctx,
                    .shape = shape,
                    .k = k,

@@ -178,6 +178,23 @@ def test_top_k():
         evaluate("TopK", np.float32([1, 2, 3]), np.int64([4]))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, np.int32, np.int64, np.int8])
+def test_top_k_of_long_lines(dtype):
+    """Their samples may mislead: by ties, by order, or by being the best elements of all."""
+    rng = np.random.default_rng(0)
+    count, k = 3000, 100
+    noise = draw_tensor(rng, dtype, [count], special=True)
+    lines = [noise, np.sort(noise), np.sort(noise)[::-1], rng.integers(0, 3, count)]
+    lines += [np.arange(count) // 40 * (np.arange(count) % gap == 0) for gap in (12, 13)]
+    x = np.stack([line.astype(dtype) for line in lines])
+    ranks = np.unique(widened(x), return_inverse=True)[1].reshape(x.shape)
+    for largest in (0, 1):
+        order = np.argsort(-ranks if largest else ranks, kind="stable")[:, :k]
+        want = [np.take_along_axis(x, order, 1), order]
+        check("TopK", [x, np.int64([k])], want, largest=largest)
+        check("TopK", [x.T.copy(), np.int64([k])], [y.T for y in want], axis=0, largest=largest)
+
+
 @pytest.mark.parametrize(("name", "function"), [("CumSum", np.add), ("CumProd", np.multiply)])
 def test_cumulative(name, function):
     for rng in draws(name, 50):
@@ -233,6 +250,12 @@ def test_determinant():
         x = draw_tensor(rng, pick(rng, FLOATS), [2, 3][: rng.integers(3)] + [rng.integers(6)] * 2)
         x[rng.random(x.shape) < 0.3] = 0
         check("Det", [x], np.linalg.det(widened(x)).astype(x.dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64, np.float32, np.float64])
+def test_long_range(dtype):
+    """It is computed straight into the result, though its length is found only in the run."""
+    check("Range", list(np.array([15001, -15000, -3], dtype)), np.arange(15001, -15000, -3, dtype))
 
 
 def test_range():
