@@ -12,7 +12,14 @@ class Builder:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
+        self.feeds: dict[str, np.ndarray] = {}
         self.rng = np.random.default_rng(0)
+
+    def feed(self, value: object) -> str:
+        """An input of the model, which is to be given this value."""
+        name = f"input{len(self.feeds)}"
+        self.feeds[name] = np.asarray(value)
+        return name
 
     def add(self, op_type: str, *operands: object, **attributes: object) -> str:
         names = [x if isinstance(x, str) else self.constant(x) for x in operands]
@@ -30,8 +37,19 @@ class Builder:
         return self.rng.standard_normal(shape, np.float32) / int(np.prod(shape[1:]) ** 0.5)
 
     def finish(self, name: str, element_type: int, shape: list[str | int]) -> bytes:
-        inputs = [helper.make_tensor_value_info(name, element_type, shape)]
-        outputs = [onnx.ValueInfoProto(name=self.nodes[-1].output[0])]
+        return self.model([helper.make_tensor_value_info(name, element_type, shape)], 20)
+
+    def finish_with_feeds(self) -> bytes:
+        types = {name: helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in self.feeds.items()}
+        inputs = [
+            helper.make_tensor_value_info(n, types[n], x.shape) for n, x in self.feeds.items()
+        ]
+        return self.model(inputs, 23)
+
+    def model(self, inputs: list[onnx.ValueInfoProto], opset: int) -> bytes:
+        """Its outputs are those of the last node."""
+        outputs = [onnx.ValueInfoProto(name=name) for name in self.nodes[-1].output if name]
         graph = helper.make_graph(self.nodes, "small", inputs, outputs, self.constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+        opsets = [helper.make_opsetid("", opset)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         return bytes(model.SerializeToString())

@@ -3,16 +3,12 @@
 Each model is a few layers of one kind, so that changes of layout at its ends count for little.
 """
 
-import sys
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 from builder import Builder
-from race import ratio_to_onnxruntime, session_engine
-
-import onnx
+from small_race import race_cases
 
 Layer = Callable[[Builder, str], str]
 
@@ -77,23 +73,11 @@ MODELS: dict[str, tuple[list[int], list[Layer]]] = {
 }
 
 
-def ratio(shape: list[int], layers: list[Layer], threads: int, path: Path) -> float:
-    g, x = Builder(), "x"
+def stack_layers(shape: list[int], layers: list[Layer], g: Builder) -> None:
+    x = g.feed(g.rng.standard_normal([1, *shape], np.float32))
     for layer in layers:
         x = layer(g, x)
-    path.write_bytes(g.finish("x", onnx.TensorProto.FLOAT, [1, *shape]))
-    feeds = {"x": g.rng.standard_normal([1, *shape], np.float32)}
-    ours, peer = (session_engine(name, path, threads, feeds) for name in ("gimbal", "onnxruntime"))
-    np.testing.assert_allclose(ours(), peer(), atol=1e-3)
-    return ratio_to_onnxruntime(path, threads, feeds)
-
-
-def main() -> None:
-    threads = int(sys.argv[1]) if sys.argv[1:] else 1
-    with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[2:] or MODELS:
-            print(f"{name:18} {ratio(*MODELS[name], threads, Path(folder, 'model.onnx')):.2f}x")
 
 
 if __name__ == "__main__":
-    main()
+    race_cases({name: partial(stack_layers, *model) for name, model in MODELS.items()})
