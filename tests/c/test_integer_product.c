@@ -127,17 +127,24 @@ static void check_product(Fixture *fixture, WeightSource source, const Window *w
                           int64_t pixels) {
   Arena *arena = arena_child(fixture->arena);
   const int64_t columns = source.groups * source.columns;
-  source.is_signed = random_bool();
+  // As quantizers write most layers, and as the kernels take them without any copy.
+  const bool is_usual = random_bool();
+  source.is_signed = is_usual || random_bool();
   source.data =
       random_bytes(arena, columns * source.channels * source.taps, source.is_signed ? -30 : 98);
   IntegerProduct product = {rows, NULL, window, random_format(0x1p-8f)};
+  if (is_usual) {
+    const bool is_signed = integer_kernels()->row_shift != 0;
+    product.format =
+        byte_format(0x1p-8f, level(random_bool() * random_between(0, 255), is_signed), is_signed);
+  }
   product.input = random_bytes(arena, pixels * source.groups * source.channels,
                                byte_flip(product.format.is_signed) + 98 * random_bool());
   source.hint = (LevelHint)random_between(0, 2);
   product.weights = pack_lasting(fixture->pool, arena, source);
   assert_string_equal(gemm_kernel_name(&(Gemm){.type = OPERAND_INT8, .weights = product.weights}),
                       expected_kernel());
-  product.zeros = random_bool() ? random_bytes(arena, columns, 0) : NULL;
+  product.zeros = !is_usual && random_bool() ? random_bytes(arena, columns, 0) : NULL;
   product.zero_per_column = random_bool();
   float *scales = NEW_BUFFER(arena, float, columns), *bias = NEW_BUFFER(arena, float, columns);
   int32_t *integer_bias = NEW_BUFFER(arena, int32_t, columns);
@@ -150,6 +157,7 @@ static void check_product(Fixture *fixture, WeightSource source, const Window *w
   product.scale_per_column = true;
   product.integer_bias = random_bool() ? integer_bias : NULL;
   product.result = random_result(arena, rows, columns);
+  if (is_usual && random_between(0, 3)) product.result.kind = RESULT_BYTES;
   product.result.epilogue.bias = random_bool() ? bias : NULL;
   integer_multiply(random_bool() ? fixture->pool : NULL, arena, &product);
   for (int64_t at = 0; at < rows * columns; at++)
@@ -179,7 +187,7 @@ static void matrix_products_are_exact(void **state) {
   for (int set = 0; select_instructions(&set); set++)
     for (int trial = 0; trial < 150; trial++) {
       const int64_t rows = random_between(1, random_bool() ? 9 : 80),
-                    columns = random_between(1, 90),
+                    columns = trial % 3 ? random_between(1, 90) : 16 * random_between(1, 7),
                     depth = trial % 4 ? random_between(0, 150) : 64 * random_between(1, 3);
       const bool transposed = random_bool();
       check_product(
@@ -227,9 +235,42 @@ static void large_products_are_exact(void **state) {
   }
 }
 
+// Channels that fill whole steps or vectors, and windows of which many taps lie on the padding.
+static void padded_convolutions_are_exact(void **state) {
+  for (int set = 0; select_instructions(&set); set++)
+    for (int trial = 0; trial < 48; trial++) {
+      const bool depthwise = trial % 2;
+      Window window = {.rank = trial % 8 < 6 ? 2 : 3};
+      for (int i = 0; i < window.rank; i++) {
+        const int64_t size = random_between(1, i + 1 < window.rank ? 4 : 22),
+                      stride = random_between(0, 3) ? 1 : 2,
+                      gap = trial % 3 ? 1 : random_between(2, 9);
+        window.axes[i] = (WindowAxis){.input = size,
+                                      .output = ceil_div(size, stride),
+                                      .kernel = 3,
+                                      .stride = stride,
+                                      .dilation = gap,
+                                      .pad = gap,
+                                      .end_pad = gap};
+      }
+      const int64_t taps = window_taps(&window),
+                    channels = depthwise ? 1 : 4 * random_between(4, 8);
+      check_product(
+          *state,
+          (WeightSource){.type = OPERAND_INT8,
+                         .groups = depthwise ? 8 * random_between(1, 20) : 1 + (trial % 6 == 0),
+                         .columns = depthwise ? 1 : 8 * random_between(1, 9),
+                         .channels = channels,
+                         .taps = taps,
+                         .column_stride = channels * taps,
+                         .channel_stride = taps},
+          &window, 2 * window_output_pixels(&window), 2 * window_input_pixels(&window));
+    }
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(matrix_products_are_exact),
-                                     cmocka_unit_test(convolutions_are_exact),
-                                     cmocka_unit_test(large_products_are_exact)};
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(matrix_products_are_exact), cmocka_unit_test(convolutions_are_exact),
+      cmocka_unit_test(padded_convolutions_are_exact), cmocka_unit_test(large_products_are_exact)};
   return cmocka_run_group_tests(tests, fixture_create, fixture_free);
 }

@@ -35,7 +35,7 @@ typedef struct {
 
 // A sum becomes (sum + offset - zero * row_term) * factor + shift. The arrays have an entry for
 // each column, and COLUMN_SLACK more that can be read.
-enum { COLUMN_SLACK = 16 };
+enum { COLUMN_SLACK = 64 };
 typedef struct {
   int32_t *offsets, *zeros; // `zeros` is NULL if they are all 0
   float *factors, *shifts;
@@ -48,12 +48,18 @@ typedef struct {
   const int32_t *row_terms;
 } SumBlock;
 
-// table[pixel * taps + tap] points to the channels of a tap, for each row of a SumBlock.
+// table[pixel * taps + tap] points to the channels of a tap, for each output pixel.
 typedef struct {
   const uint8_t *const *table;
   int64_t taps;
   bool is_signed;
 } ByteTaps;
+
+// Where byte `index` of a quartet lies among the four vectors that it is widened to, counting
+// through them. See vector/quartets.h.
+static inline int64_t zipped_place(int64_t index, int lanes) {
+  return index % 16 / 4 * lanes + index / 16 * 4 + index % 4;
+}
 
 // An operation on two rows of levels.
 typedef struct {
@@ -63,10 +69,6 @@ typedef struct {
 
 typedef struct {
   void (*finish)(const SumBlock *block, const ColumnTerms *terms, const IntegerResult *result);
-  // Sums the unsigned levels times their 16-bit weights, of which weights[pair * weight_stride +
-  // column] holds those of two taps, the first in its low half. An odd tap is paired with 0.
-  void (*depthwise)(const ByteTaps *taps, const int32_t *weights, int64_t weight_stride,
-                    const SumBlock *block);
   // The largest of each pixel's taps, for all the channels.
   void (*maximum)(const ByteTaps *taps, int64_t pixels, int64_t channels, uint8_t *output);
   // The sum or the product.

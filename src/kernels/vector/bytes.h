@@ -52,7 +52,11 @@ INLINE void vec_store_low_bytes_up_to(void *to, VecInt x, int64_t left) {
     vec_store_low_bytes(to, x);
     return;
   }
+#ifdef SIMD_AVX512
+  _mm_mask_storeu_epi8(to, (__mmask16)((1u << left) - 1), _mm512_cvtepi32_epi8((__m512i)x));
+#else
   uint8_t bytes[LANES];
   vec_store_low_bytes(bytes, x);
   memcpy(to, bytes, left);
+#endif
 }

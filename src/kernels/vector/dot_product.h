@@ -9,6 +9,13 @@
 
 #include "kernels/vector/vector.h"
 
+// Whether any CPU that runs the set has vec_dot_natively.
+#if defined(SIMD_AVX2) || defined(SIMD_AVX512) || defined(SIMD_NEON)
+enum { MAY_DOT_NATIVELY = true };
+#else
+enum { MAY_DOT_NATIVELY = false };
+#endif
+
 #if defined(SIMD_AVX2) || defined(SIMD_AVX512)
 enum { DOT_SATURATES = true, DOT_SHIFT = 0 };
 

@@ -1,15 +1,11 @@
 #include "kernels/elementwise/byte_rows.h"
 #include "base/vectorize.h"
-#include "kernels/vector/bytes.h"
-
-// Adding this rounds to an integer, which it leaves in the low bits.
-#define ROUNDER 0x1.8p23f
+#include "kernels/elementwise/simd/requantize.h"
 
 INLINE VecInt load_levels(const uint8_t *from, int64_t left, int flip) {
   if (left >= LANES) return vec_load_bytes(from) ^ flip;
-  uint8_t bytes[LANES] = {0};
-  memcpy(bytes, from, left);
-  return vec_load_bytes(bytes) ^ flip;
+  const VecInt bytes = quartet_load_up_to(from, left);
+  return vec_load_bytes(&bytes) ^ flip;
 }
 
 // Levels less their zero point.
@@ -18,59 +14,18 @@ INLINE Vec load_steps(const uint8_t *from, int64_t left, const ByteFormat *forma
   return vec_from_int(load_levels(from, left, flip) - (format->zero + flip));
 }
 
-// With ROUNDER still added.
-INLINE Vec round_steps(Vec steps, const ByteFormat *format) {
-  const Vec low = vec_splat((float)(format->low - format->zero));
-  return vec_min(vec_max(steps, low), vec_splat((float)(format->high - format->zero))) + ROUNDER;
-}
-
 INLINE void store_steps(uint8_t *to, Vec steps, int64_t left, const ByteFormat *format) {
-  vec_store_low_bytes_up_to(to, (VecInt)((VecBits)round_steps(steps, format) + format->zero), left);
+  vec_store_low_bytes_up_to(to, round_to_levels(steps, format), left);
 }
 
-enum { QUARTET = 4 * LANES };
-
-// Four whole vectors. x86 narrows them together, and clamps them as bytes.
 INLINE void store_quartet(uint8_t *to, const Vec steps[4], const ByteFormat *format) {
-#ifdef SIMD_AVX2
-  const int flip = byte_flip(format->is_signed);
-  const Vec most = vec_splat((float)(format->high - format->zero));
-  __m256i halves[2];
-  UNROLL for (int i = 0; i < 2; i++) {
-    halves[i] =
-        _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(vec_min(steps[2 * i], most)),
-                                             _mm256_cvtps_epi32(vec_min(steps[2 * i + 1], most))),
-                          _mm256_set1_epi16((short)(format->zero + flip)));
-  }
-  const __m256i levels = _mm256_max_epu8(_mm256_packus_epi16(halves[0], halves[1]),
-                                         _mm256_set1_epi8((char)(format->low + flip))) ^
-                         _mm256_set1_epi8((char)flip);
-  _mm256_storeu_si256((__m256i *)to, _mm256_permutevar8x32_epi32(
-                                         levels, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
-#elif defined(SIMD_AVX512)
-  const int flip = byte_flip(format->is_signed);
-  const Vec most = vec_splat((float)(format->high - format->zero));
-  __m512i halves[2];
-  UNROLL for (int i = 0; i < 2; i++) {
-    halves[i] =
-        _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(vec_min(steps[2 * i], most)),
-                                             _mm512_cvtps_epi32(vec_min(steps[2 * i + 1], most))),
-                          _mm512_set1_epi16((short)(format->zero + flip)));
-  }
-  const __m512i levels = _mm512_max_epu8(_mm512_packus_epi16(halves[0], halves[1]),
-                                         _mm512_set1_epi8((char)(format->low + flip))) ^
-                         _mm512_set1_epi8((char)flip);
-  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-  _mm512_storeu_si512(to, _mm512_permutexvar_epi32(order, levels));
-#else
-  UNROLL for (int i = 0; i < 4; i++) store_steps(to + i * LANES, steps[i], LANES, format);
-#endif
+  vec_store(to, (Vec)quartet_in_order(pack_levels(steps, format)));
 }
 
 typedef struct {
   ColumnTerms terms;
   IntegerResult result;
-  float own_ratio, residual_ratio, residual_shift;
+  Addition addition;
 } Finishing;
 
 INLINE VecInt offset_sums(const Finishing *job, const int32_t *sums, int64_t column) {
@@ -87,10 +42,9 @@ INLINE Vec final_steps(const Finishing *job, bool adds, const int32_t *sums, int
   const IntegerResult *result = &job->result;
   const Vec steps = scaled_sums(job, sums, column);
   if (!adds) return steps;
-  const Vec other = vec_from_int(
-      load_levels(result->residual + at, left, byte_flip(result->residual_format.is_signed)));
-  return vec_fma(round_steps(steps, &result->format) - ROUNDER, vec_splat(job->own_ratio),
-                 vec_fma(other, vec_splat(job->residual_ratio), vec_splat(job->residual_shift)));
+  const int flip = byte_flip(result->residual_format.is_signed);
+  return add_levels(steps, &result->format, load_levels(result->residual + at, left, flip),
+                    &job->addition);
 }
 
 INLINE void finish_vector(const Finishing *job, ResultKind kind, bool adds, const int32_t *sums,
@@ -183,75 +137,11 @@ static void finish(const SumBlock *given, const ColumnTerms *terms, const Intege
   } else if (result->kind == RESULT_FLOATS) {
     finish_floats(&block, &job);
   } else if (result->residual) {
-    job.own_ratio = result->format.scale / result->total_format.scale;
-    job.residual_ratio = result->residual_format.scale / result->total_format.scale;
-    const ByteFormat other = result->residual_format;
-    job.residual_shift = (float)-(other.zero + byte_flip(other.is_signed)) * job.residual_ratio;
+    job.addition = addition_of(result);
     finish_rows(&block, &job, RESULT_BYTES, true);
   } else {
     finish_rows(&block, &job, RESULT_BYTES, false);
   }
-}
-
-// LANES levels of two taps, times their weights in the two halves of each lane.
-INLINE VecBits multiply_pair(const uint8_t *first, const uint8_t *second, int64_t left, int flip,
-                             VecInt weights) {
-#ifdef SIMD_AVX2
-  if (left >= LANES) {
-    const __m128i pairs = _mm_unpacklo_epi8(_mm_loadl_epi64((const void *)first),
-                                            _mm_loadl_epi64((const void *)second));
-    return (VecBits)_mm256_madd_epi16(_mm256_cvtepu8_epi16(pairs ^ _mm_set1_epi8((char)flip)),
-                                      (__m256i)weights);
-  }
-#elif defined(SIMD_AVX512)
-  if (left >= LANES) {
-    const VecInt pairs = (vec_load_bytes(first) | vec_load_bytes(second) << 16) ^ flip * 0x10001;
-    return (VecBits)_mm512_madd_epi16((__m512i)pairs, (__m512i)weights);
-  }
-#endif
-  return (VecBits)(load_levels(first, left, flip) * ((VecInt)((VecBits)weights << 16) >> 16) +
-                   load_levels(second, left, flip) * (weights >> 16));
-}
-
-enum { DEPTHWISE_VECTORS = 4 };
-
-INLINE void sum_taps(const uint8_t *const *table, int64_t taps, int flip, int64_t channel,
-                     const int32_t *weights, int64_t stride, int vectors, int64_t left,
-                     int32_t *output) {
-  VecBits sums[DEPTHWISE_VECTORS];
-  UNROLL for (int v = 0; v < vectors; v++) sums[v] = (VecBits){0};
-  for (int64_t tap = 0; tap < taps; tap += 2, weights += stride) {
-    const uint8_t *first = table[tap] + channel, *second = table[tap + (tap + 1 < taps)] + channel;
-    UNROLL for (int v = 0; v < vectors; v++) {
-      sums[v] += multiply_pair(first + v * LANES, second + v * LANES, left, flip,
-                               (VecInt)vec_load(weights + channel + v * LANES));
-    }
-  }
-  UNROLL for (int v = 0; v < vectors; v++) vec_store(output + v * LANES, (Vec)sums[v]);
-}
-
-INLINE void filter_pixels(const ByteTaps *given, int flip, const int32_t *weights, int64_t stride,
-                          const SumBlock *block) {
-  const int64_t first = block->column, count = block->columns, most = DEPTHWISE_VECTORS * LANES,
-                taps = given->taps;
-  for (int64_t pixel = 0; pixel < block->rows; pixel++) {
-    const uint8_t *const *table = given->table + pixel * taps;
-    int32_t *sums = block->sums + pixel * block->stride;
-    int64_t i = 0;
-    for (; i + most <= count; i += most)
-      sum_taps(table, taps, flip, first + i, weights, stride, DEPTHWISE_VECTORS, LANES, sums + i);
-    for (; i + LANES <= count; i += LANES)
-      sum_taps(table, taps, flip, first + i, weights, stride, 1, LANES, sums + i);
-    if (i < count) sum_taps(table, taps, flip, first + i, weights, stride, 1, count - i, sums + i);
-  }
-}
-
-static void depthwise(const ByteTaps *taps, const int32_t *weights, int64_t weight_stride,
-                      const SumBlock *block) {
-  if (taps->is_signed)
-    filter_pixels(taps, byte_flip(true), weights, weight_stride, block);
-  else
-    filter_pixels(taps, 0, weights, weight_stride, block);
 }
 
 static void maximum(const ByteTaps *taps, int64_t pixels, int64_t channels, uint8_t *output) {
@@ -298,4 +188,4 @@ static void combine(const BytePair *given, const uint8_t *a, const uint8_t *b, u
     combine_rows(&pair, false, a, b, output, count);
 }
 
-const ByteKernels KERNELS(byte_kernels) = {finish, depthwise, maximum, combine};
+const ByteKernels KERNELS(byte_kernels) = {finish, maximum, combine};

@@ -10,7 +10,9 @@ static int packed_zero(const IntegerProduct *product, int64_t column) {
   return (byte ^ byte_flip(integer_format(product->weights)->is_signed)) - 128;
 }
 
-static bool has_zeros(const IntegerProduct *product, int64_t columns) {
+bool has_weight_zeros(const IntegerProduct *product) {
+  const int64_t columns =
+      integer_format(product->weights)->groups * integer_format(product->weights)->columns;
   if (!product->zeros || !product->zero_per_column) return packed_zero(product, 0);
   const uint8_t *zeros = product->zeros,
                 none = byte_flip(!integer_format(product->weights)->is_signed);
@@ -40,8 +42,8 @@ ColumnTerms column_terms(Arena *scratch, const IntegerProduct *product, int row_
                 room = columns + COLUMN_SLACK;
   const bool centres = integer_format(product->weights)->centres_rows;
   ColumnTerms terms = {NEW_ARRAY(scratch, int32_t, room),
-                       centres || has_zeros(product, columns) ? NEW_ARRAY(scratch, int32_t, room)
-                                                              : NULL,
+                       centres || has_weight_zeros(product) ? NEW_ARRAY(scratch, int32_t, room)
+                                                            : NULL,
                        NEW_ARRAY(scratch, float, room), NEW_ARRAY(scratch, float, room)};
   const int32_t *sums = product->weights->parts[INT8_SUMS],
                 *bias = product->integer_bias ? product->integer_bias : terms.offsets;

@@ -64,8 +64,5 @@ typedef struct {
   // Writes sums[row * stride + column], and prefetches a panel that lies right after this one.
   void (*multiply)(const IntegerRows *rows, const IntegerPanel *panel, int32_t *sums,
                    int64_t stride);
-  // The same with the processor's dot-product instruction, which needs no splits.
-  void (*multiply_natively)(const IntegerRows *rows, const IntegerPanel *panel, int32_t *sums,
-                            int64_t stride);
 } IntegerKernels;
 DECLARE_KERNELS(IntegerKernels, integer_kernels)

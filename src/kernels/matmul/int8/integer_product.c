@@ -84,9 +84,7 @@ bool load_integer_piece(const Piece *piece) {
   return true;
 }
 
-static void multiply_with(const Piece *piece,
-                          void (*multiply)(const IntegerRows *, const IntegerPanel *, int32_t *,
-                                           int64_t)) {
+static void multiply(const Piece *piece) {
   const State *state = piece->state;
   const IntegerProduct *product = piece->product->quantized;
   const IntegerRows rows = loaded_integer_rows(piece);
@@ -103,24 +101,14 @@ static void multiply_with(const Piece *piece,
     block.columns = min_i64(BLOCK_COLUMNS, end - block.column);
     for (int64_t done = 0; done < block.columns; done += width) {
       const IntegerPanel panel = integer_panel(product->weights, index++);
-      multiply(&rows, &panel, block.sums + done, BLOCK_COLUMNS);
+      integer_kernels()->multiply(&rows, &panel, block.sums + done, BLOCK_COLUMNS);
     }
     byte_kernels()->finish(&block, &state->terms, &product->result);
   }
 }
 
-static void multiply(const Piece *piece) { multiply_with(piece, integer_kernels()->multiply); }
-
-static void multiply_natively(const Piece *piece) {
-  multiply_with(piece, integer_kernels()->multiply_natively);
-}
-
 const ProductKernel int8_product = {
     .blocking = blocking, .start = start, .load = load_integer_piece, .multiply = multiply};
-const ProductKernel native_int8_product = {.blocking = blocking,
-                                           .start = start,
-                                           .load = load_integer_piece,
-                                           .multiply = multiply_natively};
 
 void integer_multiply(Pool *pool, Arena *scratch, const IntegerProduct *product) {
   const IntegerFormat *format = integer_format(product->weights);

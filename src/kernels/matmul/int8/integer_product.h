@@ -32,6 +32,8 @@ void integer_multiply(Pool *pool, Arena *scratch, const IntegerProduct *product)
 static inline int input_zero(const IntegerProduct *product) {
   return product->format.zero + byte_flip(product->format.is_signed);
 }
+// Whether any column of the weights, as they are packed, has a zero point.
+bool has_weight_zeros(const IntegerProduct *product);
 // `row_shift` is what the kernel subtracts from the input's values.
 ColumnTerms column_terms(Arena *scratch, const IntegerProduct *product, int row_shift);
 // Copies the rows of one group from `first` on, dense, padded and unsigned whatever they came from.

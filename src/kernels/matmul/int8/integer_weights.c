@@ -129,22 +129,6 @@ static void make_unsigned(const Packing *job, int64_t count) {
   memset(job->panels, 0, count * sizeof *job->panels);
 }
 
-static void pack_by_tap(const Packer *packer, const WeightSource *source, Packed *packed) {
-  const int64_t count = (source->taps + 1) * source->groups + 2L * COLUMN_SLACK;
-  int16_t *by_tap = packed_part(packer, packed, INT8_BY_TAP, count, sizeof *by_tap);
-  memset(by_tap, 0, count * sizeof *by_tap);
-  for (int64_t group = 0; group < source->groups; group++) {
-    const uint8_t *bytes = (const uint8_t *)source->data + group * source->column_stride;
-    uint32_t sum = 0;
-    for (int64_t tap = 0; tap < source->taps; tap++) {
-      const int weight = (bytes[tap] ^ byte_flip(source->is_signed)) - 128;
-      by_tap[tap_weight_index(tap, group, source->groups)] = (int16_t)weight;
-      sum += weight;
-    }
-    ((int32_t *)packed->parts[INT8_SUMS])[group] = (int32_t)sum;
-  }
-}
-
 void pack_integer_panels(const Packer *packer, const WeightSource *source, int step_multiple,
                          bool saturates, Packed *packed) {
   const bool is_depthwise = source->groups > 1 && source->columns == 1 && source->channels == 1;
@@ -166,7 +150,7 @@ void pack_integer_panels(const Packer *packer, const WeightSource *source, int s
   job.sums =
       packed_part(packer, packed, INT8_SUMS, source->groups * source->columns, sizeof(int32_t));
   if (is_depthwise) {
-    pack_by_tap(packer, source, packed);
+    pack_depthwise_words(packer, source, packed);
     return;
   }
   job.panels = format->panels;

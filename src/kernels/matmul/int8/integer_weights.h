@@ -8,12 +8,9 @@
 enum {
   INT8_FORMAT,      // An IntegerFormat
   INT8_SUMS,        // Of each packed column, in 32 bits
-  INT8_WORDS,       // [panel][step][column]
+  INT8_WORDS,       // [panel][step][column]; for a depthwise convolution, see DepthwiseRun
   INT8_SPLIT_WORDS, // [split][column]
   INT8_SPLIT_STEPS,
-  // Instead of the words, for a depthwise convolution: [pair of taps][group][2] in 16 bits, and
-  // then COLUMN_SLACK more pairs.
-  INT8_BY_TAP = INT8_WORDS,
 };
 
 typedef struct {
@@ -39,7 +36,5 @@ static inline const IntegerFormat *integer_format(const Packed *weights) {
 void pack_integer_panels(const Packer *packer, const WeightSource *source, int step_multiple,
                          bool saturates, Packed *packed);
 IntegerPanel integer_panel(const Packed *weights, int64_t index);
-
-static inline int64_t tap_weight_index(int64_t tap, int64_t group, int64_t groups) {
-  return (tap / 2 * groups + group) * 2 + tap % 2;
-}
+// Writes INT8_WORDS and fills INT8_SUMS.
+void pack_depthwise_words(const Packer *packer, const WeightSource *source, Packed *packed);

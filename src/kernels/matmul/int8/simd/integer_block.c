@@ -6,8 +6,6 @@
 #define SIGNS 0x80808080u
 enum { VECTORS = 2, WIDTH = VECTORS * LANES, ROWS = INTEGER_TILE_ROWS };
 
-_Static_assert(ROWS - TILE_ROWS <= 0, "the sums have room for either tile");
-
 // The sum of each two neighbouring levels, in 16 bits.
 INLINE VecBits pair_sums(VecBits levels) {
   return (levels & EVEN_TERMS) + (levels >> 8 & EVEN_TERMS);
@@ -103,7 +101,7 @@ static void settle(const IntegerRows *given, bool is_signed) {
   }
 }
 
-typedef enum { DOT_USUAL, DOT_CENTRED, DOT_NATIVE } Dot;
+typedef enum { DOT_USUAL, DOT_CENTRED } Dot;
 
 INLINE VecInt splat_terms(const void *terms) {
   int32_t word;
@@ -133,9 +131,8 @@ INLINE void add_step(VecInt sums[][VECTORS], int count, Dot dot, const void *ter
   UNROLL for (int row = 0; row < count; row++) {
     const VecInt levels = splat_terms((const char *)terms + row * stride);
     UNROLL for (int v = 0; v < VECTORS; v++) {
-      sums[row][v] = dot == DOT_NATIVE    ? vec_dot_natively(sums[row][v], levels, weights[v])
-                     : dot == DOT_CENTRED ? vec_dot(sums[row][v], weights[v], levels)
-                                          : vec_dot(sums[row][v], levels, weights[v]);
+      sums[row][v] = dot == DOT_CENTRED ? vec_dot(sums[row][v], weights[v], levels)
+                                        : vec_dot(sums[row][v], levels, weights[v]);
     }
   }
 }
@@ -144,13 +141,13 @@ INLINE void add_step(VecInt sums[][VECTORS], int count, Dot dot, const void *ter
 INLINE void multiply_tile(const IntegerRows *rows, const IntegerPanel *panel, int64_t first,
                           int count, Dot dot, uintptr_t ahead, int64_t pace, int32_t *output,
                           int64_t output_stride) {
-  VecInt sums[TILE_ROWS][VECTORS];
+  VecInt sums[ROWS][VECTORS];
   UNROLL for (int i = 0; i < count * VECTORS; i++) sums[i / VECTORS][i % VECTORS] = (VecInt){0};
   const int64_t stride = rows->stride;
   const uint8_t *const tile = rows->bytes + first * stride, *terms = tile;
   const uint32_t *words = panel->words, *const end = words + rows->steps * WIDTH;
   const TileSplits *splits = &rows->tiles[first / ROWS];
-  if (DOT_SATURATES && dot != DOT_NATIVE && (panel->doubles || splits->doubles))
+  if (DOT_SATURATES && (panel->doubles || splits->doubles))
     for (; words < end; words += 2 * WIDTH, terms += 2 * STEP_TERMS, ahead += 2 * pace) {
       prefetch_address(ahead);
       prefetch_address(ahead + pace);
@@ -162,7 +159,7 @@ INLINE void multiply_tile(const IntegerRows *rows, const IntegerPanel *panel, in
       add_step(sums, count, dot, terms + i * STEP_TERMS, stride, words + i * WIDTH);
     }
   }
-  if (DOT_SATURATES && dot != DOT_NATIVE) {
+  if (DOT_SATURATES) {
     for (int64_t i = 0; i < panel->split_count; i++)
       add_step(sums, count, dot, tile + panel->split_steps[i] * STEP_TERMS, stride,
                panel->split_words + i * WIDTH);
@@ -190,24 +187,6 @@ INLINE void multiply_rows(const IntegerRows *given, const IntegerPanel *weights,
     multiply_tile(&rows, &panel, row, 1, dot, ahead, row ? 0 : pace, sums, stride);
 }
 
-// Nothing is split and no register holds pairs, so the tiles are as tall as those of floats.
-static void multiply_natively(const IntegerRows *given, const IntegerPanel *weights, int32_t *sums,
-                              int64_t stride) {
-  const IntegerRows rows = *given;
-  const IntegerPanel panel = *weights;
-  const Tiling tiling = tiling_of(rows.count);
-  const int64_t pace = ceil_div((int64_t)WIDTH * STEP_TERMS, max_i64(tiling.tall + tiling.low, 1));
-  uintptr_t ahead = (uintptr_t)(panel.words + rows.steps * WIDTH);
-  for (int64_t tile = 0, row = 0; row < rows.count; tile++, ahead += pace * rows.steps) {
-    const int64_t height = tiling.height - (tile >= tiling.tall);
-    UNROLL for (int count = 1; count <= TILE_ROWS; count++) {
-      if (count == height)
-        multiply_tile(&rows, &panel, row, count, DOT_NATIVE, ahead, pace, sums, stride);
-    }
-    row += height;
-  }
-}
-
 static void multiply(const IntegerRows *rows, const IntegerPanel *panel, int32_t *sums,
                      int64_t stride) {
   if (DOT_SATURATES && rows->centred)
@@ -220,5 +199,4 @@ const IntegerKernels KERNELS(integer_kernels) = {.panel_width = WIDTH,
                                                  .row_shift = DOT_SHIFT,
                                                  .saturates = DOT_SATURATES,
                                                  .settle = settle,
-                                                 .multiply = multiply,
-                                                 .multiply_natively = multiply_natively};
+                                                 .multiply = multiply};

@@ -1,0 +1,149 @@
+// 8-bit products on a dot-product instruction. Rows and windows are read where they lie if they
+// have whole steps of the instruction's sign, and the weights have no zero points. Otherwise they
+// are copied.
+#include "kernels/matmul/int8/integer_piece.h"
+#include "kernels/matmul/int8/native_block.h"
+
+#include <string.h>
+
+// Measured on Ice Lake.
+enum {
+  BLOCK_ROWS = 96,
+  BLOCK_COLUMNS = 64,
+  BLOCK_BYTES = 256 << 10,
+  FEWEST_TAP_CHANNELS = 16, // Shorter taps cost less to copy than to point at
+};
+
+Tile native_tile(void) { return (Tile){NATIVE_TILE_ROWS, BLOCK_COLUMNS}; }
+
+static Blocking blocking(const Gemm *product, int workers) {
+  const int64_t rows = clamp_i64(BLOCK_BYTES / (product->depth + 1), NATIVE_TILE_ROWS, BLOCK_ROWS);
+  return (Blocking){.most_rows = rows,
+                    .tasks_per_worker = 32,
+                    .fewest_rows = rows,
+                    .task_products = 1 << 19,
+                    .columns_worth_a_load = INT64_MAX};
+}
+
+typedef struct {
+  void *copies; // The state of the kernels that copy their rows; NULL if these are read in place
+  ColumnTerms terms;
+  int64_t taps, rows;
+  const uint8_t *padding;
+  const void **tables; // For each worker, the taps of a piece's rows; NULL without a window
+  int32_t *sums;       // For each worker; NULL if the kernel gives bytes itself
+} State;
+
+static bool gives_bytes(const IntegerProduct *product, const ColumnTerms *terms) {
+  const IntegerResult *result = &product->result;
+  const int lanes = integer_kernels()->panel_width / 2;
+  return result->kind == RESULT_BYTES && !terms->zeros &&
+         (!result->residual || (!result->residual_format.is_signed &&
+                                integer_format(product->weights)->columns % lanes == 0));
+}
+
+static void *start(Arena *scratch, const BlockSizes *sizes) {
+  const IntegerProduct *product = sizes->product->quantized;
+  const IntegerFormat *format = integer_format(product->weights);
+  const int row_shift = integer_kernels()->row_shift;
+  const bool points = product->window && !window_is_pointwise(product->window);
+  State *state = NEW(scratch, State);
+  state->rows = sizes->rows;
+  state->taps = points ? window_taps(product->window) : 1;
+  const int64_t channels = format->depth / state->taps;
+  if (!channels || channels % STEP_TERMS || (state->taps > 1 && channels < FEWEST_TAP_CHANNELS) ||
+      byte_flip(product->format.is_signed) != row_shift || has_weight_zeros(product)) {
+    // Copies are padded to whole tiles of the other kernels.
+    BlockSizes padded = *sizes;
+    padded.rows = round_up(sizes->rows, INTEGER_TILE_ROWS);
+    state->copies = start_integer_product(scratch, &padded, row_shift);
+    state->terms = *started_column_terms(&(Piece){.state = state->copies});
+  } else {
+    state->terms = column_terms(scratch, product, row_shift);
+  }
+  if (points && !state->copies) {
+    const int64_t bytes = channels * format->groups;
+    state->padding = memset(NEW_BUFFER(scratch, uint8_t, bytes), product->format.zero, bytes);
+    state->tables = NEW_BUFFER(scratch, const void *, sizes->workers * sizes->rows * state->taps);
+  }
+  if (!gives_bytes(product, &state->terms))
+    state->sums = NEW_BUFFER(scratch, int32_t, sizes->workers * sizes->rows * BLOCK_COLUMNS);
+  return state;
+}
+
+static Piece copying_piece(const Piece *piece) {
+  Piece copying = *piece;
+  copying.state = ((const State *)piece->state)->copies;
+  return copying;
+}
+
+static const void **table_of(const Piece *piece) {
+  const State *state = piece->state;
+  return state->tables + piece->worker * state->rows * state->taps;
+}
+
+static bool load(const Piece *piece) {
+  const State *state = piece->state;
+  const IntegerProduct *product = piece->product->quantized;
+  if (state->copies) {
+    const Piece copying = copying_piece(piece);
+    return load_integer_piece(&copying);
+  }
+  if (state->tables)
+    window_point(product->window, product->input, piece->product->a.row_stride / state->taps,
+                 state->padding, piece->row, piece->block.rows, table_of(piece));
+  return true;
+}
+
+static void describe_rows(const Piece *piece, NativeBlock *job) {
+  const State *state = piece->state;
+  const int64_t depth = piece->product->depth;
+  job->taps = state->tables ? state->taps : 1;
+  job->steps = ceil_div(depth / job->taps, STEP_TERMS);
+  if (state->copies) {
+    const Piece copying = copying_piece(piece);
+    const IntegerRows rows = loaded_integer_rows(&copying);
+    job->a = rows.bytes;
+    job->a_stride = rows.stride;
+    job->block.row_terms = rows.sums;
+  } else if (state->tables) {
+    job->a_rows = (const uint8_t *const *)table_of(piece);
+    job->a_offset = piece->group * job->steps * STEP_TERMS;
+    job->padding = state->padding;
+  } else {
+    job->a_stride = piece->product->a.row_stride;
+    job->a = piece->product->quantized->input + piece->row * job->a_stride + piece->group * depth;
+  }
+}
+
+static void multiply(const Piece *piece) {
+  const State *state = piece->state;
+  const IntegerProduct *product = piece->product->quantized;
+  const int64_t width = integer_kernels()->panel_width, columns = piece->product->columns,
+                panel = piece->group * ceil_div(columns, width) + piece->column / width;
+  NativeBlock job = {.panels = integer_panel(product->weights, panel).words,
+                     .panel_words = integer_format(product->weights)->steps * width,
+                     .block = {.stride = BLOCK_COLUMNS,
+                               .row = piece->row,
+                               .rows = piece->block.rows,
+                               .column = piece->group * columns + piece->column,
+                               .columns = piece->block.columns},
+                     .result = state->sums ? NULL : &product->result,
+                     .terms = &state->terms};
+  describe_rows(piece, &job);
+  if (job.result) {
+    native_kernels()->multiply(&job);
+    return;
+  }
+  job.block.sums = state->sums + piece->worker * state->rows * BLOCK_COLUMNS;
+  for (int64_t done = 0; done < piece->block.columns; done += BLOCK_COLUMNS) {
+    job.block.columns = min_i64(BLOCK_COLUMNS, piece->block.columns - done);
+    native_kernels()->multiply(&job);
+    byte_kernels()->finish(&job.block, &state->terms, &product->result);
+    job.block.column += BLOCK_COLUMNS;
+    job.panels += BLOCK_COLUMNS / width * job.panel_words;
+  }
+}
+
+const ProductKernel native_int8_product = {
+    .blocking = blocking, .start = start, .load = load, .multiply = multiply};
