@@ -1,8 +1,24 @@
-// The model of AMX faults where the processor does, and products leave no tile configured.
-// test_integer_product.c has the sums.
+// AMX needs the system's permission, its model faults where the processor does, and products leave
+// no tile configured. test_integer_product.c and test_bfloat16_product.c have the sums.
 #include "kernel_support.h"
 #include "kernels/matmul/amx/instructions.h"
 #include "kernels/matmul/int8/integer_product.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+// Linux refuses AMX to a process with so small a signal stack. This must be the first test, since
+// a process asks only once.
+static void tiles_are_not_used_without_permission(void **state) {
+  static char memory[8192];
+  stack_t before;
+  const bool is_small =
+      !sigaltstack(&(stack_t){.ss_sp = memory, .ss_size = sizeof memory}, &before);
+  setenv("GIMBAL_ISA", "amx", true);
+  const bool uses_tiles = isa_features() & CPU_AMX;
+  assert_int_equal(uses_tiles, cpu_request_tiles());
+  if (is_small) sigaltstack(&before, NULL);
+}
 
 static jmp_buf after_fault;
 static void leave(void) { longjmp(after_fault, 1); }
@@ -66,7 +82,8 @@ static void a_product_releases_the_tiles(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(the_model_faults_on_wrong_shapes),
+  const struct CMUnitTest tests[] = {cmocka_unit_test(tiles_are_not_used_without_permission),
+                                     cmocka_unit_test(the_model_faults_on_wrong_shapes),
                                      cmocka_unit_test(a_product_releases_the_tiles)};
   return cmocka_run_group_tests(tests, fixture_create, fixture_free);
 }

@@ -120,7 +120,10 @@ static IntegerResult random_result(Arena *arena, int64_t rows, int64_t columns) 
 
 static const char *expected_kernel(void) {
   const CpuFeatures features = isa_features();
-  return features & CPU_AMX ? "amx_int8" : features & CPU_BYTE_DOTS ? "native_int8" : "int8";
+  if (features & CPU_AMX) return "amx_int8";
+  return features & CPU_NEON_MATRIX ? "i8mm_int8"
+         : features & CPU_BYTE_DOTS ? "native_int8"
+                                    : "int8";
 }
 
 static void check_product(Fixture *fixture, WeightSource source, const Window *window, int64_t rows,

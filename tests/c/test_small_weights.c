@@ -158,7 +158,9 @@ static void quantized_blocks_match_their_real_weights(void **state) {
     int floats = 0, rounded = 0;
     for (int round = 0; round < 180; round++) {
       // The plain sets have a stand-in for the dot-product instruction.
-      isa_hidden_features = round / 6 % 2 ? CPU_BYTE_DOTS : 0;
+      isa_hidden_features = round / 6 % 2    ? CPU_BYTE_DOTS | CPU_NEON_MATRIX
+                            : round / 12 % 3 ? 0
+                                             : CPU_NEON_MATRIX;
       isa_feigned_features = isa_current() <= ISA_PLAIN ? CPU_AVX_VNNI : 0;
       const char *name =
           check_blocks(*state, random_bool() ? random_between(1, 8) : random_between(9, 70),

@@ -80,6 +80,21 @@ INLINE VecInt vec_dot_natively(VecInt sum, VecInt levels, VecInt weights) {
   return sum;
 }
 
+// With i8mm: adds to lane 2 * i + j the dot product of half i of `a` and half j of `b`.
+INLINE VecInt vec_dot_pairs(VecInt sum, VecInt a, VecInt b) {
+  __asm__(".arch armv8.2-a+dotprod+i8mm\n\tsmmla %0.4s, %1.16b, %2.16b"
+          : "+w"(sum)
+          : "w"(a), "w"(b));
+  return sum;
+}
+
+INLINE VecInt vec_low_halves(VecInt a, VecInt b) {
+  return (VecInt)vzip1q_u64((uint64x2_t)a, (uint64x2_t)b);
+}
+INLINE VecInt vec_high_halves(VecInt a, VecInt b) {
+  return (VecInt)vzip2q_u64((uint64x2_t)a, (uint64x2_t)b);
+}
+
 #else
 // The `wide` set overflows where AVX-512 does, so that tests reach the splits at its width.
 enum { DOT_SATURATES = LANES == 16, DOT_SHIFT = 0 };

@@ -34,17 +34,17 @@ bool isa_select(int index);
 extern CpuFeatures isa_hidden_features, isa_feigned_features;
 
 #if defined(__x86_64__)
-#define NATIVE_KERNELS(name) [ISA_AVX2] = &name##_avx2, [ISA_AVX512] = &name##_avx512,
-#elif defined(__aarch64__)
-#define NATIVE_KERNELS(name) [ISA_NEON] = &name##_neon,
-#else
-#define NATIVE_KERNELS(name)
-#endif
-
-#ifdef __x86_64__
+#define AVX2_KERNELS(name) [ISA_AVX2] = &name##_avx2,
 #define AVX512_KERNELS(name) [ISA_AVX512] = &name##_avx512,
 #else
+#define AVX2_KERNELS(name)
 #define AVX512_KERNELS(name)
+#endif
+
+#ifdef __aarch64__
+#define NEON_KERNELS(name) [ISA_NEON] = &name##_neon,
+#else
+#define NEON_KERNELS(name)
 #endif
 
 #ifdef WITH_WIDE_ISA
@@ -53,23 +53,21 @@ extern CpuFeatures isa_hidden_features, isa_feigned_features;
 #define WIDE_KERNELS(name)
 #endif
 
-// Defines `const Type *name(void)`, which returns the table of the current set.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define DECLARE_KERNELS(Type, name)                                                                \
+#define DECLARE_TABLES(Type, name, plain, others)                                                  \
   extern const Type name##_wide, name##_plain, name##_neon, name##_avx2, name##_avx512;            \
   static inline const Type *name(void) {                                                           \
-    static const Type *const tables[ISA_COUNT] = {[ISA_PLAIN] = &name##_plain,                     \
-                                                  NATIVE_KERNELS(name) WIDE_KERNELS(name)};        \
-    return tables[isa_current()];                                                                  \
-  }
-
-// The same for a file that exports its table only under AVX-512 and its `wide` twin. It is NULL
-// under any other set.
-#define DECLARE_AVX512_KERNELS(Type, name)                                                         \
-  extern const Type name##_wide, name##_avx512;                                                    \
-  static inline const Type *name(void) {                                                           \
-    static const Type *const tables[ISA_COUNT] = {[ISA_PLAIN] = NULL,                              \
-                                                  AVX512_KERNELS(name) WIDE_KERNELS(name)};        \
+    static const Type *const tables[ISA_COUNT] = {[ISA_PLAIN] = plain, others};                    \
     return tables[isa_current()];                                                                  \
   }
 // NOLINTEND(bugprone-macro-parentheses)
+
+// Defines `const Type *name(void)`, which returns the table of the current set.
+#define DECLARE_KERNELS(Type, name)                                                                \
+  DECLARE_TABLES(Type, name, &name##_plain,                                                        \
+                 AVX2_KERNELS(name) AVX512_KERNELS(name) NEON_KERNELS(name) WIDE_KERNELS(name))
+
+// The same for a file that exports its table only under one set, and NULL under the others.
+#define DECLARE_AVX512_KERNELS(Type, name)                                                         \
+  DECLARE_TABLES(Type, name, NULL, AVX512_KERNELS(name) WIDE_KERNELS(name))
+#define DECLARE_NEON_KERNELS(Type, name) DECLARE_TABLES(Type, name, NULL, NEON_KERNELS(name))

@@ -24,7 +24,8 @@ typedef enum { AMX_UNSIGNED_BYTES, AMX_SIGNED_BYTES, AMX_BFLOAT16 } AmxTerms;
 #ifdef __x86_64__
 #define AMX_ASSEMBLY(text, ...) __asm__ volatile(text : : __VA_ARGS__ : "memory")
 #else
-#define AMX_ASSEMBLY(text, ...) __builtin_trap()
+// No other processor has the feature, so this is never reached.
+#define AMX_ASSEMBLY(text, ...) __asm__ volatile("" : : __VA_ARGS__)
 #endif
 
 #ifdef WITH_WIDE_ISA

@@ -3,6 +3,7 @@
 #include "kernels/matmul/int4/int4_product.h"
 
 #include "kernels/matmul/f32/float_product.h"
+#include "kernels/matmul/i8mm/i8mm_product.h"
 #include "platform/memory.h"
 
 #include <math.h>
@@ -70,6 +71,8 @@ static void *start_floats(Arena *scratch, const BlockSizes *sizes) {
 }
 
 static void *start_rounded(Arena *scratch, const BlockSizes *sizes) {
+  if (isa_features() & CPU_NEON_MATRIX && sizes->product->rows >= FEWEST_MATRIX_CHUNK_ROWS)
+    return start_chunks(scratch, sizes, matrix_chunk_kernels());
   return start_chunks(scratch, sizes,
                       isa_features() & CPU_BYTE_DOTS ? native_chunk_kernels()
                                                      : rounded_chunk_kernels());
@@ -86,6 +89,7 @@ static bool load_chunks(const Piece *piece) {
                                block->depth, own + first * loaded->kernels->chunk_size))
       return false;
   }
+  if (loaded->kernels->pair_rows) loaded->kernels->pair_rows(own, block->rows, chunks);
   return true;
 }
 

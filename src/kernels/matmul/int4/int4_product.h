@@ -65,6 +65,8 @@ typedef struct {
 typedef struct {
   // Fills chunks that lie `tile_rows` apart. False if the row would come out wrong.
   bool (*load)(const Int4Format *format, const float *row, int64_t depth, void *chunks);
+  // Optional: rearranges the chunks of all the rows, once they are loaded.
+  void (*pair_rows)(void *chunks, int64_t rows, int64_t chunks_per_row);
   void (*multiply)(const Packed *weights, int64_t first_panel, const void *chunks,
                    const GemmBlock *block);
   int chunk_size, tile_rows;

@@ -12,7 +12,7 @@ static int64_t row_stride(const IntegerProduct *product) {
   return round_up(integer_format(product->weights)->depth, INTEGER_ROW_ALIGNMENT);
 }
 
-static Blocking blocking(const Gemm *product, int workers) {
+Blocking integer_blocking(const Gemm *product, int workers) {
   const int64_t rows =
       clamp_i64(BLOCK_BYTES / (row_stride(product->quantized) + 1), INTEGER_TILE_ROWS, BLOCK_ROWS);
   return (Blocking){.most_rows = rows,
@@ -42,7 +42,7 @@ void *start_integer_product(Arena *scratch, const BlockSizes *sizes, int row_shi
   state->terms = column_terms(scratch, product, row_shift);
   state->reads_in_place = format->depth == stride && stride && format->groups == 1 &&
                           (!product->window || window_is_pointwise(product->window)) &&
-                          !state->terms.zeros && !format->splits_rows &&
+                          !state->terms.zeros && !format->splits_rows && !format->pairs_rows &&
                           product->format.is_signed == (row_shift != 0);
   state->workspaces = NEW_ARRAY(scratch, Workspace, sizes->workers);
   for (Workspace *own = state->workspaces; own < state->workspaces + sizes->workers; own++) {
@@ -84,7 +84,7 @@ bool load_integer_piece(const Piece *piece) {
   return true;
 }
 
-static void multiply(const Piece *piece) {
+void multiply_integer_piece(const Piece *piece, MultiplyPanel *multiply) {
   const State *state = piece->state;
   const IntegerProduct *product = piece->product->quantized;
   const IntegerRows rows = loaded_integer_rows(piece);
@@ -101,14 +101,18 @@ static void multiply(const Piece *piece) {
     block.columns = min_i64(BLOCK_COLUMNS, end - block.column);
     for (int64_t done = 0; done < block.columns; done += width) {
       const IntegerPanel panel = integer_panel(product->weights, index++);
-      integer_kernels()->multiply(&rows, &panel, block.sums + done, BLOCK_COLUMNS);
+      multiply(&rows, &panel, block.sums + done, BLOCK_COLUMNS);
     }
     byte_kernels()->finish(&block, &state->terms, &product->result);
   }
 }
 
+static void multiply(const Piece *piece) {
+  multiply_integer_piece(piece, integer_kernels()->multiply);
+}
+
 const ProductKernel int8_product = {
-    .blocking = blocking, .start = start, .load = load_integer_piece, .multiply = multiply};
+    .blocking = integer_blocking, .start = start, .load = load_integer_piece, .multiply = multiply};
 
 void integer_multiply(Pool *pool, Arena *scratch, const IntegerProduct *product) {
   const IntegerFormat *format = integer_format(product->weights);

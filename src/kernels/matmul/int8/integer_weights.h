@@ -25,6 +25,7 @@ typedef struct {
   bool is_depthwise;
   bool splits_rows;  // Steps that could saturate are to be split in the rows, at each run
   bool centres_rows; // The panels hold the weights plus 128, for centred rows
+  bool pairs_rows;   // The kernel rearranges each two rows, so it needs a copy of them
   PanelSplits panels[];
 } IntegerFormat;
 

@@ -108,6 +108,7 @@ INLINE void next_chunk(ChunkCount *count) {
 }
 
 // Each height is a copy of the kernel.
+// NOLINTNEXTLINE(misc-redundant-expression): under some sets the two heights are the same
 INLINE bool is_tile_height(int rows) { return rows <= LOW_ROWS || rows == CHUNK_ROWS; }
 
 typedef void MultiplyTile(const Panel *panel, const void *chunks, int64_t rows, const float *bias,
