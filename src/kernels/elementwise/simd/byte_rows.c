@@ -14,18 +14,18 @@ INLINE Vec load_steps(const uint8_t *from, int64_t left, const ByteFormat *forma
   return vec_from_int(load_levels(from, left, flip) - (format->zero + flip));
 }
 
-INLINE void store_steps(uint8_t *to, Vec steps, int64_t left, const ByteFormat *format) {
-  vec_store_low_bytes_up_to(to, round_to_levels(steps, format), left);
+INLINE void store_steps(uint8_t *to, Vec steps, int64_t left, const Levels *levels) {
+  vec_store_low_bytes_up_to(to, round_to_levels(steps, levels), left);
 }
 
-INLINE void store_quartet(uint8_t *to, const Vec steps[4], const ByteFormat *format) {
-  vec_store(to, (Vec)quartet_in_order(pack_levels(steps, format)));
+INLINE void store_quartet(uint8_t *to, const Vec steps[4], const Levels *levels) {
+  vec_store(to, (Vec)quartet_in_order(pack_levels(steps, levels)));
 }
 
 typedef struct {
   ColumnTerms terms;
   IntegerResult result;
-  Addition addition;
+  Requantizing bytes;
 } Finishing;
 
 INLINE VecInt offset_sums(const Finishing *job, const int32_t *sums, int64_t column) {
@@ -43,8 +43,7 @@ INLINE Vec final_steps(const Finishing *job, bool adds, const int32_t *sums, int
   const Vec steps = scaled_sums(job, sums, column);
   if (!adds) return steps;
   const int flip = byte_flip(result->residual_format.is_signed);
-  return add_levels(steps, &result->format, load_levels(result->residual + at, left, flip),
-                    &job->addition);
+  return add_levels(steps, load_levels(result->residual + at, left, flip), &job->bytes);
 }
 
 INLINE void finish_vector(const Finishing *job, ResultKind kind, bool adds, const int32_t *sums,
@@ -58,7 +57,7 @@ INLINE void finish_vector(const Finishing *job, ResultKind kind, bool adds, cons
     vec_store_up_to((float *)result->data + at, x, left);
   } else {
     store_steps((uint8_t *)result->data + at, final_steps(job, adds, sums, column, at, left), left,
-                adds ? &result->total_format : &result->format);
+                &job->bytes.last);
   }
 }
 
@@ -77,8 +76,7 @@ INLINE void finish_quartets(const SumBlock *block, const Finishing *job, bool ad
         const int64_t at = i + v * LANES;
         steps[v] = final_steps(job, adds, sums + at, block->column + at, start + at, LANES);
       }
-      store_quartet((uint8_t *)result->data + start + i, steps,
-                    adds ? &result->total_format : &result->format);
+      store_quartet((uint8_t *)result->data + start + i, steps, &job->bytes.last);
     }
   }
 }
@@ -131,29 +129,57 @@ INLINE void finish_floats(const SumBlock *block, const Finishing *job) {
 static void finish(const SumBlock *given, const ColumnTerms *terms, const IntegerResult *result) {
   if (terms->zeros) subtract_zeros(given, terms->zeros + given->column);
   const SumBlock block = *given;
-  Finishing job = {*terms, *result};
+  Finishing job; // Its vectors are many, and only bytes need them
+  job.terms = *terms;
+  job.result = *result;
   if (result->kind == RESULT_SUMS) {
     finish_rows(&block, &job, RESULT_SUMS, false);
   } else if (result->kind == RESULT_FLOATS) {
     finish_floats(&block, &job);
   } else if (result->residual) {
-    job.addition = addition_of(result);
+    start_requantizing(result, &job.bytes);
     finish_rows(&block, &job, RESULT_BYTES, true);
   } else {
+    start_requantizing(result, &job.bytes);
     finish_rows(&block, &job, RESULT_BYTES, false);
   }
 }
 
-static void maximum(const ByteTaps *taps, int64_t pixels, int64_t channels, uint8_t *output) {
-  const uint8_t flip = byte_flip(taps->is_signed), *const *table = taps->table;
-  for (int64_t pixel = 0; pixel < pixels; pixel++, output += channels, table += taps->taps)
-    for (int64_t tap = 0; tap < taps->taps; tap++) {
-      const uint8_t *next = table[tap], *so_far = tap ? output : next;
-      FOR_EACH_INDEX(i, channels) {
-        const uint8_t a = so_far[i] ^ flip, b = next[i] ^ flip;
-        output[i] = (a > b ? a : b) ^ flip;
-      }
-    }
+INLINE VecInt larger_bytes(VecInt a, VecInt b) {
+#if defined(SIMD_AVX512)
+  return (VecInt)_mm512_max_epu8((__m512i)a, (__m512i)b);
+#elif defined(SIMD_AVX2)
+  return (VecInt)_mm256_max_epu8((__m256i)a, (__m256i)b);
+#else
+  return (VecInt)vec_select((VecInt)((Quartet)a > (Quartet)b), (Vec)a, (Vec)b);
+#endif
+}
+
+INLINE void store_largest(const uint8_t *const *table, int64_t taps, VecInt flips, int64_t channel,
+                          int64_t left, uint8_t *output) {
+  VecInt largest = {0};
+  for (int64_t tap = 0; tap < taps; tap++)
+    largest = larger_bytes(largest, quartet_load_up_to(table[tap] + channel, left) ^ flips);
+  quartet_store_up_to(output + channel, largest ^ flips, left);
+}
+
+static void maximum(const ByteTaps *given, int64_t pixels, int64_t channels, uint8_t *output) {
+  const VecInt flips = (VecInt)((Quartet){0} + (uint8_t)byte_flip(given->is_signed));
+  const uint8_t *const *table = given->table;
+  const int64_t taps = given->taps, whole = channels / QUARTET * QUARTET;
+  for (int64_t pixel = 0; pixel < pixels; pixel++, output += channels, table += taps) {
+    for (int64_t channel = 0; channel < whole; channel += QUARTET)
+      store_largest(table, taps, flips, channel, QUARTET, output);
+    if (whole < channels) store_largest(table, taps, flips, whole, channels - whole, output);
+  }
+}
+
+static void interleave(const uint8_t *planes, int64_t stride, int64_t count, uint8_t *pixels) {
+  FOR_EACH_INDEX(i, count) {
+    pixels[3 * i] = planes[i];
+    pixels[3 * i + 1] = planes[stride + i];
+    pixels[3 * i + 2] = planes[2 * stride + i];
+  }
 }
 
 INLINE Vec combined_steps(const BytePair *pair, bool multiplies, const uint8_t *a, const uint8_t *b,
@@ -166,17 +192,18 @@ INLINE Vec combined_steps(const BytePair *pair, bool multiplies, const uint8_t *
 
 INLINE void combine_rows(const BytePair *pair, bool multiplies, const uint8_t *a, const uint8_t *b,
                          uint8_t *output, int64_t count) {
+  const Levels levels = levels_of(&pair->result);
   int64_t at = 0;
   for (; at + QUARTET <= count; at += QUARTET) {
     Vec steps[4];
     UNROLL for (int v = 0; v < 4; v++) {
       steps[v] = combined_steps(pair, multiplies, a + at + v * LANES, b + at + v * LANES, LANES);
     }
-    store_quartet(output + at, steps, &pair->result);
+    store_quartet(output + at, steps, &levels);
   }
   for (; at < count; at += LANES)
     store_steps(output + at, combined_steps(pair, multiplies, a + at, b + at, count - at),
-                count - at, &pair->result);
+                count - at, &levels);
 }
 
 static void combine(const BytePair *given, const uint8_t *a, const uint8_t *b, uint8_t *output,
@@ -188,4 +215,5 @@ static void combine(const BytePair *given, const uint8_t *a, const uint8_t *b, u
     combine_rows(&pair, false, a, b, output, count);
 }
 
-const ByteKernels KERNELS(byte_kernels) = {finish, maximum, combine};
+const ByteKernels KERNELS(byte_kernels) = {
+    .finish = finish, .maximum = maximum, .interleave = interleave, .combine = combine};

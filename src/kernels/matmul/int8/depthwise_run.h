@@ -12,7 +12,7 @@ typedef struct {
   int64_t tap_count, pixels, step, channels;
   int flip; // What each input byte is XORed with
 
-  // [quartet][group of taps][place in zipped order], with a group's weights in each word.
+  // [quartet][group of taps][place in zipped order], with a group's weights in each word. Aligned.
   const uint32_t *weights;
   // In zipped order. A zero point fills its word as a group's weights do.
   ColumnTerms terms;

@@ -48,7 +48,7 @@ typedef struct {
   DepthwiseRun first;
   ColumnTerms terms; // In the plain order
   WindowAxis across;
-  Interval inside; // The output columns that have no tap on the padding
+  Interval *reaches; // For each tap of a row, the output columns for which it meets the input
   int64_t channels, joined, run_pixels;
   const uint8_t *padding; // As long as a run's input
   const void **tables;    // For each worker, a run's taps
@@ -90,6 +90,13 @@ static void point_at_taps(const DepthwiseJob *job, const void *const *lines, int
     }
 }
 
+// The first column after `x` at which a tap enters or leaves the input, if that is before `end`.
+static int64_t run_end(const DepthwiseJob *job, int64_t x, int64_t end) {
+  for (const Interval *reach = job->reaches; reach < job->reaches + job->across.kernel; reach++)
+    if (x < reach->end) end = min_i64(end, x < reach->begin ? reach->begin : reach->end);
+  return end;
+}
+
 static void filter_pixels(void *context, int64_t begin, int64_t end, int worker) {
   const DepthwiseJob *job = context;
   const int64_t width = job->across.output, tap_rows = job->first.tap_count / job->across.kernel;
@@ -103,8 +110,7 @@ static void filter_pixels(void *context, int64_t begin, int64_t end, int worker)
     }
     const int64_t last = min_i64(end - row * width, width);
     for (int64_t x = max_i64(begin - row * width, 0); x < last; x += run.pixels) {
-      const int64_t alike = x < job->inside.begin ? 1 : min_i64(job->inside.end, last) - x;
-      run.pixels = clamp_i64(alike, 1, job->run_pixels);
+      run.pixels = min_i64(run_end(job, x, last) - x, job->run_pixels);
       if (run.pixels > job->joined) run.pixels &= -job->joined;
       point_at_taps(job, lines, x, taps);
       filter_run(job, run, row * width + x, worker);
@@ -149,30 +155,32 @@ void filter_integer_depthwise(Pool *pool, Arena *scratch, const IntegerProduct *
   const WindowAxis across = window_horizontal(product->window);
   const IntegerResult *result = &product->result;
   const int64_t channels = integer_format(product->weights)->groups,
-                taps = integer_format(product->weights)->depth,
-                step = saturating_mul(across.stride, channels);
+                taps = integer_format(product->weights)->depth;
+  // Any longer stride too leaves a tap on the input for only one pixel.
+  const int64_t step = min_i64(across.stride, across.input + 1) * channels;
   const int row_shift = taps_in_word() == 4 ? kernels->row_shift : 0;
   const bool gives_bytes = result->kind == RESULT_BYTES && !result->residual;
   DepthwiseJob job = {.product = product,
                       .filter = taps_in_word() == 4 ? kernels->in_fours : kernels->in_pairs,
                       .first = {.tap_count = taps,
-                                .step = min_i64(step, across.input * channels),
+                                .step = step,
                                 .channels = channels,
                                 .flip = byte_flip(product->format.is_signed) ^ row_shift,
                                 .weights = product->weights->parts[INT8_WORDS],
                                 .format = gives_bytes ? &result->format : NULL},
                       .across = across,
-                      .inside = steps_within(-across.pad, across.stride, across.output, 0,
-                                             across.input - (across.kernel - 1) * across.dilation),
+                      .reaches = NEW_BUFFER(scratch, Interval, across.kernel),
                       .channels = channels,
                       .joined = joined_pixels(channels),
                       .run_pixels =
                           clamp_i64(RUN_BYTES / step, min_i64(8, across.output), across.output),
                       .table_size = round_up(2 * taps, CACHE_LINE / sizeof(void *)),
                       .sum_stride = round_up(channels, 4L * kernels->lanes)};
+  for (int64_t tap = 0; tap < across.kernel; tap++)
+    job.reaches[tap] = steps_within(tap * across.dilation - across.pad, across.stride,
+                                    across.output, 0, across.input);
   prepare_terms(scratch, &job, row_shift);
-  const int64_t padding_bytes =
-      min_i64(saturating_mul(job.run_pixels, step), (across.input + 1) * channels);
+  const int64_t padding_bytes = (job.run_pixels - 1) * step + channels;
   job.padding =
       memset(NEW_BUFFER(scratch, uint8_t, padding_bytes), product->format.zero, padding_bytes);
   job.tables = NEW_BUFFER(scratch, const void *, job.table_size *pool_size(pool));

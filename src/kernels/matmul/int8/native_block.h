@@ -7,12 +7,11 @@
 enum { NATIVE_TILE_ROWS = 6 };
 
 typedef struct {
-  // Row r is the `steps` steps at a + r * a_stride. With `a_rows` instead, it is `taps` runs of so
-  // many, run t at a_rows[r * taps + t] + a_offset.
-  const uint8_t *a, *const *a_rows;
-  int64_t a_stride, a_offset, taps, steps;
-  // A tap that points here in all rows of a tile is multiplied only once, or not at all if these
-  // bytes are zeros.
+  // Row r is `taps` runs of `steps` steps, run t at a_rows[r * taps + t] + a_offset.
+  const uint8_t *const *a_rows;
+  int64_t a_offset, taps, steps;
+  // Or NULL. A tap that points here in all rows of a tile is multiplied only once, or not at all if
+  // these bytes are zeros.
   const uint8_t *padding;
 
   const uint32_t *panels;

@@ -29,9 +29,9 @@ typedef struct {
   void *copies; // The state of the kernels that copy their rows; NULL if these are read in place
   ColumnTerms terms;
   int64_t taps, rows;
-  const uint8_t *padding;
-  const void **tables; // For each worker, the taps of a piece's rows; NULL without a window
-  int32_t *sums;       // For each worker; NULL if the kernel gives bytes itself
+  const uint8_t *padding; // NULL unless a window is read in place
+  const void **tables;    // For each worker, the taps of a piece's rows
+  int32_t *sums;          // For each worker; NULL if the kernel gives bytes itself
 } State;
 
 static bool gives_bytes(const IntegerProduct *product, const ColumnTerms *terms) {
@@ -64,8 +64,9 @@ static void *start(Arena *scratch, const BlockSizes *sizes) {
   if (points && !state->copies) {
     const int64_t bytes = channels * format->groups;
     state->padding = memset(NEW_BUFFER(scratch, uint8_t, bytes), product->format.zero, bytes);
-    state->tables = NEW_BUFFER(scratch, const void *, sizes->workers * sizes->rows * state->taps);
   }
+  if (state->copies) state->taps = 1;
+  state->tables = NEW_BUFFER(scratch, const void *, sizes->workers * sizes->rows * state->taps);
   if (!gives_bytes(product, &state->terms))
     state->sums = NEW_BUFFER(scratch, int32_t, sizes->workers * sizes->rows * BLOCK_COLUMNS);
   return state;
@@ -85,35 +86,26 @@ static const void **table_of(const Piece *piece) {
 static bool load(const Piece *piece) {
   const State *state = piece->state;
   const IntegerProduct *product = piece->product->quantized;
-  if (state->copies) {
-    const Piece copying = copying_piece(piece);
-    return load_integer_piece(&copying);
+  const void **table = table_of(piece);
+  int64_t stride = piece->product->a.row_stride;
+  if (state->padding) {
+    window_point(product->window, product->input, stride / state->taps, state->padding, piece->row,
+                 piece->block.rows, table);
+    return true;
   }
-  if (state->tables)
-    window_point(product->window, product->input, piece->product->a.row_stride / state->taps,
-                 state->padding, piece->row, piece->block.rows, table_of(piece));
-  return true;
-}
-
-static void describe_rows(const Piece *piece, NativeBlock *job) {
-  const State *state = piece->state;
-  const int64_t depth = piece->product->depth;
-  job->taps = state->tables ? state->taps : 1;
-  job->steps = ceil_div(depth / job->taps, STEP_TERMS);
+  const uint8_t *first;
   if (state->copies) {
     const Piece copying = copying_piece(piece);
+    load_integer_piece(&copying);
     const IntegerRows rows = loaded_integer_rows(&copying);
-    job->a = rows.bytes;
-    job->a_stride = rows.stride;
-    job->block.row_terms = rows.sums;
-  } else if (state->tables) {
-    job->a_rows = (const uint8_t *const *)table_of(piece);
-    job->a_offset = piece->group * job->steps * STEP_TERMS;
-    job->padding = state->padding;
+    first = rows.bytes;
+    stride = rows.stride;
   } else {
-    job->a_stride = piece->product->a.row_stride;
-    job->a = piece->product->quantized->input + piece->row * job->a_stride + piece->group * depth;
+    first = product->input + piece->row * stride;
   }
+  for (int64_t row = 0, rows = piece->block.rows; row < rows; row++)
+    table[row] = first + row * stride;
+  return true;
 }
 
 static void multiply(const Piece *piece) {
@@ -121,7 +113,13 @@ static void multiply(const Piece *piece) {
   const IntegerProduct *product = piece->product->quantized;
   const int64_t width = integer_kernels()->panel_width, columns = piece->product->columns,
                 panel = piece->group * ceil_div(columns, width) + piece->column / width;
-  NativeBlock job = {.panels = integer_panel(product->weights, panel).words,
+  const int64_t steps = ceil_div(piece->product->depth / state->taps, STEP_TERMS);
+  NativeBlock job = {.a_rows = (const uint8_t *const *)table_of(piece),
+                     .a_offset = state->copies ? 0 : piece->group * steps * STEP_TERMS,
+                     .taps = state->taps,
+                     .steps = steps,
+                     .padding = state->padding,
+                     .panels = integer_panel(product->weights, panel).words,
                      .panel_words = integer_format(product->weights)->steps * width,
                      .block = {.stride = BLOCK_COLUMNS,
                                .row = piece->row,
@@ -130,7 +128,10 @@ static void multiply(const Piece *piece) {
                                .columns = piece->block.columns},
                      .result = state->sums ? NULL : &product->result,
                      .terms = &state->terms};
-  describe_rows(piece, &job);
+  if (state->copies) {
+    const Piece copying = copying_piece(piece);
+    job.block.row_terms = loaded_integer_rows(&copying).sums;
+  }
   if (job.result) {
     native_kernels()->multiply(&job);
     return;

@@ -22,6 +22,13 @@ INLINE VecBits multiply_pairs(VecInt levels, VecInt weights) {
 #endif
 }
 
+// Otherwise GCC loads a vector again for each of its uses.
+#if defined(SIMD_AVX2) || defined(SIMD_AVX512)
+#define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
+#else
+#define KEEP_IN_REGISTER(x) (void)(x)
+#endif
+
 // What the compiler knows of a run.
 typedef struct {
   int group;  // Taps in a word
@@ -31,17 +38,18 @@ typedef struct {
 
 // Adds `count` taps, which make up a group or the rest of one.
 INLINE void add_group(Form form, const DepthwiseRun *run, const uint8_t *const *taps, int64_t count,
-                      int64_t at, int64_t left, const uint32_t *weights, const int32_t *zeros,
+                      int64_t at, int64_t left, const VecInt *weights, const int32_t *zeros,
                       VecInt sums[4]) {
   const VecInt none = {0};
   VecInt bytes[4];
   UNROLL for (int i = 0; i < form.group; i++) {
     bytes[i] = i < count ? quartet_load_up_to(taps[i] + at, left) : none;
+    if (i < count) KEEP_IN_REGISTER(bytes[i]);
     if (!form.plain && i < count) bytes[i] = (VecInt)((Quartet)bytes[i] ^ (uint8_t)run->flip);
   }
   UNROLL for (int v = 0; v < 4; v++) {
     const VecInt pairs = quartet_zip(bytes[0], bytes[1], 1, v / 2);
-    VecInt words = (VecInt)vec_load(weights + v * LANES);
+    VecInt words = weights[v];
     if (form.group == 2) {
       if (zeros) words = (VecInt)((VecShort)words - (VecShort)vec_load(zeros + v * LANES));
       sums[v] =
@@ -65,51 +73,64 @@ INLINE void store_sums(const VecInt sums[4], int32_t *to) {
   }
 }
 
+// Adds all the taps of a pixel. `known` has their pointers if the form has their number.
+INLINE void add_taps(Form form, const DepthwiseRun *run, const uint8_t *const *known, int64_t at,
+                     int64_t left, const VecInt *weights, const int32_t *zeros, VecInt sums[4]) {
+  UNROLL for (int tap = 0; tap < form.taps; tap += form.group, weights += 4) {
+    add_group(form, run, known + tap, form.taps - tap, at, left, weights, zeros, sums);
+  }
+  if (form.taps) return;
+  int64_t tap = 0;
+  for (; tap + form.group <= run->tap_count; tap += form.group, weights += 4)
+    add_group(form, run, run->taps + tap, form.group, at, left, weights, zeros, sums);
+  if (tap < run->tap_count)
+    add_group(form, run, run->taps + tap, run->tap_count - tap, at, left, weights, zeros, sums);
+}
+
 // The quartet from `channel` on, of all the pixels.
-INLINE void filter_quartet(Form form, const DepthwiseRun *run, const ByteFormat *format,
+INLINE void filter_quartet(Form form, const DepthwiseRun *run, const Levels *levels,
                            int64_t channel, int64_t left) {
-  const int64_t taps = form.taps ? form.taps : run->tap_count;
-  const uint32_t *weights = run->weights + channel * ceil_div(taps, form.group);
+  const int64_t groups = ceil_div(form.taps ? form.taps : run->tap_count, form.group);
+  const VecInt *weights = (const VecInt *)(run->weights + channel * groups);
   const int32_t *zeros = form.plain || !run->terms.zeros ? NULL : run->terms.zeros + channel;
   const bool gives_bytes = form.plain || run->format;
   const uint8_t *known[USUAL_TAPS];
   UNROLL for (int tap = 0; tap < form.taps; tap++) known[tap] = run->taps[tap];
-  for (int64_t pixel = 0, at = channel; pixel < run->pixels; pixel++, at += run->step) {
-    VecInt sums[4];
-    UNROLL for (int v = 0; v < 4; v++) {
-      sums[v] =
-          (VecInt)(gives_bytes ? vec_load(run->terms.offsets + channel + v * LANES) : vec_zero());
-    }
-    UNROLL for (int tap = 0; tap < form.taps; tap += form.group) {
-      add_group(form, run, known + tap, taps - tap, at, left, weights + tap / form.group * QUARTET,
-                zeros, sums);
-    }
-    const uint32_t *next = weights;
-    int64_t tap = form.taps;
-    for (; tap + form.group <= taps; tap += form.group, next += QUARTET)
-      add_group(form, run, run->taps + tap, form.group, at, left, next, zeros, sums);
-    if (tap < taps) add_group(form, run, run->taps + tap, taps - tap, at, left, next, zeros, sums);
+  VecInt held[12], offsets[4];
+  Vec factors[4], shifts[4];
+  if (form.taps && form.group == 4 && VECTOR_REGISTERS >= 32) {
+    UNROLL for (int i = 0; i < COUNT_OF(held); i++) held[i] = weights[i];
+    weights = held;
+  }
+  UNROLL for (int v = 0; v < 4; v++) {
+    const int64_t at = channel + v * LANES;
+    offsets[v] = (VecInt)(gives_bytes ? vec_load(run->terms.offsets + at) : vec_zero());
+    factors[v] = vec_load(run->terms.factors + at);
+    shifts[v] = vec_load(run->terms.shifts + at);
+  }
+  const int64_t stride = gives_bytes ? run->channels : round_up(run->channels, QUARTET);
+  for (int64_t at = channel, to = channel; to < run->pixels * stride;
+       at += run->step, to += stride) {
+    VecInt sums[4] = {offsets[0], offsets[1], offsets[2], offsets[3]};
+    add_taps(form, run, known, at, left, weights, zeros, sums);
     if (!gives_bytes) {
-      store_sums(sums, (int32_t *)run->output + pixel * round_up(run->channels, QUARTET) + channel);
+      store_sums(sums, (int32_t *)run->output + to);
       continue;
     }
     Vec steps[4];
-    UNROLL for (int v = 0; v < 4; v++) {
-      steps[v] = vec_fma(vec_from_int(sums[v]), vec_load(run->terms.factors + channel + v * LANES),
-                         vec_load(run->terms.shifts + channel + v * LANES));
-    }
-    quartet_store_up_to((uint8_t *)run->output + pixel * run->channels + channel,
-                        pack_levels(steps, format), left);
+    UNROLL for (int v = 0; v < 4; v++) steps[v] =
+        vec_fma(vec_from_int(sums[v]), factors[v], shifts[v]);
+    quartet_store_up_to((uint8_t *)run->output + to, pack_levels(steps, levels), left);
   }
 }
 
 INLINE void filter_run(Form form, const DepthwiseRun *given) {
   const DepthwiseRun run = *given;
-  const ByteFormat format = run.format ? *run.format : (ByteFormat){0};
+  const Levels levels = levels_of(form.plain || run.format ? run.format : &(ByteFormat){0});
   int64_t channel = 0;
   for (; channel + QUARTET <= run.channels; channel += QUARTET)
-    filter_quartet(form, &run, &format, channel, QUARTET);
-  if (channel < run.channels) filter_quartet(form, &run, &format, channel, run.channels % QUARTET);
+    filter_quartet(form, &run, &levels, channel, QUARTET);
+  if (channel < run.channels) filter_quartet(form, &run, &levels, channel, run.channels % QUARTET);
 }
 
 INLINE void filter_in_groups(int group, const DepthwiseRun *run) {

@@ -13,14 +13,25 @@ enum {
   VECTORS = VECTOR_REGISTERS >= 32 ? 4 : 2,
 };
 
-// The tiles of one or two panels, from top to bottom.
+// The tiles of one or two panels, from top to bottom. All that does not change from tile to tile
+// is worked out beforehand, since a shallow tile has only a few dozen multiplications.
 typedef struct {
-  const NativeBlock *job;
+  Requantizing requantizing;
+  VecInt offsets[4];
+  Vec factors[4], shifts[4];
+  int64_t tiles, columns;
+  const uint8_t *const *a_rows, *padding;
+  int64_t taps, begin, end; // The last two in bytes from a tap's pointer
+  bool sums_padding;
   const uint32_t *words;
-  int64_t row, end_row, column;
-  uintptr_t ahead; // The next panels, of which each step prefetches `pace` bytes
-  int64_t pace;
-  Addition addition;
+  int64_t panel_words;
+  uintptr_t ahead, pace; // The next panels, of each of which a step prefetches `pace` bytes
+  // Where the tile's results go, which are bytes or else sums; and its residual, or NULL.
+  uint8_t *output;
+  const uint8_t *residual;
+  int64_t stride;   // In bytes
+  int64_t upcoming; // How far on the results lie that a tile prefetches, or 0
+  bool gives_bytes;
 } Strip;
 
 typedef VecInt Sums[ROWS][4];
@@ -31,19 +42,18 @@ INLINE VecInt splat_terms(const void *terms) {
   return word + (VecInt){0};
 }
 
-// `a` points at the ends of the rows, so that one counter serves as index and as bound.
 INLINE void add_steps(Sums sums, int rows, int vectors, Strip *strip, const uint8_t *const *a,
-                      const uint32_t *words) {
-  const int64_t panel_words = strip->job->panel_words, pace = strip->pace;
+                      int64_t tap) {
+  const int64_t panel_words = strip->panel_words, end = strip->end;
+  const uint32_t *words = strip->words + tap * (end - strip->begin) * (WIDTH / STEP_TERMS);
   uintptr_t ahead = strip->ahead;
-  for (int64_t k = -strip->job->steps * STEP_TERMS; k < 0; k += STEP_TERMS, words += WIDTH) {
-    prefetch_address(ahead);
-    if (rows < ROWS - 1 && vectors > PANEL_VECTORS) prefetch_address(ahead + pace / 2);
-    ahead += pace;
+  for (int64_t k = strip->begin; k < end; k += STEP_TERMS, words += WIDTH, ahead += strip->pace) {
     VecInt weights[4];
     UNROLL for (int v = 0; v < vectors; v++) {
-      weights[v] =
-          (VecInt)vec_load(words + v / PANEL_VECTORS * panel_words + v % PANEL_VECTORS * LANES);
+      const int64_t at = v / PANEL_VECTORS * panel_words + v % PANEL_VECTORS * LANES;
+      weights[v] = (VecInt)vec_load(words + at);
+      // Low tiles are few, so each has more to fetch.
+      if (v % PANEL_VECTORS == 0 || rows < ROWS - 1) prefetch_address(ahead + at * sizeof *words);
     }
     UNROLL for (int r = 0; r < rows; r++) {
       const VecInt levels = splat_terms(a[r] + k);
@@ -55,114 +65,83 @@ INLINE void add_steps(Sums sums, int rows, int vectors, Strip *strip, const uint
   strip->ahead = ahead;
 }
 
-// Whether the tap that `pointers` has for a tile's first row is on the padding in all of them.
-INLINE bool lies_on_padding(const NativeBlock *job, const uint8_t *const *pointers, int rows) {
-  if (*pointers != job->padding) return false;
-  bool all = true;
-  UNROLL for (int r = 1; r < rows; r++) all &= pointers[r * job->taps] == job->padding;
-  return all;
+// Points at a tap in the rows of a tile. False if it lies on the padding in all of them.
+INLINE bool point_at_tap(const Strip *strip, int rows, int64_t tap, const uint8_t *a[ROWS]) {
+  const uint8_t *const *pointers = strip->a_rows + tap;
+  UNROLL for (int r = 0; r < rows; r++, pointers += strip->taps) {
+    OPAQUE(pointers);
+    a[r] = *pointers;
+  }
+  UNROLL for (int r = 0; r < rows; r++) {
+    if (a[r] != strip->padding) return true;
+  }
+  return false;
 }
 
-// What the sums of all rows of a tile start from: the columns' offsets, and the taps that lie on
-// the padding.
-INLINE void start_sums(Strip *strip, int rows, int vectors, VecInt start[4]) {
-  const NativeBlock *job = strip->job;
-  const int32_t *offsets = job->terms->offsets + job->block.column + strip->column;
-  Sums sums;
-  UNROLL for (int v = 0; v < vectors; v++) {
-    sums[0][v] = (VecInt)(job->result ? vec_load(offsets + v * LANES) : vec_zero());
+// All rows start from the columns' offsets, and from the taps that lie on the padding.
+INLINE void sum_tile(Sums sums, int rows, int vectors, Strip *strip) {
+  const uint8_t *a[ROWS];
+  UNROLL for (int v = 0; v < vectors; v++) sums[0][v] = strip->offsets[v];
+  for (int64_t tap = 0; strip->sums_padding && tap < strip->taps; tap++)
+    if (!point_at_tap(strip, rows, tap, a)) add_steps(sums, 1, vectors, strip, a, tap);
+  UNROLL for (int i = vectors; i < rows * vectors; i++) {
+    sums[i / vectors][i % vectors] = sums[0][i % vectors];
   }
-  for (int64_t tap = 0; job->a_rows && *job->padding && tap < job->taps; tap++) {
-    const uint8_t *end = job->padding + job->steps * STEP_TERMS;
-    if (lies_on_padding(job, job->a_rows + strip->row * job->taps + tap, rows))
-      add_steps(sums, 1, vectors, strip, &end, strip->words + tap * job->steps * WIDTH);
-  }
-  UNROLL for (int v = 0; v < vectors; v++) start[v] = sums[0][v];
-}
-
-INLINE void sum_tile(Sums sums, int rows, int vectors, Strip *strip, const VecInt start[4]) {
-  const NativeBlock *job = strip->job;
-  const int64_t length = job->steps * STEP_TERMS;
-  UNROLL for (int i = 0; i < rows * vectors; i++) sums[i / vectors][i % vectors] =
-      start[i % vectors];
-  for (int64_t tap = 0; tap < job->taps; tap++) {
-    const uint8_t *a[ROWS];
-    if (job->a_rows) {
-      const uint8_t *const *pointers = job->a_rows + strip->row * job->taps + tap;
-      if (lies_on_padding(job, pointers, rows)) continue;
-      UNROLL for (int r = 0; r < rows; r++, pointers += job->taps) {
-        a[r] = *pointers + (job->a_offset + length);
-      }
-    } else {
-      a[0] = job->a + strip->row * job->a_stride + length;
-      UNROLL for (int r = 1; r < rows; r++) a[r] = a[r - 1] + job->a_stride;
-    }
-    add_steps(sums, rows, vectors, strip, a, strip->words + tap * job->steps * WIDTH);
-  }
+  for (int64_t tap = 0; tap < strip->taps; tap++)
+    if (point_at_tap(strip, rows, tap, a)) add_steps(sums, rows, vectors, strip, a, tap);
 }
 
 // A quartet has one row of two panels, or two rows of one.
 INLINE void store_bytes(Sums sums, int rows, int vectors, bool adds, const Strip *strip) {
-  const NativeBlock *job = strip->job;
-  const IntegerResult *result = job->result;
-  const ByteFormat own = result->format, last = adds ? result->total_format : own;
-  const Addition addition = strip->addition;
-  const int64_t column = job->block.column + strip->column, stride = result->stride,
-                start = (job->block.row + strip->row) * stride + column,
-                left = min_i64(job->block.columns - strip->column, vectors * LANES);
-  const float *factors = job->terms->factors + column, *shifts = job->terms->shifts + column;
-  const uint8_t *residual = adds ? result->residual + start : NULL;
-  uint8_t *to = (uint8_t *)result->data + start;
+  const int64_t stride = strip->stride, columns = strip->columns;
+  // A last vector that lies past the end reads the first one's residual.
+  const int64_t last = columns > (vectors - 1) * LANES ? (vectors - 1) * LANES : 0;
+  const uint8_t *residual = strip->residual;
+  uint8_t *to = strip->output;
   UNROLL for (int first = 0; first < rows; first += 4 / vectors) {
+    const bool has_second = vectors < 4 && first + 1 < rows;
     Vec steps[4];
     UNROLL for (int i = 0; i < 4; i++) {
-      const int r = first + i / vectors < rows ? first + i / vectors : first, v = i % vectors;
-      steps[i] = vec_fma(vec_from_int(sums[r][v]), vec_load(factors + v * LANES),
-                         vec_load(shifts + v * LANES));
+      const int r = has_second ? i / vectors : 0, v = i % vectors;
+      steps[i] = vec_fma(vec_from_int(sums[first + r][v]), strip->factors[v], strip->shifts[v]);
       if (!adds) continue;
-      // A last vector that lies past the end reads the first one's residual.
-      const int64_t at = v + 1 < vectors || left > v * LANES ? v * LANES : 0;
-      steps[i] = add_levels(steps[i], &own, vec_load_bytes(residual + r * stride + at), &addition);
+      const uint8_t *other = residual + r * stride + (v + 1 < vectors ? v * LANES : last);
+      steps[i] = add_levels(steps[i], vec_load_bytes(other), &strip->requantizing);
     }
-    const VecInt bytes = quartet_in_order(pack_levels(steps, &last));
-    quartet_store_up_to(to + first * stride, bytes, left);
-    if (vectors < 4 && first + 1 < rows)
-      quartet_store_up_to(to + (first + 1) * stride, quartet_second_half(bytes), left);
+    const VecInt bytes = quartet_in_order(pack_levels(steps, &strip->requantizing.last));
+    quartet_store_up_to(to, bytes, columns);
+    if (has_second) quartet_store_up_to(to + stride, quartet_second_half(bytes), columns);
+    if (first + 4 / vectors >= rows) break;
+    to += 4 / vectors * stride;
+    if (adds) residual += 4 / vectors * stride;
   }
 }
 
-// What the next strip will touch, or else the first one of the rows below. Rows lie too far apart
-// for the processor to fetch them unasked.
-INLINE void prefetch_results(int rows, const Strip *strip) {
-  const NativeBlock *job = strip->job;
-  const int64_t stride = job->result->stride, next = strip->column + CACHE_LINE;
-  uintptr_t at = (job->block.row + strip->row) * stride + job->block.column +
-                 (next < job->block.columns ? next : job->block.rows * stride);
-  UNROLL for (int r = 0; r < rows; r++, at += stride) {
-    prefetch_address((uintptr_t)job->result->data + at);
-    if (job->result->residual) prefetch_address((uintptr_t)job->result->residual + at);
-  }
+INLINE void prefetch_rows(const Strip *strip, int rows, const uint8_t *first) {
+  uintptr_t address = (uintptr_t)first + strip->upcoming;
+  UNROLL for (int r = 0; r < rows; r++, address += strip->stride) prefetch_address(address);
 }
 
 INLINE void run_tiles(Strip *strip, int rows, int vectors) {
-  const NativeBlock *job = strip->job;
-  for (; strip->row < strip->end_row; strip->row += rows) {
-    VecInt start[4];
-    start_sums(strip, rows, vectors, start);
-    if (job->result && strip->column % CACHE_LINE == 0) prefetch_results(rows, strip);
+  for (; strip->tiles > 0; strip->tiles--) {
+    if (strip->upcoming) prefetch_rows(strip, rows, strip->output);
+    if (strip->upcoming && strip->residual) prefetch_rows(strip, rows, strip->residual);
     Sums sums;
-    sum_tile(sums, rows, vectors, strip, start);
-    if (job->result && job->result->residual) {
+    sum_tile(sums, rows, vectors, strip);
+    if (strip->residual) {
       store_bytes(sums, rows, vectors, true, strip);
-    } else if (job->result) {
+      strip->residual += rows * strip->stride;
+    } else if (strip->gives_bytes) {
       store_bytes(sums, rows, vectors, false, strip);
     } else {
-      int32_t *to = job->block.sums + strip->row * job->block.stride + strip->column;
-      const int64_t stride = job->block.stride;
+      uint8_t *to = strip->output;
+      const int64_t stride = strip->stride;
       UNROLL for (int r = 0; r < rows; r++, to += stride) {
-        UNROLL for (int v = 0; v < vectors; v++) vec_store(to + v * LANES, (Vec)sums[r][v]);
+        UNROLL for (int v = 0; v < vectors; v++) vec_store(to + v * sizeof(Vec), (Vec)sums[r][v]);
       }
     }
+    strip->output += rows * strip->stride;
+    strip->a_rows += rows * strip->taps;
   }
 }
 
@@ -181,28 +160,58 @@ DEFINE_HEIGHT(4)
 DEFINE_HEIGHT(5)
 DEFINE_HEIGHT(6)
 
+// Moves to the top of the columns from `first` on. Rows of bytes lie too far apart for the
+// processor to fetch them unasked, so tiles prefetch the line to their right, or else the next
+// block's first.
+static void start_strip(Strip *strip, const NativeBlock *job, int64_t first, int vectors) {
+  const SumBlock *block = &job->block;
+  const IntegerResult *result = job->result;
+  strip->columns = min_i64(block->columns - first, (int64_t)vectors * LANES);
+  strip->a_rows = job->a_rows;
+  strip->words = job->panels + first / WIDTH * job->panel_words;
+  strip->ahead = (uintptr_t)(strip->words + vectors / PANEL_VECTORS * job->panel_words);
+  if (!result) {
+    strip->output = (uint8_t *)(block->sums + first);
+    return;
+  }
+  const int64_t column = block->column + first, start = block->row * result->stride + column;
+  strip->output = (uint8_t *)result->data + start;
+  strip->residual = result->residual ? result->residual + start : NULL;
+  strip->upcoming = first % CACHE_LINE                    ? 0
+                    : first + CACHE_LINE < block->columns ? CACHE_LINE
+                                                          : block->rows * result->stride - first;
+  for (int v = 0; v < vectors; v++) {
+    strip->offsets[v] = (VecInt)vec_load(job->terms->offsets + column + v * LANES);
+    strip->factors[v] = vec_load(job->terms->factors + column + v * LANES);
+    strip->shifts[v] = vec_load(job->terms->shifts + column + v * LANES);
+  }
+}
+
 // Rows are shared evenly among tiles of two neighbouring heights.
 static void multiply(const NativeBlock *job) {
   static void (*const tiles[2][ROWS + 1])(Strip *) = {
       {NULL, narrow_1, narrow_2, narrow_3, narrow_4, narrow_5, narrow_6},
       {NULL, wide_1, wide_2, wide_3, wide_4, wide_5, wide_6}};
-  const int64_t rows = job->block.rows, count = ceil_div(rows, ROWS),
-                height = ceil_div(rows, count), tall_rows = (rows - count * (height - 1)) * height;
-  Strip strip = {.job = job, .words = job->panels};
-  if (job->result && job->result->residual) strip.addition = addition_of(job->result);
-  const int64_t pace = ceil_div((int64_t)WIDTH * STEP_TERMS, count);
-  while (strip.column < job->block.columns) {
-    const int panels = VECTORS > PANEL_VECTORS && job->block.columns - strip.column > WIDTH ? 2 : 1;
-    const uint32_t *next = strip.words + panels * job->panel_words;
-    strip.ahead = (uintptr_t)next;
-    strip.pace = panels * pace;
-    strip.row = 0;
-    strip.end_row = tall_rows;
-    tiles[panels - 1][height](&strip);
-    strip.end_row = rows;
-    if (tall_rows < rows) tiles[panels - 1][height - 1](&strip);
-    strip.words = next;
-    strip.column += (int64_t)panels * WIDTH;
+  const int64_t count = ceil_div(job->block.rows, ROWS), height = ceil_div(job->block.rows, count),
+                tall = job->block.rows - count * (height - 1);
+  Strip strip = {.padding = job->padding,
+                 .taps = job->taps,
+                 .begin = job->a_offset,
+                 .end = job->a_offset + job->steps * STEP_TERMS,
+                 .sums_padding = job->padding && *job->padding,
+                 .panel_words = job->panel_words,
+                 .pace = ceil_div((int64_t)WIDTH * STEP_TERMS, count),
+                 .stride = job->result ? job->result->stride
+                                       : job->block.stride * (int64_t)sizeof(int32_t),
+                 .gives_bytes = job->result};
+  if (job->result) start_requantizing(job->result, &strip.requantizing);
+  for (int64_t first = 0; first < job->block.columns; first += strip.columns) {
+    const bool is_wide = VECTORS > PANEL_VECTORS && job->block.columns - first > WIDTH;
+    start_strip(&strip, job, first, is_wide ? VECTORS : PANEL_VECTORS);
+    strip.tiles = tall;
+    tiles[is_wide][height](&strip);
+    strip.tiles = count - tall;
+    if (strip.tiles) tiles[is_wide][height - 1](&strip);
   }
 }
 
