@@ -28,6 +28,7 @@ enum { FIRST_CHUNK = 4 << 10, LARGEST_SHARED_CHUNK = 32 << 20 };
 typedef struct Chunk {
   struct Chunk *next;
   size_t size, top;
+  bool is_borrowed; // From the parent
 } Chunk;
 
 typedef struct Cleanup {
@@ -102,6 +103,15 @@ Arena *arena_child(Arena *parent) {
   return child;
 }
 
+Arena *arena_child_within(Arena *parent, int64_t bytes) {
+  Chunk *chunk = arena_buffer(parent, CACHE_LINE + bytes, 1);
+  Arena *child = arena_child(parent);
+  *chunk = (Chunk){.size = CACHE_LINE + bytes, .top = CACHE_LINE, .is_borrowed = true};
+  ASAN_POISON_MEMORY_REGION((char *)chunk + CACHE_LINE, bytes);
+  child->chunks = chunk;
+  return child;
+}
+
 Arena *arena_limited(Arena *parent, int64_t bytes) {
   Budget *budget = NEW(parent, Budget);
   *budget = (Budget){.limit = bytes, .parent = parent->budget};
@@ -125,7 +135,7 @@ void arena_release(Arena *arena) {
   for (Chunk *chunk = arena->chunks, *next; chunk; chunk = next) {
     next = chunk->next;
     ASAN_UNPOISON_MEMORY_REGION(chunk, chunk->size);
-    block_free(arena->budget, chunk, chunk->size);
+    if (!chunk->is_borrowed) block_free(arena->budget, chunk, chunk->size);
   }
   arena->chunks = NULL;
   arena->used = arena->held = arena->size_hint = 0;

@@ -24,6 +24,8 @@ _Noreturn void unwind_out_of_memory(size_t bytes);
 Status arena_create(Arena **arena);
 // An arena that goes with its parent, unless it is freed sooner.
 Arena *arena_child(Arena *parent);
+// A child that starts on so many bytes of its parent's memory, and so need not ask the system.
+Arena *arena_child_within(Arena *parent, int64_t bytes);
 // A child that, with all its own children, runs out of memory rather than hold more than `bytes`.
 Arena *arena_limited(Arena *parent, int64_t bytes);
 // What the arena's memory counts against, or NULL. A new root arena may be given another's.

@@ -76,14 +76,8 @@ static const float *rows_of(RunContext *ctx, int64_t *strides) {
   const Tensor *a = ctx->inputs[0];
   run_strides(ctx, 0, strides);
   if (strides[2] == 1) return a->data;
-  StridedCopy copy;
-  copy_begin(&copy, 0, 0);
-  for (int axis = 0; axis < 3; axis++)
-    copy_add_source_axis(&copy, a->dims[axis], strides[axis]);
-  Tensor *dense = tensor_new(ctx->scratch, TYPE_F32, 3, a->dims);
-  strided_copy(ctx->pool, &copy, a, dense);
   dims_strides(a->dims, 3, strides);
-  return dense->data;
+  return dense_input(ctx, 0)->data;
 }
 
 static Status run(RunContext *ctx, const void *state) {

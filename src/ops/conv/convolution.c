@@ -122,7 +122,7 @@ void conv_prepare(PrepareContext *ctx, Conv *conv, const Fact *input) {
     return;
   const bool known = input && input->rank > 0 && dim_is_integer(input->dims[0]);
   ConvolutionShape shape = conv_shape(conv, weights, &window, known ? input->dims[0].value : 0);
-  shape.zeros = likely_zeros(ctx->node->inputs[0]);
+  shape.zeros = node_real(ctx->node, "input_zeros", (float)likely_zeros(ctx->node->inputs[0]));
   FilterOrder order = {&shape, plan_filter(&shape, ctx->tuning.winograd), weights};
   if (ctx->tuning.may_round) order.plan = plan_with_rounding(&shape, order.plan);
   conv->filter = filter_of(&shape, stored_filter(ctx->store, &order));

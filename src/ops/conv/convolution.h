@@ -15,6 +15,9 @@ enum {
   BLOCK_EXPANSION_BIAS
 };
 
+// Those of PrologueConv. The scaling is [1 or batch, 3, channels]: centers, factors and offsets.
+enum { PROLOGUE_SCALING = CONV_GATE + 1, PROLOGUE_PARTS, MOST_PROLOGUE_PARTS = 80 };
+
 typedef struct {
   WindowAttributes window;
   Activation activation;

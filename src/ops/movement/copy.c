@@ -179,6 +179,18 @@ void copy_piece_in(Pool *pool, const Tensor *piece, Tensor *whole, int axis, int
   strided_copy(pool, &copy, piece, whole);
 }
 
+const Tensor *dense_input(RunContext *ctx, int index) {
+  const Tensor *input = ctx->inputs[index];
+  if (!ctx->strides || !ctx->strides[index]) return input;
+  StridedCopy copy;
+  copy_begin(&copy, 0, 0);
+  for (int axis = 0; axis < input->rank; axis++)
+    copy_add_source_axis(&copy, input->dims[axis], ctx->strides[index][axis]);
+  Tensor *dense = tensor_new(ctx->scratch, input->type, input->rank, input->dims);
+  strided_copy(ctx->pool, &copy, input, dense);
+  return dense;
+}
+
 StridedCopy *plan_copy(InferContext *ctx, int64_t *strides) {
   if (ctx->analysis || ctx->deferred) return NULL;
   // An output that is empty, or so large that it will be refused, is never filled.

@@ -51,6 +51,10 @@ void copy_piece_in(Pool *pool, const Tensor *piece, Tensor *whole, int axis, int
 StridedCopy piece_out_of(const Tensor *whole, int axis, int64_t start, const Tensor *piece);
 StridedCopy piece_into(const Tensor *piece, const Tensor *whole, int axis, int64_t start);
 
+// One of Operator.strided_inputs with the strides of its shape: itself, or a copy in scratch
+// memory.
+const Tensor *dense_input(RunContext *ctx, int index);
+
 // For an operator that only copies input 0 to output 0. Its rule calls plan_copy once it has shaped
 // the output, and adds the axes, unless it gets NULL because there is nothing to plan. `strides`
 // receives those of the input.

@@ -11,6 +11,7 @@ enum { SCALE = 1, BIAS, MEAN, VARIANCE };
 
 typedef struct {
   bool channels_last;
+  bool gives_scaling; // The output is only what PrologueConv needs to normalize the input
   Activation activation;
   float epsilon, momentum;
   bool training;
@@ -23,6 +24,7 @@ static Status parse_instance(ParseContext *ctx, void *state) {
   Normalization *norm = state;
   norm->channels_last = parse_channels_last(ctx);
   if (norm->channels_last) norm->activation = parse_activation(ctx);
+  norm->gives_scaling = norm->channels_last && parse_flag(ctx, "gives_scaling", false);
   norm->epsilon = parse_real(ctx, "epsilon", 1e-5f);
   return OK;
 }
@@ -91,7 +93,10 @@ static Status infer_grouped(InferContext *ctx, const void *state) {
                 "the input has %lld channels; expected a multiple of num_groups, %lld",
                 (long long)channels.value, (long long)norm->groups);
   const Dim entries = norm->group_parameters ? dim_of(norm->groups) : channels;
-  return require_parameters(ctx, 1, &entries);
+  TRY(require_parameters(ctx, 1, &entries));
+  Dim scaling[] = {input->dims[0], dim_of(3), channels};
+  if (norm->gives_scaling) infer_output_like(ctx, 0, TYPE_F32, &(Fact){.rank = 3, .dims = scaling});
+  return OK;
 }
 
 static ImageLayout layout_of(const Normalization *norm, const Tensor *input) {
@@ -151,7 +156,12 @@ static void normalize(RunContext *ctx, const Normalization *norm, const ImageLay
       }
     }
   }
-  if (input->type == TYPE_F32) scale_channels(ctx->pool, channels, &scaling, ctx->outputs[0]->data);
+  float *given = ctx->outputs[0]->data;
+  for (int64_t row = 0; norm->gives_scaling && row < 3 * layout->batch; row++)
+    memcpy(given + row * layout->channels, numbers + row % 3 * count + row / 3 * layout->channels,
+           layout->channels * sizeof(float));
+  if (input->type == TYPE_F32 && !norm->gives_scaling)
+    scale_channels(ctx->pool, channels, &scaling, ctx->outputs[0]->data);
 }
 
 static void store_statistic(Tensor *output, int64_t channel, double value) {
@@ -221,7 +231,7 @@ static void batch_lanes(Lanes *lanes, const void *state) {
 static void grouped_lanes(Lanes *lanes, const void *state) {
   const Normalization *norm = state;
   lane_through(lanes, 0);
-  if (!norm->groups)
+  if (!norm->groups && !norm->gives_scaling)
     lane_of_parameters(lanes, channel_axis(lanes->inputs[0]->rank, norm->channels_last), 0);
 }
 

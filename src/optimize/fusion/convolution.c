@@ -6,5 +6,6 @@ const Pass convolution_passes[] = {
     {"normalization epilogues", LEVEL_ALL, fuse_convolution_epilogues},
     {"depthwise blocks", LEVEL_ALL, fuse_depthwise_blocks},
     {"planar outputs", LEVEL_ALL, write_planar_outputs},
+    {"convolution prologues", LEVEL_ALL, fuse_convolution_prologues},
     {0},
 };

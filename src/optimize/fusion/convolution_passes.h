@@ -11,6 +11,8 @@ Status put_channels_last(Rewriter *rewriter);
 // Joins a depthwise convolution with the pointwise one before it. Of a squeeze-and-excitation block
 // after it, the average joins it too, and the product joins the next pointwise convolution.
 Status fuse_depthwise_blocks(Rewriter *rewriter);
+// Moves the Concat, the normalization and the activation before a convolution into its prologue.
+Status fuse_convolution_prologues(Rewriter *rewriter);
 
 // Lets a convolution write ONNX's layout itself, where nothing reads its output in any other.
 Status write_planar_outputs(Rewriter *rewriter);
