@@ -106,6 +106,17 @@ static inline void zip_lines(Line a, Line b, size_t size, Line *to) {
   }
 }
 
+// Two dense columns of four-byte elements into dense rows, as when channels are shuffled.
+static void zip_words(const char *first, const char *second, char *to, int64_t count) {
+  typedef uint32_t Words __attribute__((vector_size(16), aligned(1), may_alias));
+  for (int64_t done = 0; done < count; done += 4) {
+    const int64_t at = 4 * min_i64(done, count - 4); // The last step overlaps the one before
+    const Words a = *(const Words *)(first + at), b = *(const Words *)(second + at);
+    *(Words *)(to + 2 * at) = SHUFFLE(Words, a, b, 0, 4, 1, 5);
+    *(Words *)(to + 2 * at + 16) = SHUFFLE(Words, a, b, 2, 6, 3, 7);
+  }
+}
+
 // For elements of one or two bytes, in squares of whole lines. Those at the ends overlap others.
 static inline __attribute__((always_inline)) void transpose_narrow(Plane plane, const char *from,
                                                                    char *to, size_t size) {
@@ -145,6 +156,9 @@ void copy_plane(const Plane *whole, const char *from, char *to) {
              columns.size >= SHORT_AXIS) {
     transpose_kernels()->transpose(from, columns.from / 4, to, rows.to / 4, columns.size,
                                    rows.size);
+  } else if (plane.transposes && plane.block == 4 && columns.size == 2 && rows.to == 8 &&
+             rows.size >= 4) {
+    zip_words(from, from + columns.from, to, rows.size);
   } else if (plane.transposes && plane.block <= 2 &&
              min_i64(rows.size, columns.size) * plane.block >= 16) {
     if (plane.block == 1)

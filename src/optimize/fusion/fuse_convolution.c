@@ -46,6 +46,18 @@ static Node *sole_source(const Node *reader, int index) {
   return value->graph == reader->graph && value_sole_reader(value) ? value->producer : NULL;
 }
 
+// An activation may as well come before the nodes that turn an image into tokens.
+static Status fuse_activation(Rewriter *rewriter, Node *node, Activation activation) {
+  Node *host = sole_source(node, 0);
+  while (node_is(host, "Transpose") || node_is(host, "Reshape") || node_is(host, "Flatten"))
+    host = sole_source(host, 0);
+  if (!takes_activation(host)) return OK;
+  node_set_activation(host, activation);
+  if (host == node->inputs[0]->producer) return absorb(rewriter, host, node);
+  value_replace_uses(node->outputs[0], node->inputs[0]);
+  return rewrite_commit(rewriter, host);
+}
+
 static Status fuse_residual(Rewriter *rewriter, Node *sum) {
   const bool shapes_agree = fact_same_shape(rewrite_fact(rewriter, sum->inputs[0]),
                                             rewrite_fact(rewriter, sum->inputs[1]));
@@ -76,10 +88,7 @@ Status fuse_convolution_epilogues(Rewriter *rewriter) {
       if (rewrite_fact(rewriter, node->outputs[0])->type == TYPE_F32)
         TRY(fuse_residual(rewriter, node));
     } else if (rewrite_activation(rewriter, node, &activation)) {
-      Node *host = sole_source(node, 0);
-      if (!takes_activation(host)) continue;
-      node_set_activation(host, activation);
-      TRY(absorb(rewriter, host, node));
+      TRY(fuse_activation(rewriter, node, activation));
     }
   }
   return OK;

@@ -1,4 +1,5 @@
 #include "optimize/fusion/matrix_passes.h"
+#include "optimize/portable/passes.h"
 
 const Pass early_passes[] = {
     {"empty axes", LEVEL_EXTENDED, rule_out_empty_axes},
@@ -9,6 +10,7 @@ const Pass early_passes[] = {
 const Pass pattern_passes[] = {
     {"activation patterns", LEVEL_EXTENDED, fuse_activation_patterns},
     {"normalization patterns", LEVEL_EXTENDED, fuse_normalization_patterns},
+    {"group patterns", LEVEL_EXTENDED, fuse_group_patterns},
     {0},
 };
 
@@ -17,6 +19,7 @@ const Pass matrix_passes[] = {
     {"rotary embedding", LEVEL_EXTENDED, fuse_rotary_patterns},
     {"attention", LEVEL_EXTENDED, fuse_attention},
     {"relative positions", LEVEL_EXTENDED, fuse_relative_positions},
+    {"column scales", LEVEL_EXTENDED, fold_column_scales},
     {"linear epilogues", LEVEL_EXTENDED, fuse_linear},
     {"tied embeddings", LEVEL_EXTENDED, tie_embeddings},
     {"embeddings in files", LEVEL_EXTENDED, leave_embeddings_in_files},

@@ -5,6 +5,7 @@
 
 Status fuse_activation_patterns(Rewriter *rewriter);
 Status fuse_normalization_patterns(Rewriter *rewriter);
+Status fuse_group_patterns(Rewriter *rewriter);
 Status fuse_rotary_patterns(Rewriter *rewriter);
 Status postpone_expands(Rewriter *rewriter);
 Status fuse_attention(Rewriter *rewriter);

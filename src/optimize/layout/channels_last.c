@@ -7,9 +7,13 @@
 #include "optimize/match.h"
 #include "tensor/convert.h"
 
+enum { MOST_VIEWS = 4 }; // That are looked through between two Transposes
+
 typedef struct {
   Value *value;   // The same elements with the channels last, if they are at hand
   bool is_source; // The twin is computed first
+  bool is_wanted; // A convolution or the like reads the value, perhaps through nodes that the
+                  // layout can pass
 } Twin;
 
 typedef struct {
@@ -127,7 +131,8 @@ static Status restore_outputs(Layout *layout, Node *node) {
     node_set_integers(transpose, "perm", permutation, layout->rank);
     node_swap_outputs(node, i, transpose, 0);
     node_set_input(transpose, 0, node->outputs[i]);
-    layout->twins[planar->id] = (Twin){node->outputs[i], true};
+    layout->twins[planar->id].value = node->outputs[i];
+    layout->twins[planar->id].is_source = true;
   }
   for (; node != following; node = node->next)
     TRY(rewrite_commit(layout->rewriter, node));
@@ -361,18 +366,94 @@ static Status move_node(Layout *layout, Node *node) {
   return OK;
 }
 
+static bool passes_layout(const Operator *op) {
+  return op->flags & OP_ELEMENTWISE || (op->axes == AXES_ONE && op->moves) ||
+         op->axes == AXES_SLICED || op->axes == AXES_PADDED || op->axes == AXES_OF_IMAGE ||
+         op->axes == AXES_QUANTIZED;
+}
+
+static bool wants_channels_last(const Layout *layout, const Node *node, const Operator *op) {
+  if (op->axes != AXES_PERMUTED) return chooses_layout(node) || op->axes == AXES_OF_IMAGE;
+  const int rank = fact_of(layout, node->outputs[0])->rank;
+  int64_t permutation[MAX_RANK];
+  read_permutation(node, rank, permutation);
+  for (int i = 0; i < rank; i++)
+    permutation[i] = moved_axis(permutation[i], rank);
+  return rank > 3 && keeps_order(permutation, rank);
+}
+
+static void mark_wanted_values(Layout *layout) {
+  Rewriter *rewriter = layout->rewriter;
+  for (const Node *node = rewriter->graph->last; node; node = node->previous) {
+    const Operation *operation = inference_operation(rewriter->inference, node);
+    if (!operation) continue;
+    if (wants_channels_last(layout, node, operation->op))
+      layout->twins[node->inputs[0]->id].is_wanted = true;
+    for (int out = 0; out < node->output_count && passes_layout(operation->op); out++) {
+      const Value *output = node->outputs[out];
+      if (!output || !layout->twins[output->id].is_wanted) continue;
+      for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] &&
+            fact_of(layout, node->inputs[i])->rank == fact_of(layout, output)->rank)
+          layout->twins[node->inputs[i]->id].is_wanted = true;
+      break;
+    }
+  }
+}
+
+static bool is_view(const Rewriter *rewriter, const Node *node) {
+  const Operation *operation = node ? inference_operation(rewriter->inference, node) : NULL;
+  return operation && operation->op->flags & OP_VIEW;
+}
+
+// An image that a Transpose makes, perhaps of tokens, may as well be made with its channels last:
+// the further Transpose is joined with that one, here or in the binding.
+static Status adopt_transposed(Layout *layout, Value *image) {
+  enum { FEWEST_CHANNELS = 8 }; // Arithmetic on fewer is quicker in planes
+  if (!image || !layout->twins[image->id].is_wanted || layout->twins[image->id].value) return OK;
+  const Node *origin = image->producer;
+  for (int views = 0; views < MOST_VIEWS && is_view(layout->rewriter, origin); views++)
+    origin = origin->inputs[0]->producer;
+  const Fact *fact = fact_of(layout, image);
+  if (!node_is(origin, "Transpose") || fact->rank < 3 || !type_in(fact->type, TYPES_UNPACKED) ||
+      dim_at_most(fact->dims[1], dim_of(FEWEST_CHANNELS - 1)))
+    return OK;
+  Node *following = image->producer->next;
+  Value *twin = image;
+  layout->rank = fact->rank;
+  TRY(make_twin(layout, following, &twin));
+  layout->twins[image->id] = (Twin){.value = twin, .is_source = true};
+  return OK;
+}
+
 Status put_channels_last(Rewriter *rewriter) {
   Layout layout = {rewriter};
+  const Node *convolution = rewriter->graph->first;
+  while (convolution && !chooses_layout(convolution))
+    convolution = convolution->next;
+  if (!convolution) return OK;
+  layout.twins = NEW_ARRAY(rewriter->options->scratch, Twin, rewriter->model->value_limit);
+  mark_wanted_values(&layout);
   FOR_EACH_NODE(node, rewriter->graph) {
-    if (!layout.twins && chooses_layout(node))
-      layout.twins = NEW_ARRAY(rewriter->options->scratch, Twin, rewriter->model->value_limit);
-    if (layout.twins) TRY(move_node(&layout, node));
+    Value *output = node->outputs[0];
+    TRY(move_node(&layout, node));
+    TRY(adopt_transposed(&layout, output));
   }
   // Transposes that cancelled out would stand between the nodes that later passes fuse.
   FOR_EACH_NODE(node, rewriter->graph)
-    if (layout.twins && node_is(node, "Identity") && node->outputs[0])
+    if (node_is(node, "Identity") && node->outputs[0])
       value_replace_uses(node->outputs[0], node->inputs[0]);
   return OK;
+}
+
+// Then the binding joins the Transposes, and they may well cancel.
+static bool is_only_transposed(const Rewriter *rewriter, const Value *value, int views) {
+  FOR_EACH_USE(use, value)
+    if (!node_is(use->node, "Transpose") && !node_is(use->node, "Shape") &&
+        !(views > 0 && is_view(rewriter, use->node) &&
+          is_only_transposed(rewriter, use->node->outputs[0], views - 1)))
+      return false;
+  return true;
 }
 
 Status write_planar_outputs(Rewriter *rewriter) {
@@ -389,7 +470,9 @@ Status write_planar_outputs(Rewriter *rewriter) {
     read_permutation(node, rank, permutation);
     for (int i = 0; i < rank; i++)
       permutation[i] = planar_axis(permutation[i], rank);
-    if (!keeps_order(permutation, rank)) continue;
+    if (!keeps_order(permutation, rank) ||
+        is_only_transposed(rewriter, node->outputs[0], MOST_VIEWS))
+      continue;
     node_set_integer(conv, "output_channels_last", false);
     node_swap_outputs(conv, 0, node, 0);
     node_remove(node);

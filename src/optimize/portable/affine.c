@@ -1,8 +1,9 @@
-// A scale and a shift per channel after Conv, ConvTranspose or Gemm go into its weights and bias.
-// Only for float: in a narrower type the rounding of each step is part of the result.
+// A scale and a shift per channel after Conv, ConvTranspose, Gemm or MatMul go into its weights and
+// bias. Only for float: in a narrower type the rounding of each step is part of the result.
 #include <float.h>
 #include <math.h>
 
+#include "base/vectorize.h"
 #include "optimize/portable/passes.h"
 #include "tensor/convert.h"
 
@@ -22,7 +23,7 @@ typedef struct {
 
 static const Tensor *float_constant(const Value *value) {
   const Tensor *tensor = value_constant(value);
-  return tensor && tensor->type == TYPE_F32 ? tensor : NULL;
+  return tensor && tensor->type == TYPE_F32 && (tensor->data || !tensor->count) ? tensor : NULL;
 }
 
 // For a sound node with weights that are not empty.
@@ -35,10 +36,10 @@ static Layout layout_of(const Node *node, const Tensor *weights) {
                   first / groups * second};
 }
 
-// Whether it broadcasts along all axes of a tensor of that rank but axis 1.
-static bool is_per_channel(const Tensor *tensor, int rank, int64_t channels) {
+// Whether it broadcasts along all axes of a tensor of that rank but that of the channels.
+static bool is_per_channel(const Tensor *tensor, int rank, int axis, int64_t channels) {
   if (!tensor || tensor->rank > rank) return false;
-  const int axis = 1 - (rank - tensor->rank);
+  axis -= rank - tensor->rank;
   return tensor->count == 1 ||
          (tensor->count == channels && axis >= 0 && tensor->dims[axis] == channels);
 }
@@ -64,15 +65,15 @@ static bool read_normalization(const Node *node, Affine *step) {
   return true;
 }
 
-// What `node` does to `value`, a tensor of that rank.
-static bool read_step(const Node *node, const Value *value, int rank, Affine *step) {
+// What `node` does to `value`, a tensor of that rank with its channels on that axis.
+static bool read_step(const Node *node, const Value *value, int rank, int axis, Affine *step) {
   if (node->opset < 7) return false;
   if (node_is(node, "BatchNormalization"))
-    return node->inputs[0] == value && read_normalization(node, step);
+    return axis == 1 && node->inputs[0] == value && read_normalization(node, step);
   const bool scales = node_is(node, "Mul");
   if (!scales && !node_is(node, "Add")) return false;
   const Tensor *operand = float_constant(node->inputs[node->inputs[0] == value]);
-  if (!is_per_channel(operand, rank, step->channels)) return false;
+  if (!is_per_channel(operand, rank, axis, step->channels)) return false;
   for (int64_t c = 0; c < step->channels; c++) {
     step->scale[c] = scales ? channel_value(operand, c) : 1;
     step->shift[c] = scales ? 0 : channel_value(operand, c);
@@ -81,13 +82,14 @@ static bool read_step(const Node *node, const Value *value, int rank, Affine *st
 }
 
 // Infinities would meet zeros in other places than before. And a sum that cancels is +0 whatever
-// the sign of the weights, where a negative scale without a shift would have made it -0.
-static bool append_step(Affine *total, const Affine *step) {
+// the sign of the weights, where a negative scale without a shift would have made it -0. For
+// the CPU a bias will do as that shift, since only the rounding decides whether a sum cancels it.
+static bool append_step(Affine *total, const Affine *step, bool is_portable) {
   for (int64_t c = 0; c < total->channels; c++) {
     const double scale = total->scale[c] * step->scale[c];
     const double shift = total->shift[c] * step->scale[c] + step->shift[c];
     if (!(fabs(scale) <= FLT_MAX && fabs(shift) <= FLT_MAX)) return false;
-    if (step->scale[c] <= 0 && step->shift[c] == 0) return false;
+    if (step->scale[c] <= 0 && (is_portable ? step->shift[c] : shift) == 0) return false;
   }
   for (int64_t c = 0; c < total->channels; c++) {
     total->scale[c] *= step->scale[c];
@@ -144,7 +146,7 @@ static Affine affine_new(Arena *arena, int64_t channels) {
 
 static bool read_own_bias(const Node *node, Affine *affine) {
   const Tensor *bias = float_constant(node_input(node, 2));
-  if (node_input(node, 2) && !is_per_channel(bias, 2, affine->channels)) return false;
+  if (node_input(node, 2) && !is_per_channel(bias, 2, 1, affine->channels)) return false;
   const double beta = node_is(node, "Gemm") ? node_real(node, "beta", 1) : 1;
   for (int64_t c = 0; c < affine->channels; c++) {
     affine->scale[c] = 1;
@@ -162,8 +164,8 @@ static Status fold_steps(Rewriter *rewriter, Node *node, Arena *arena) {
 
   Value *result = node->outputs[0];
   for (const Node *reader; (reader = value_sole_reader(result)); result = reader->outputs[0])
-    if (!node_is_sound(rewriter, reader) || !read_step(reader, result, weights->rank, &step) ||
-        !append_step(&total, &step))
+    if (!node_is_sound(rewriter, reader) || !read_step(reader, result, weights->rank, 1, &step) ||
+        !append_step(&total, &step, true))
       break;
   if (result == node->outputs[0]) return OK;
   Value *scaled = scale_weights(rewriter, node->inputs[1], layout, &total);
@@ -190,6 +192,87 @@ Status fold_affine_steps(Rewriter *rewriter) {
       continue;
     Arena *arena = arena_child(rewriter->options->scratch);
     Status status = fold_steps(rewriter, node, arena);
+    arena_free(arena);
+    TRY(status);
+  }
+  return OK;
+}
+
+// NULL if it cannot be done.
+static Value *scale_columns(Rewriter *rewriter, Arena *arena, const Value *value,
+                            const Affine *affine) {
+  const Tensor *weights = value->initializer;
+  if (!constants_have_room(rewriter, tensor_bytes(weights))) return NULL;
+  const int64_t columns = affine->channels;
+  float *scales = NEW_BUFFER(arena, float, columns), *probes = NEW_ARRAY(arena, float, columns);
+  convert_elements(TYPE_F64, affine->scale, 0, TYPE_F32, scales, 0, columns);
+  Tensor *scaled = tensor_new(rewriter->options->weights, TYPE_F32, 2, weights->dims);
+  for (int64_t start = 0; start < weights->count; start += columns) {
+    const LooseFloat *from = (const LooseFloat *)weights->data + start;
+    float *to = (float *)scaled->data + start;
+    FOR_EACH_INDEX(i, columns) {
+      to[i] = from[i] * scales[i];
+      probes[i] += to[i] * 0;
+    }
+  }
+  for (int64_t i = 0; i < columns; i++)
+    if (probes[i] != 0) return NULL;
+  model_release_pages(rewriter->model, weights);
+  return graph_add_constant(rewriter->graph, value->name, scaled);
+}
+
+// Follows the product through steps, and through Reshapes that keep its columns. Returns the
+// last value that has been taken in.
+static Value *read_column_steps(Rewriter *rewriter, Arena *arena, Value *result, Affine *total) {
+  Affine step = affine_new(arena, total->channels);
+  for (const Node *reader; (reader = value_sole_reader(result)); result = reader->outputs[0]) {
+    if (!node_is_sound(rewriter, reader)) break;
+    const Fact *fact = rewrite_fact(rewriter, reader->outputs[0]);
+    if (fact->rank < 1 || !dim_is(fact->dims[fact->rank - 1], total->channels)) break;
+    if (node_is(reader, "Reshape") || node_is(reader, "Flatten")) continue;
+    const int rank = rewrite_fact(rewriter, result)->rank;
+    if (!read_step(reader, result, rank, rank - 1, &step) || !append_step(total, &step, false))
+      break;
+  }
+  return result;
+}
+
+static Status fold_into_columns(Rewriter *rewriter, Node *node, Arena *arena) {
+  int64_t columns = node->inputs[1]->initializer->dims[1], alike = 1;
+  Affine total = affine_new(arena, columns);
+  read_own_bias(node, &total);
+  Value *result = read_column_steps(rewriter, arena, node->outputs[0], &total);
+  while (alike < columns && total.scale[alike] == total.scale[0])
+    alike++;
+  // One factor for all is not worth a copy of the weights.
+  Value *scaled = alike < columns ? scale_columns(rewriter, arena, node->inputs[1], &total) : NULL;
+  if (!scaled) return OK;
+  while (result != node->outputs[0]) {
+    const Node *step = result->producer;
+    Value *operand = step->inputs[value_constant(step->inputs[0]) != NULL];
+    if (may_be_step(step)) value_replace_uses(result, operand);
+    result = operand;
+  }
+  void *elements;
+  Value *bias = rewrite_new_constant(rewriter, "bias", TYPE_F32, 1, &columns, &elements);
+  convert_elements(TYPE_F64, total.shift, 0, TYPE_F32, elements, 0, columns);
+  node_set_input(node, 1, scaled);
+  TRY(rewrite_commit(rewriter, node));
+  Node *sum = graph_add_node(rewriter->graph, node->next,
+                             (NodeSpec){"Add", .like = node, INPUTS(result, bias)});
+  TRY(rewrite_replace(rewriter, result, sum));
+  node_set_input(sum, 0, result);
+  return OK;
+}
+
+Status fold_column_scales(Rewriter *rewriter) {
+  FOR_EACH_NODE(node, rewriter->graph) {
+    if (!node_is(node, "MatMul") || !node_is_sound(rewriter, node)) continue;
+    const Tensor *weights = float_constant(node->inputs[1]);
+    if (!weights || weights->rank != 2 || !weights->count || !value_sole_reader(node->inputs[1]))
+      continue;
+    Arena *arena = arena_child(rewriter->options->scratch);
+    Status status = fold_into_columns(rewriter, node, arena);
     arena_free(arena);
     TRY(status);
   }

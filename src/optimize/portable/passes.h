@@ -11,6 +11,9 @@ Status shorten_chains(Rewriter *rewriter);
 Status remove_no_ops(Rewriter *rewriter);
 Status fold_affine_steps(Rewriter *rewriter);
 Status fold_padding(Rewriter *rewriter);
+// Like fold_affine_steps, for MatMul. It is a CPU pass, since the layout may bring the steps
+// together.
+Status fold_column_scales(Rewriter *rewriter);
 
 // Whether computed constants may take this many more bytes.
 bool constants_have_room(const Rewriter *rewriter, int64_t bytes);
