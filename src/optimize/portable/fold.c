@@ -1,4 +1,6 @@
 // Nodes whose operands are all constants are run once, here.
+#include <string.h>
+
 #include "optimize/portable/passes.h"
 
 // A node that expands its operands, as Expand and ConstantOfShape do, is cheaper to run than to
@@ -44,17 +46,55 @@ typedef struct {
   Rewriter *rewriter;
   const Node *node;
   const Tensor **inputs, **outputs;
+  Arena *arena; // For the outputs
 } Folding;
 
 static Status evaluate_node(void *context) {
   const Folding *folding = context;
   const Rewriter *rewriter = folding->rewriter;
-  return operation_evaluate(inference_operation(rewriter->inference, folding->node),
-                            rewriter->options->weights, rewriter->options->pool, folding->inputs,
-                            folding->outputs);
+  return operation_evaluate(inference_operation(rewriter->inference, folding->node), folding->arena,
+                            rewriter->options->pool, folding->inputs, folding->outputs);
 }
 
-static Status fold_node(Rewriter *rewriter, Node *node) {
+// The results of this pass whose memory no other value shares.
+typedef struct {
+  bool *is_owner; // By value id
+  Arena *passing; // For a result on its way to an operand's memory
+} Results;
+
+// A large operand that only this node needs, and whose memory the result can have afterwards. Fresh
+// memory costs more than that copy does.
+static const Tensor *find_donor(Rewriter *rewriter, const Results *results, const Node *node) {
+  enum { FEWEST_BYTES = 1 << 16 };
+  const Fact *fact = node->output_count == 1 ? rewrite_fact(rewriter, node->outputs[0]) : NULL;
+  if (!fact || !fact_is_concrete(fact) || !type_in(fact->type, TYPES_FLOAT)) return NULL;
+  for (int i = 0; i < node->input_count; i++) {
+    const Value *input = node->inputs[i];
+    if (input && results->is_owner[input->id] && value_sole_reader(input) &&
+        input->initializer->type == fact->type &&
+        dim_is(fact_count(fact), input->initializer->count) &&
+        tensor_bytes(input->initializer) >= FEWEST_BYTES)
+      return input->initializer;
+  }
+  return NULL;
+}
+
+static void move_result(Rewriter *rewriter, const Tensor *donor, const Tensor **result) {
+  Tensor *moved = arena_copy(rewriter->options->weights, *result, sizeof *moved);
+  moved->data = memcpy(donor->data, moved->data, tensor_bytes(donor));
+  *result = moved;
+}
+
+// A view shares its operand's memory, and a widened constant remembers its halves.
+static void note_owners(const Results *results, const Node *node, Value *result, bool is_view) {
+  const Value *first = node_input(node, 0);
+  if (result)
+    results->is_owner[result->id] =
+        !result->halves && (!is_view || (results->is_owner[first->id] && value_sole_reader(first)));
+  if (is_view || (result && result->halves)) results->is_owner[first->id] = false;
+}
+
+static Status fold_node(Rewriter *rewriter, const Results *results, Node *node) {
   TRY(interrupt_poll(&rewriter->options->interrupt));
   // Its operands may have become known since it was last visited.
   if (!node->outputs[0] || !fact_is_concrete(rewrite_fact(rewriter, node->outputs[0])))
@@ -62,8 +102,14 @@ static Status fold_node(Rewriter *rewriter, Node *node) {
   if (!results_fit(rewriter, node)) return OK;
 
   Arena *scratch = rewriter->options->scratch;
-  Folding folding = {rewriter, node, NEW_ARRAY(scratch, const Tensor *, node->input_count),
-                     NEW_ARRAY(scratch, const Tensor *, node->output_count)};
+  const bool is_view = inference_operation(rewriter->inference, node)->op->flags & OP_VIEW;
+  const Tensor *donor = is_view ? NULL : find_donor(rewriter, results, node);
+  arena_reset(results->passing);
+  Folding folding = {.rewriter = rewriter,
+                     .node = node,
+                     .inputs = NEW_ARRAY(scratch, const Tensor *, node->input_count),
+                     .outputs = NEW_ARRAY(scratch, const Tensor *, node->output_count),
+                     .arena = donor ? results->passing : rewriter->options->weights};
   for (int i = 0; i < node->input_count; i++)
     folding.inputs[i] = value_constant(node->inputs[i]);
   Status status = guarded(evaluate_node, &folding);
@@ -75,22 +121,30 @@ static Status fold_node(Rewriter *rewriter, Node *node) {
   for (int i = 0; i < node->output_count; i++)
     if (folding.outputs[i] && folding.outputs[i]->kind != KIND_TENSOR) return OK;
 
+  if (donor) move_result(rewriter, donor, folding.outputs);
   Value *result = node->outputs[0];
   for (int i = 0; i < node->output_count; i++)
     if (node->outputs[i]) value_set_initializer(node->outputs[i], folding.outputs[i]);
   if (node_is(node, "Cast") && type_in(folding.inputs[0]->type, TYPES_HALF) &&
-      folding.outputs[0]->type == TYPE_F32)
+      folding.outputs[0]->type == TYPE_F32 && folding.outputs[0]->count > 1)
     result->halves = folding.inputs[0];
   for (int i = 0; i < node->input_count; i++)
     if (folding.inputs[i]) model_release_pages(rewriter->model, folding.inputs[i]);
+  note_owners(results, node, result, is_view);
   node_remove(node);
   rewriter->changed = true;
   return OK;
 }
 
 Status fold_constants(Rewriter *rewriter) {
-  FOR_EACH_NODE(node, rewriter->graph)
-    if (is_foldable(node, inference_operation(rewriter->inference, node)))
-      TRY(fold_node(rewriter, node));
+  Results results = {0};
+  FOR_EACH_NODE(node, rewriter->graph) {
+    if (!is_foldable(node, inference_operation(rewriter->inference, node))) continue;
+    if (!results.is_owner)
+      results = (Results){NEW_ARRAY(rewriter->options->scratch, bool, rewriter->model->value_limit),
+                          arena_child(rewriter->options->scratch)};
+    TRY(fold_node(rewriter, &results, node));
+  }
+  arena_free(results.passing);
   return OK;
 }

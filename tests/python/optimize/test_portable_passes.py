@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from model_files import save_optimized
-from support import assert_same, make_model, node, open_session, run, run_ort
+from support import assert_agrees, assert_same, make_model, node, open_session, run, run_ort
 
 import onnx
 from onnx import TensorProto, helper
@@ -231,3 +231,16 @@ def test_a_computed_size_of_zero_copies_an_axis():
     feeds = {"x": reals(1, 4)}
     model = make_model(nodes, feeds, "y t", {"two": [2], "open": [-1]}, shapes={"x": ["n", 4]})
     assert run(model, feeds)[0].tolist() == [1]
+
+
+@pytest.mark.parametrize("also", ["", "negated", "flat", "sum"])
+def test_folding_reuses_only_memory_that_nothing_else_needs(also):
+    weights = np.arange(200 * 100, dtype=np.float32).reshape(200, 100)
+    nodes = [
+        node("Neg", "weights", "negated"),
+        node("Reshape", "negated shape", "flat"),
+        node("Add", "flat one", "sum"),
+        node("Transpose", "sum", "y"),
+    ]
+    constants = {"weights": weights, "shape": np.int64([50, 400]), "one": np.float32(1)}
+    assert_agrees(make_model(nodes, {}, f"y {also}", constants), {})
