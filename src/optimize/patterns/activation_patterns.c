@@ -14,6 +14,7 @@ enum { POWERS = 4, MOST_DEPTH = 6 };
 // terms[g][p] is the coefficient of gate^g * x^p.
 typedef struct {
   double terms[2][POWERS];
+  double rounding; // The relative error that the type of a 16-bit model gives its constants
 } Expansion;
 
 typedef struct {
@@ -22,7 +23,7 @@ typedef struct {
 } Variables;
 
 static bool multiply_out(const Expansion *a, const Expansion *b, Expansion *product) {
-  Expansion result = {0};
+  Expansion result = {.rounding = fmax(a->rounding, b->rounding)};
   for (int i = 0; i < 2 * POWERS; i++)
     for (int j = 0; j < 2 * POWERS; j++) {
       double term = a->terms[i / POWERS][i % POWERS] * b->terms[j / POWERS][j % POWERS];
@@ -37,6 +38,7 @@ static bool multiply_out(const Expansion *a, const Expansion *b, Expansion *prod
 
 // Like terms are refused: in floats they could cancel in a way that the algebra does not see.
 static bool add_unlike(Expansion *sum, const Expansion *addend) {
+  sum->rounding = fmax(sum->rounding, addend->rounding);
   for (int gates = 0; gates < 2; gates++)
     for (int power = 0; power < POWERS; power++) {
       if (sum->terms[gates][power] != 0 && addend->terms[gates][power] != 0) return false;
@@ -59,6 +61,7 @@ static bool expand(const Variables *variables, const Value *value, int depth, Ex
   double number;
   if (scalar_within(value, variables->rank, &number)) {
     result->terms[0][0] = number;
+    if (value->halves) result->rounding = value->halves->type == TYPE_F16 ? 0x1p-10 : 0x1p-7;
     return isfinite(number) && number != 0;
   }
   const Node *node = value->producer;
@@ -71,7 +74,8 @@ static bool expand(const Variables *variables, const Value *value, int depth, Ex
   if (node_is(node, "Add")) return add_unlike(result, &right);
   if (node_is(node, "Mul")) return multiply_out(&left, &right, result);
   if (!rewrite_scalar(node->inputs[1], &number)) return false;
-  if (node_is(node, "Div")) return multiply_out(&left, &(Expansion){{{1 / number}}}, result);
+  if (node_is(node, "Div"))
+    return multiply_out(&left, &(Expansion){{{1 / number}}, right.rounding}, result);
   return (number == 2 || number == 3) && multiply_out(&left, &left, result) &&
          (number == 2 || multiply_out(result, &left, result));
 }
@@ -81,10 +85,15 @@ static bool is_close(double actual, double expected) {
   return fabs(actual - expected) <= 2e-6 * fabs(expected);
 }
 
+// A coefficient that no float holds exactly may be off by the model's own rounding.
 static bool matches(const Expansion *actual, Expansion expected) {
   for (int gates = 0; gates < 2; gates++)
-    for (int power = 0; power < POWERS; power++)
-      if (!is_close(actual->terms[gates][power], expected.terms[gates][power])) return false;
+    for (int power = 0; power < POWERS; power++) {
+      const double found = actual->terms[gates][power], wanted = expected.terms[gates][power];
+      const double rounding = wanted == (float)wanted ? 0 : actual->rounding;
+      if (!is_close(found, wanted) && !(fabs(found - wanted) <= rounding * fabs(wanted)))
+        return false;
+    }
   return true;
 }
 

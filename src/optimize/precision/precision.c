@@ -109,6 +109,7 @@ static Status float_twin(Widening *pass, Node *reader, Value *half, Value **twin
     *twin = rewrite_new_constant(pass->rewriter, half->name, TYPE_F32, constant->rank,
                                  constant->dims, &floats);
     convert_elements(constant->type, constant->data, 0, TYPE_F32, floats, 0, constant->count);
+    if (constant->count == 1) (*twin)->halves = constant; // Patterns allow for its rounding
     model_release_pages(pass->rewriter->model, constant);
   } else {
     Node *cast = add_cast(pass, reader, reader, half, TYPE_F32);

@@ -1,9 +1,14 @@
 """Half models compute in float, and round only where they ask to."""
 
+import math
+from pathlib import Path
+
+import gimbal
 import ml_dtypes
 import numpy as np
 import pytest
 from drawing import onnx_type
+from fusion_graphs import Builder
 from support import LEVELS, assert_same, make_model, node, run
 
 import onnx
@@ -54,3 +59,27 @@ def test_nodes_that_need_the_half_type_still_get_it(dtype):
         26,
     )
     assert_same(run(model, feeds), run(model, feeds, "ORT_DISABLE_ALL"), 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "root", "half", "fused"),
+    [
+        (np.float16, 2**0.5, 0.5, True),
+        (np.float16, 1.42, 0.5, False),
+        (np.float16, 2**0.5, 0.5005, False),
+        (np.float32, float(np.float16(2**0.5)), 0.5, False),
+    ],
+)
+def test_gelu_with_the_constants_of_a_16_bit_model(tmp_path, dtype, root, half, fused):
+    g = Builder(x=np.linspace(-6, 6, 99).astype(dtype))
+    gate = g.Add(g.Erf(g.Div("x", dtype(root))), dtype(1))
+    model = g.model(g.Mul(g.Mul("x", gate), dtype(half)))
+    options = gimbal.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    session = gimbal.InferenceSession(model.SerializeToString(), options)
+    want = [
+        x * (1 + math.erf(x / float(dtype(root)))) * float(dtype(half))
+        for x in g.feeds["x"].tolist()
+    ]
+    assert_same(session.run(None, g.feeds), [dtype(want)], rtol=1e-3, atol=1e-4)
+    assert ('"Activation"' in Path(session.end_profiling()).read_text()) == fused
