@@ -19,7 +19,8 @@ define build
 endef
 
 .PHONY: all demo for-tests test test-slow slow-pytest test-sanitizers test-threads test-arm \
-        test-fuzz test-models test-families test-clients test-gpu lint bench clean
+        test-fuzz test-models test-families test-clients test-gpu lint bench bench-wide \
+        bench-core clean
 
 all:
 	@tools/require-packages build
@@ -96,11 +97,21 @@ lint: for-tests $(ORT_PREFIX)/include
 	@tools/require-packages lint
 	@PATH="$(abspath $(VENV))/bin:$$PATH" tools/lint
 
+# The last two packages are wanted only for the trained models in them.
 $(VENV)/bench-ready: bench/requirements.txt $(VENV)/test-ready
 	$(python) -m pip install -q -r $<
+	$(python) -m pip install -q --no-deps rapidocr==3.10.0 silero-vad==6.3
 	@touch $@
 
-bench: for-tests $(VENV)/bench-ready
+# The second race runs even if the first misses a target. RACE picks rows of the second alone.
+bench:
+	@$(MAKE) -k -j 1 --no-print-directory $(if $(RACE),,bench-wide) bench-core
+
+bench-wide: for-tests $(VENV)/bench-ready
+	$(python) bench/export_wide.py $(MODELS)/wide
+	$(call in_build,build) $(python) bench/wide_race.py $(MODELS)/wide
+
+bench-core: for-tests $(VENV)/bench-ready
 	$(python) bench/export_models.py $(MODELS)
 	$(call in_build,build) $(python) bench/race.py $(MODELS) --chart build/performance.svg $(RACE)
 

@@ -10,7 +10,8 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,26 +19,33 @@ from chart import draw_chart
 from workloads import WORKLOADS, Feeds, Workload, make_feeds
 
 Engine = Callable[[], np.ndarray]
+Runner = Callable[[Feeds], Sequence[np.ndarray]]
 TURN_SECONDS = 0.1
 NOISE = 0.95  # a runtime raced against itself lands within about 5% of 1
 PARK_SECONDS = 0.04  # lets the previous engine's spinning workers go to sleep
 
 
-def session_engine(
-    module: str, model: Path, threads: int, feeds: Feeds, provider: str = "CPUExecutionProvider"
-) -> Engine:
+def session_runner(
+    module: str, model: Path, threads: int, provider: str = "CPUExecutionProvider"
+) -> Runner:
     runtime = importlib.import_module(module)
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = runtime.InferenceSession(str(model), options, providers=[provider])
-    return lambda: session.run(None, feeds)[0]
+    return partial(runtime.InferenceSession(str(model), options, providers=[provider]).run, None)
 
 
-def openvino_engine(model: Path, threads: int, feeds: Feeds) -> Engine:
+def session_engine(
+    module: str, model: Path, threads: int, feeds: Feeds, provider: str = "CPUExecutionProvider"
+) -> Engine:
+    run = session_runner(module, model, threads, provider)
+    return lambda: run(feeds)[0]
+
+
+def openvino_runner(model: Path, threads: int, shapes: dict[str, list[int]]) -> Runner:
+    """`shapes` fixes the axes of some inputs, but for those of size -1."""
     core = importlib.import_module("openvino").Core()
     graph = core.read_model(str(model))
-    if model.stem != "distilgpt2":  # a decoder's shapes change at every token
-        graph.reshape({name: list(array.shape) for name, array in feeds.items()})
+    graph.reshape(shapes)
     settings = {
         "INFERENCE_NUM_THREADS": str(threads),
         "PERFORMANCE_HINT": "LATENCY",
@@ -45,10 +53,17 @@ def openvino_engine(model: Path, threads: int, feeds: Feeds) -> Engine:
         "ENABLE_CPU_PINNING": "NO",
     }
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
-    return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
+    return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
 
 
-def best_of_turn(engine: Engine, seconds: float = TURN_SECONDS) -> float:
+def openvino_engine(model: Path, threads: int, feeds: Feeds) -> Engine:
+    is_fixed = model.stem != "distilgpt2"  # a decoder's shapes change at every token
+    shapes = {name: list(array.shape) for name, array in feeds.items() if is_fixed}
+    run = openvino_runner(model, threads, shapes)
+    return lambda: run(feeds)[0]
+
+
+def best_of_turn(engine: Callable[[], object], seconds: float = TURN_SECONDS) -> float:
     time.sleep(PARK_SECONDS)
     times: list[float] = []
     while sum(times) < seconds:

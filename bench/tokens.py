@@ -1,7 +1,7 @@
 """Time the steps of a language model beside ONNX Runtime, and beside the memory's bandwidth.
 
-MODEL is a folder with a model.onnx from onnxruntime-genai's builder or from Optimum. Its KV cache is
-bound as both input and output, or with --growing returned by each run and fed to the next. With
+MODEL is a folder with a model.onnx from onnxruntime-genai's builder or from Optimum. Its KV cache
+is bound as both input and output, or with --growing returned by each run and fed to the next. With
 --gguf, the same model runs on llama.cpp too, which needs llama-cpp-python built for this processor.
 Engines take turns, and a time is the best of all its steps.
 """
