@@ -87,6 +87,26 @@ static void folded_kernels_match_the_definition(void **state) {
   }
 }
 
+static void volumes_match_the_definition(void **state) {
+  for (int set = 0; isa_select(set); set++) {
+    for (int round = 0; round < 16; round++) {
+      ConvolutionShape shape = {.window.rank = round == 1 ? 4 : 3,
+                                .batch = random_between(1, 2),
+                                .groups = 1,
+                                .input_channels = random_between(1, 10),
+                                .output_channels = random_between(1, 12)};
+      for (int i = 0; i < shape.window.rank; i++) {
+        const int64_t size = round == 0 ? 14 : random_between(1, 7);
+        shape.window.axes[i] = i < shape.window.rank - 2
+                                   ? fitted_axis(size, random_between(1, 3), random_between(1, 2),
+                                                 random_between(1, 2))
+                                   : fitted_axis(size, random_between(3, 4), 1 + round % 4 / 3, 1);
+      }
+      check_method(*state, &folded_convolution, shape);
+    }
+  }
+}
+
 static void winograd_is_chosen_only_where_allowed(void **state) {
   Arena *arena = ((Fixture *)*state)->arena;
   const WindowAxis axis = {56, 56, 3, 1, 1, 1, 1};
@@ -187,6 +207,7 @@ int main(void) {
       cmocka_unit_test(joined_groups_match_the_definition),
       cmocka_unit_test(strided_winograd_matches_the_definition),
       cmocka_unit_test(folded_kernels_match_the_definition),
+      cmocka_unit_test(volumes_match_the_definition),
       cmocka_unit_test(winograd_is_chosen_only_where_allowed),
       cmocka_unit_test(winograd_leaves_masked_and_exact_weights_alone),
       cmocka_unit_test(dead_filters_and_channels_keep_winograd),

@@ -174,8 +174,9 @@ static bool gains_from_zeros(const ConvolutionShape *shape) {
 
 // A Winograd method, if one is clearly cheaper than the direct ones.
 static const ConvolutionMethod *winograd_method(ConvolutionShape shape) {
-  bool native = true, halves = true, folds = shape.groups == 1;
-  for (const WindowAxis *axis = shape.window.axes; axis < shape.window.axes + 2; axis++) {
+  const WindowAxis *end = shape.window.axes + shape.window.rank;
+  bool native = shape.window.rank == 2, halves = native, folds = shape.groups == 1;
+  for (const WindowAxis *axis = end - 2; axis < end; axis++) {
     native &= axis->kernel == 3 && axis->stride == 1 && axis->dilation <= LARGEST_DILATION;
     halves &= axis->kernel == 3 && axis->stride == 2 && axis->dilation == 1;
     folds &= axis->dilation == 1 && axis->kernel <= LARGEST_FOLDED_KERNEL &&
@@ -198,11 +199,12 @@ static const ConvolutionMethod *winograd_method(ConvolutionShape shape) {
     return &winograd_strided_convolution;
   } else if (folds) {
     shape = folded_shape(&shape);
+    const double images = (double)shape.batch;
+    shape.batch = folded_images_at_once(&shape, 1);
     const double gathering =
         transform_cost * (double)window_input_pixels(&shape.window) * (double)shape.input_channels;
-    const double images = (double)shape.batch;
-    shape.batch = 1;
-    if (images * (winograd_cost(&shape, 4, false) + gathering) < limit) return &folded_convolution;
+    if (images * (winograd_cost(&shape, 4, false) / (double)shape.batch + gathering) < limit)
+      return &folded_convolution;
   }
   return NULL;
 }
@@ -220,6 +222,6 @@ const ConvolutionMethod *choose_method(ConvolutionShape shape, bool allow_winogr
     direct = &tap_convolution;
   if (lines_cost(&shape) < product_cost(&shape) + narrow_cost(&shape)) direct = &line_convolution;
   const ConvolutionMethod *faster =
-      allow_winograd && multiplies && shape.window.rank == 2 ? winograd_method(shape) : direct;
+      allow_winograd && multiplies && shape.window.rank >= 2 ? winograd_method(shape) : direct;
   return faster ? faster : direct;
 }

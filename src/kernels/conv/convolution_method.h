@@ -45,7 +45,8 @@ extern const ConvolutionMethod winograd_2_convolution, winograd_4_convolution;
 extern const ConvolutionMethod winograd_bare_convolution;
 // 3x3 kernels with a stride of 2 and no dilation, in tiles of 2x2 outputs.
 extern const ConvolutionMethod winograd_strided_convolution;
-// The same for other kernels, in one group and without dilation, which are folded into 3x3 ones.
+// The same for other kernels of two axes or more, in one group, which are folded into 3x3 ones.
+// The last two axes have no dilation.
 extern const ConvolutionMethod folded_convolution;
 
 const ConvolutionMethod *choose_method(ConvolutionShape shape, bool allow_winograd);
@@ -60,6 +61,7 @@ bool depthwise_serves(const ConvolutionShape *shape);
 bool depthwise_rows_serve(const Convolution *job);
 void convolve_depthwise_rows(Pool *pool, Arena *scratch, const Convolution *job);
 ConvolutionShape folded_shape(const ConvolutionShape *shape);
+int64_t folded_images_at_once(const ConvolutionShape *folded, int workers);
 
 static inline int64_t winograd_tiles(const WindowAxis *axis, int tile) {
   return ceil_div(ceil_div(axis->output, axis->dilation), tile) *
