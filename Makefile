@@ -57,7 +57,7 @@ same_in_every_set = attributes c_programs control_flow ml_operators text_operato
 test-slow: for-tests $(ORT_PREFIX)/include
 	@tools/require-packages arm fuzz gpu toolchains
 	@$(python) -m pip install -q -r tests/gpu/requirements.txt
-	@$(MAKE) -j 2 --output-sync --no-print-directory test-sanitizers slow-pytest \
+	@$(MAKE) -j 2 --output-sync --no-print-directory -o for-tests test-sanitizers slow-pytest \
 	  test-arm test-fuzz test-threads $(other_sets:%=test-isa-%)
 
 slow-pytest: for-tests

@@ -41,6 +41,7 @@ static CpuFeatures find_features(void) {
   if (features & CPU_AVX512 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1)
     features |= CPU_AVX512_BF16;
   if (features & CPU_AVX512_BF16 && has_tiles()) features |= CPU_AMX;
+  if (__builtin_cpu_is("intel")) features |= CPU_COSTLY_LOADS;
   if (__builtin_cpu_is("amd")) features |= CPU_SPARE_ADDERS;
   if (__builtin_cpu_is("amdfam19h")) features |= CPU_COSTLY_BROADCASTS;
   return features;

@@ -19,6 +19,9 @@ enum {
   CPU_AVX512_BF16 = 1 << 9,
   // Tiles of bytes and of bfloat16, with the conversions of AVX-512 BF16. See cpu_request_tiles.
   CPU_AMX = 1 << 10,
+  // Loads of 512 bits hold up the FMA units unless there is less than one for every two FMAs.
+  // Measured on Ice Lake, and assumed of Intel's other cores.
+  CPU_COSTLY_LOADS = 1 << 11,
 };
 typedef uint32_t CpuFeatures;
 

@@ -108,7 +108,9 @@ static void blocks_match_plain_loops(void **state) {
   Fixture *fixture = *state;
   for (int set = 0; isa_select(set); set++)
     for (int round = 0; round < 500; round++) {
+      *(round % 2 ? &isa_feigned_features : &isa_hidden_features) = CPU_COSTLY_LOADS;
       check_random_block(fixture->arena);
+      isa_feigned_features = isa_hidden_features = 0;
       arena_reset(fixture->arena);
     }
 }

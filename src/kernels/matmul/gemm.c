@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
   const Gemm *first;
   Tile tile;
-  int64_t taps, row_pieces, column_pieces, piece_rows;
+  int64_t taps, row_pieces, column_pieces, piece_rows, column_unit;
   bool goes_across;  // The pieces with the same rows follow each other
   Engine engines[2]; // The second takes the rows that the first refuses
   const float *padding;
@@ -176,7 +176,7 @@ static void multiply_piece(void *context, int64_t index, int worker) {
   own->pointed = rows;
 
   const int64_t width = product->groups * product->columns;
-  const int64_t unit = product->groups > 1 ? product->columns : plan->tile.columns;
+  const int64_t unit = product->groups > 1 ? product->columns : plan->column_unit;
   const Interval columns = {piece_start(across, plan->column_pieces, width, unit),
                             piece_start(across + 1, plan->column_pieces, width, unit)};
   piece.block.columns = min_i64(columns.end - columns.begin, product->columns);
@@ -193,8 +193,8 @@ static void multiply_piece(void *context, int64_t index, int worker) {
 static int64_t most_column_pieces(const Plan *plan, int64_t fewest) {
   const Gemm *product = plan->first;
   if (product->groups > 1) return product->groups;
-  const int64_t panels = ceil_div(product->columns, plan->tile.columns);
-  return max_i64(panels / max_i64(fewest / plan->tile.columns, 1), 1);
+  const int64_t units = ceil_div(product->columns, plan->column_unit);
+  return max_i64(units / max_i64(fewest / plan->column_unit, 1), 1);
 }
 
 static void cut_for_caches(Plan *plan, const Blocking *blocking) {
@@ -233,6 +233,7 @@ static void cut_for_workers(Plan *plan, const Blocking *blocking, int64_t worker
 static void cut_into_pieces(Plan *plan, const ProductKernel *kernel, int workers) {
   const Gemm *product = plan->first;
   const Blocking blocking = kernel->blocking(product, workers);
+  plan->column_unit = max_i64(blocking.panels_together, 1) * plan->tile.columns;
   cut_for_caches(plan, &blocking);
   if (workers > 1) cut_for_workers(plan, &blocking, workers);
   const int64_t tiles = ceil_div(product->rows, plan->tile.rows);

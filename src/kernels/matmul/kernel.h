@@ -18,7 +18,8 @@ typedef struct {
   // How far pieces are cut to give each worker its tasks. Cores differ in speed from moment to
   // moment, and small tasks let them finish together.
   int64_t tasks_per_worker, fewest_rows, fewest_columns;
-  int64_t task_products; // The multiplications that are worth a task
+  int64_t panels_together; // Pieces start at multiples of so many panels, if it is not 0
+  int64_t task_products;   // The multiplications that are worth a task
   // Workers get rows of their own. Otherwise they share A, and each reads only its part of B.
   bool cuts_rows_first;
   // A worker goes down the rows while its part of B is in the cache, unless pieces have fewer

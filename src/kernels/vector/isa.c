@@ -19,7 +19,7 @@ static const struct {
     [ISA_NEON] = {"neon", CPU_NEON, CPU_NEON_DOT | CPU_NEON_MATRIX},
     [ISA_AVX2] = {"avx2", CPU_AVX2, CPU_AVX_VNNI},
     [ISA_AVX512] = {"avx512", CPU_AVX2 | CPU_AVX512,
-                    CPU_AVX512_VNNI | CPU_SPARE_ADDERS | CPU_COSTLY_BROADCASTS},
+                    CPU_AVX512_VNNI | CPU_SPARE_ADDERS | CPU_COSTLY_BROADCASTS | CPU_COSTLY_LOADS},
 };
 
 // AVX-512 with a feature whose kernels have never run on their hardware, and so are used only if

@@ -52,6 +52,8 @@ static bool streams_results(const Gemm *product) {
          product->rows * product->columns > block_floats();
 }
 
+static int64_t panels_together(void) { return takes_double_panels() ? 2 : 1; }
+
 static Blocking matrix_blocking(const Gemm *product) {
   const Tile tile = float_tile();
   const int64_t depth = max_i64(product->depth, 1);
@@ -85,7 +87,9 @@ static Blocking image_blocking(const Gemm *product) {
 }
 
 Blocking float_blocking(const Gemm *product, int workers) {
-  return product->window ? image_blocking(product) : matrix_blocking(product);
+  Blocking blocking = product->window ? image_blocking(product) : matrix_blocking(product);
+  blocking.panels_together = panels_together();
+  return blocking;
 }
 
 GemmBlock float_block(const Piece *piece) {
@@ -119,30 +123,37 @@ Blocking expanded_blocking(const Gemm *product, int workers) {
                     .most_columns = (int64_t)EXPANDED_PANELS * float_tile().columns,
                     .tasks_per_worker = 4,
                     .fewest_rows = EXPANDED_ROWS / 4,
+                    .panels_together = panels_together(),
                     .task_products = TASK_PRODUCTS,
                     .columns_worth_a_load = INT64_MAX};
 }
 
-int64_t expanded_terms(const Gemm *product, int64_t rows) { return EXPANDED_TERMS; }
+int64_t expanded_terms(const Gemm *product, int64_t rows) {
+  return EXPANDED_TERMS / panels_together();
+}
 
 void *start_expanded(Arena *scratch, const BlockSizes *sizes) {
   return NEW_BUFFER(scratch, float, sizes->workers *EXPANDED_TERMS *float_tile().columns);
 }
 
-void multiply_expanded(const Piece *piece, Expand *expand) {
+void multiply_expanded(const Piece *piece, Expand *expand, int64_t panel_bytes) {
   const GemmKernels *kernels = gemm_kernels();
   const int64_t width = kernels->panel_width;
   const int64_t first =
       piece->group * ceil_div(piece->product->columns, width) + piece->column / width;
   float *floats = (float *)piece->state + piece->worker * width * EXPANDED_TERMS;
   GemmBlock block = piece->block;
+  const int64_t terms = block.taps * block.depth, step = panels_together() * width;
   block.b = floats;
-  for (int64_t done = 0; done < piece->block.columns; done += width) {
-    block.columns = min_i64(width, piece->block.columns - done);
+  block.b_panel_stride = terms * width;
+  block.next_panel_bytes = panel_bytes;
+  for (int64_t done = 0; done < piece->block.columns; done += step) {
+    block.columns = min_i64(step, piece->block.columns - done);
     block.c = piece->block.c + done;
     block.epilogue = epilogue_at(piece->block.epilogue, 0, done);
-    block.b_next =
-        expand(piece, first + done / width, piece->term, block.taps * block.depth, floats);
+    for (int64_t i = 0; i < block.columns; i += width)
+      block.b_next =
+          expand(piece, first + (done + i) / width, piece->term, terms, floats + i * terms);
     kernels->multiply(&block);
   }
 }

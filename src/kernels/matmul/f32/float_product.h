@@ -21,7 +21,8 @@ typedef const void *Expand(const Piece *piece, int64_t panel, int64_t first, int
 Blocking expanded_blocking(const Gemm *product, int workers);
 int64_t expanded_terms(const Gemm *product, int64_t rows);
 void *start_expanded(Arena *scratch, const BlockSizes *sizes);
-void multiply_expanded(const Piece *piece, Expand *expand);
+// `panel_bytes` lie between two panels of what `expand` returns.
+void multiply_expanded(const Piece *piece, Expand *expand, int64_t panel_bytes);
 
 // Applies a block's epilogue to the sums that lie in its C.
 void finish_sums_in_place(GemmBlock block);

@@ -29,6 +29,7 @@ typedef struct {
   // Set if packed B is likely to come from memory: each panel then prefetches the following one,
   // and the last prefetches from here. Any address will do.
   const float *b_next;
+  int64_t next_panel_bytes; // From there to the panel after it, or 0 if as in B
 
   float *c;
   int64_t c_stride;
@@ -49,6 +50,9 @@ typedef struct {
                int64_t panel_stride);
 } GemmKernels;
 DECLARE_KERNELS(GemmKernels, gemm_kernels)
+
+// Whether `multiply` is fastest on an even number of panels.
+static inline bool takes_double_panels(void) { return isa_features() & CPU_COSTLY_LOADS; }
 
 static inline MatrixView matrix_view_at(MatrixView view, int64_t row, int64_t column) {
   view.data = (const char *)view.data + 4 * (row * view.row_stride + column * view.column_stride);

@@ -46,7 +46,10 @@ static const void *expand(const Piece *piece, int64_t panel, int64_t first, int6
   return halves_of(piece) + (next < end ? next : piece->next_b_offset);
 }
 
-static void multiply(const Piece *piece) { multiply_expanded(piece, expand); }
+static void multiply(const Piece *piece) {
+  multiply_expanded(piece, expand,
+                    piece->terms * gemm_kernels()->panel_width * (int64_t)sizeof(uint16_t));
+}
 
 const ProductKernel expanded_half_product = {.blocking = expanded_blocking,
                                              .most_terms = expanded_terms,

@@ -119,7 +119,7 @@ static const void *expand(const Piece *piece, int64_t panel, int64_t first, int6
   return NULL;
 }
 
-static void multiply_many(const Piece *piece) { multiply_expanded(piece, expand); }
+static void multiply_many(const Piece *piece) { multiply_expanded(piece, expand, 0); }
 
 const ProductKernel expanded_int4_product = {.blocking = expanded_blocking,
                                              .most_terms = expanded_terms,

@@ -24,7 +24,7 @@ enum {
 INLINE void add_tap(Sums sums, int rows, int vectors, int halves, int streams, Strip *strip,
                     const float *const *a, const float *b) {
   int64_t k = -strip->block->depth, panel_stride = strip->block->b_panel_stride;
-  if (vectors > TILE_VECTORS) {
+  if (!streams) {
     for (int64_t b_step = strip->b_step; k < 0; k++, b += b_step)
       add_products(sums, rows, vectors, a, k, b, panel_stride);
     return;
@@ -44,6 +44,7 @@ INLINE void add_tap(Sums sums, int rows, int vectors, int halves, int streams, S
     prefetch += step;
     UNROLL for (int i = 0; i < UNROLLED; i++) {
       if (i < streams) prefetch_panel_row(prefetch + i * distance);
+      if (i == 2 && vectors > TILE_VECTORS) prefetch_panel_row(prefetch + distance);
       if (!halves)
         add_products(sums, rows, vectors, a, k + i, b + i * PANEL_WIDTH, panel_stride);
       else if (i % 2 == 0)
@@ -85,7 +86,8 @@ INLINE void sum_tile(Sums sums, int rows, int vectors, int halves, int streams, 
 INLINE void run_tiles(Strip *strip, int rows, int vectors, int halves, int streams) {
   for (; strip->row < strip->end_row; strip->row += rows) {
     Sums sums;
-    if (strip->block->b_next) prefetch_results(strip, rows);
+    if (strip->block->b_next)
+      prefetch_results(strip, rows, vectors > TILE_VECTORS && streams ? 2 : 1);
     sum_tile(sums, rows, vectors, halves, streams, strip);
     finish_tile(sums, rows, vectors, strip);
   }
@@ -113,6 +115,13 @@ DEFINE_HEIGHT(7)
 DEFINE_HEIGHT(8)
 DEFINE_TILES(wide_1, 1, WIDEST_VECTORS, 0, 0)
 DEFINE_TILES(wide_2, 2, WIDE_VECTORS, 0, 0)
+#define DEFINE_DOUBLE(rows)                                                                        \
+  static void double_##rows(Strip *strip) {                                                        \
+    if (HAS_DOUBLE_TILES) run_tiles(strip, rows, 2 * TILE_VECTORS, 0, 1);                          \
+  }
+DEFINE_DOUBLE(4)
+DEFINE_DOUBLE(5)
+DEFINE_DOUBLE(6)
 
 typedef void (*Tiles)(Strip *strip);
 #define BY_HEIGHT(name)                                                                            \
@@ -122,15 +131,16 @@ static const Tiles hungry_tiles[] = BY_HEIGHT(hungry), panel_tiles[] = BY_HEIGHT
 static const Tiles partial_tiles[][9] = {BY_HEIGHT(one_half), BY_HEIGHT(narrow),
                                          BY_HEIGHT(three_halves)};
 
-static Strip plan_strips(const GemmBlock *block, int64_t tiles) {
+static const Tiles double_tiles[] = {[4] = double_4, double_5, double_6};
+
+static Strip plan_strips(const GemmBlock *block, int64_t tiles, int64_t streams) {
   Strip strip = new_strip(block);
   strip.taps = block->a_rows ? block->taps : 1;
   strip.b_step = block->b_row_stride ? block->b_row_stride : PANEL_WIDTH;
   strip.b_tap_step = block->depth * strip.b_step;
   strip.plain_steps = strip.b_step == PANEL_WIDTH ? block->depth % UNROLLED : block->depth;
   if (block->b_next) {
-    int64_t streams = tiles <= HUNGRY_TILES ? HUNGRY_STREAMS : 1,
-            row_bytes = PANEL_WIDTH * sizeof(float);
+    const int64_t row_bytes = PANEL_WIDTH * sizeof(float);
     strip.prefetch_step = ceil_div(UNROLLED * row_bytes, tiles * streams);
     strip.prefetch_tap_step = block->depth * strip.prefetch_step / UNROLLED;
     strip.stream_distance = strip.taps * block->depth * row_bytes / HUNGRY_STREAMS;
@@ -138,11 +148,30 @@ static Strip plan_strips(const GemmBlock *block, int64_t tiles) {
   return strip;
 }
 
+// Returns the columns that it has done.
+static int64_t multiply_double_panels(const GemmBlock *block) {
+  const Tiling tiling = tiling_within(block->rows, DOUBLE_ROWS);
+  Strip strip = plan_strips(block, tiling.tall + tiling.low, 1);
+  strip.stream_distance =
+      block->next_panel_bytes ? block->next_panel_bytes : block->b_panel_stride * 4;
+  for (; strip.column + 2 * PANEL_WIDTH <= block->columns; strip.column += 2 * PANEL_WIDTH) {
+    start_strip(&strip, 2 * PANEL_WIDTH, NULL);
+    strip.end_row = tiling.tall * tiling.height;
+    double_tiles[tiling.height](&strip);
+    strip.end_row = block->rows;
+    if (tiling.low) double_tiles[tiling.height - 1](&strip);
+  }
+  return strip.column;
+}
+
 static void multiply(const GemmBlock *block) {
   if (block->rows == 0) return;
-  int64_t tiles = ceil_div(block->rows, TILE_ROWS);
-  Strip strip = plan_strips(block, tiles);
+  const int64_t tiles = ceil_div(block->rows, TILE_ROWS);
+  const bool is_hungry = block->b_next && tiles <= HUNGRY_TILES;
+  Strip strip = plan_strips(block, tiles, is_hungry ? HUNGRY_STREAMS : 1);
   float padded_bias[PANEL_WIDTH];
+  if (HAS_DOUBLE_TILES && !is_hungry && block->rows >= TILE_ROWS && takes_double_panels())
+    strip.column = multiply_double_panels(block);
 
   int64_t wide = (block->rows == 1 ? WIDEST_VECTORS : WIDE_VECTORS) * LANES;
   for (; block->rows <= 2 && strip.column + wide <= block->columns; strip.column += wide) {
@@ -153,7 +182,7 @@ static void multiply(const GemmBlock *block) {
 
   const Tiling tiling = tiling_of(block->rows);
   const int64_t height = tiling.height, tall_rows = tiling.tall * height;
-  const Tiles *full_tiles = block->b_next && tiles <= HUNGRY_TILES ? hungry_tiles : panel_tiles;
+  const Tiles *full_tiles = is_hungry ? hungry_tiles : panel_tiles;
   for (; strip.column < block->columns; strip.column += PANEL_WIDTH) {
     const int64_t quarters =
         round_up(ceil_div(block->columns - strip.column, PANEL_WIDTH / 4), SPREADS_ODD ? 1 : 2);

@@ -226,7 +226,7 @@ INLINE void run_tiles(Strip *strip, int rows, bool folds, const PairedRows *copy
                       const float *corrections) {
   for (; strip->row < strip->end_row; strip->row += rows) {
     Sums sums;
-    prefetch_results(strip, rows);
+    prefetch_results(strip, rows, 1);
     sum_tile(sums, rows, folds, strip, copy, corrections);
     scale_and_shift(sums, rows, TILE_VECTORS, strip);
     finish_tile(sums, rows, TILE_VECTORS, strip);

@@ -138,19 +138,21 @@ INLINE void finish_tile(Sums sums, int rows, int vectors, const Strip *strip) {
         .apply(&epilogue->activation, c, stride, c, stride, rows, vectors * LANES);
 }
 
-INLINE void prefetch_rows(const Strip *strip, int rows, const float *from, int64_t stride) {
+INLINE void prefetch_rows(const Strip *strip, int rows, int panels, const float *from,
+                          int64_t stride) {
   from += strip->row * stride + strip->column;
   UNROLL for (int r = 0; r < rows; r++, from += stride) {
-    UNROLL for (int i = 0; i < PANEL_WIDTH; i += LINE_FLOATS) __builtin_prefetch(from + i);
+    UNROLL for (int i = 0; i < panels * PANEL_WIDTH; i += LINE_FLOATS) __builtin_prefetch(from + i);
   }
 }
 
 // C and the residual may be far away, and the tile would have nothing to do while it waited for
 // them.
-INLINE void prefetch_results(const Strip *strip, int rows) {
+INLINE void prefetch_results(const Strip *strip, int rows, int panels) {
   const Epilogue *epilogue = &strip->block->epilogue;
-  prefetch_rows(strip, rows, strip->block->c, strip->block->c_stride);
-  if (epilogue->residual) prefetch_rows(strip, rows, epilogue->residual, epilogue->residual_stride);
+  prefetch_rows(strip, rows, panels, strip->block->c, strip->block->c_stride);
+  if (epilogue->residual)
+    prefetch_rows(strip, rows, panels, epilogue->residual, epilogue->residual_stride);
 }
 
 static inline Strip new_strip(const GemmBlock *block) {
@@ -186,7 +188,9 @@ INLINE void start_strip(Strip *strip, int64_t width, float *padded_bias) {
   const int64_t left = block->columns - strip->column;
   start_epilogue(strip, width, padded_bias);
   strip->b = block->b + strip->column / PANEL_WIDTH * block->b_panel_stride;
-  strip->prefetch = (uintptr_t)(!block->b_next       ? strip->b
-                                : left > PANEL_WIDTH ? strip->b + block->b_panel_stride
-                                                     : block->b_next);
+  const int64_t panels = ceil_div(width, PANEL_WIDTH);
+  strip->prefetch =
+      (uintptr_t)(!block->b_next                ? strip->b
+                  : left > panels * PANEL_WIDTH ? strip->b + panels * block->b_panel_stride
+                                                : block->b_next);
 }

@@ -17,12 +17,18 @@ typedef struct {
   int64_t height, tall, low;
 } Tiling;
 
-static inline Tiling tiling_of(int64_t rows) {
+static inline Tiling tiling_within(int64_t rows, int64_t most) {
   if (rows == 0) return (Tiling){0};
-  const int64_t count = ceil_div(rows, TILE_ROWS), height = ceil_div(rows, count);
+  const int64_t count = ceil_div(rows, most), height = ceil_div(rows, count);
   const int64_t tall = rows - count * (height - 1);
   return (Tiling){height, tall, count - tall};
 }
+
+static inline Tiling tiling_of(int64_t rows) { return tiling_within(rows, TILE_ROWS); }
+
+// A double tile spans two panels, and so has ten loads for 24 FMAs instead of 16. On Ice Lake that
+// takes a product from 82% of the peak to 93%. Of TILE_ROWS or more rows, no tile has under four.
+enum { HAS_DOUBLE_TILES = LANES == 16, DOUBLE_ROWS = 6 };
 
 // Into the second-level cache. Addresses are integers, since they may lie outside any object.
 INLINE void prefetch_address(uintptr_t address) {
