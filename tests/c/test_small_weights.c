@@ -8,8 +8,15 @@
 
 #include <float.h>
 
+static bool has_lone_element(const float *row, int64_t depth) {
+  int64_t count = 0;
+  for (int64_t k = 0; k < depth; k++)
+    count += row[k] != 0;
+  return count == 1;
+}
+
 // `weights` is [column][term]. The error of a result is relative to the terms of its own sum, plus
-// `slack` times the row's elements.
+// `slack` times the row's elements. An outlier adds no slack if it has others to drown.
 static void check_product(Fixture *fixture, Gemm product, const float *weights, double slack) {
   Arena *arena = fixture->arena;
   const int64_t groups = max_i64(product.groups, 1), columns = groups * product.columns;
@@ -27,10 +34,11 @@ static void check_product(Fixture *fixture, Gemm product, const float *weights, 
     const int64_t column = i % columns;
     const float *row = a + (i / columns * groups + column / product.columns) * product.depth;
     double sum = epilogue.bias ? epilogue.bias[column] : 0, size = epilogue.bias ? 2 : 0;
+    const double ordinary = has_lone_element(row, product.depth) ? FLT_MAX : 1;
     for (int64_t k = 0; k < product.depth; k++) {
       const double term = (double)row[k] * weights[column * product.depth + k];
       sum += term;
-      size += fabs(term) + slack * fmin(fabsf(row[k]), 1);
+      size += fabs(term) + slack * fmin(fabsf(row[k]), ordinary);
     }
     const double residual = epilogue.residual ? epilogue.residual[i] : 0;
     assert_near(c[i],

@@ -81,7 +81,8 @@ INLINE void add_word(ChunkSums sums, int rows, int bits, bool is_native, const u
                      const RoundedChunk *chunk, int term) {
   VecBits word[TILE_VECTORS];
   load_words(words, word);
-  UNROLL for (int field = 0; field < 8 / bits; field++) {
+  const int fields = 8 / bits;
+  UNROLL for (int field = 0; field < fields; field++) {
     VecInt weights[TILE_VECTORS];
     UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
       weights[v] = (VecInt)((word[v] >> field * bits & 0x01010101U * ((1U << bits) - 1)) ^
