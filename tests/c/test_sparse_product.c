@@ -121,6 +121,7 @@ static void only_many_zeros_and_finite_weights_are_taken(void **state) {
 }
 
 int main(void) {
+  isa_hidden_features = CPU_COSTLY_LOADS; // With which fewer products would skip their zeros
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(products_match_plain_loops),
       cmocka_unit_test(convolutions_match_those_that_skip_nothing),

@@ -167,8 +167,9 @@ int64_t joined_groups(const ConvolutionShape *shape) {
   return shape->groups / together;
 }
 
+// With costly loads, half of the elements being zeros gains nothing.
 static bool gains_from_zeros(const ConvolutionShape *shape) {
-  return shape->zeros > 0 && shape->groups == 1 &&
+  return shape->zeros > 0 && shape->groups == 1 && !has_costly_loads() &&
          sparse_product_suits(shape->input_channels, shape->output_channels);
 }
 

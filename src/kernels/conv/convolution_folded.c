@@ -159,8 +159,8 @@ static void run_folded(Pool *pool, Arena *scratch, const Convolution *job) {
   Plan plan = {
       .job = job,
       .slices = slice_window(&job->shape),
-      .folded =
-          NEW_BUFFER(scratch, float, saturating_mul(window_input_pixels(window), (at_once * channels))),
+      .folded = NEW_BUFFER(scratch, float,
+                           saturating_mul(window_input_pixels(window), (at_once * channels))),
       .channels = channels,
       .lines = NEW_BUFFER(scratch, float, (workers * (2 * channels * SEGMENT + INTERLEAVE_SLACK))),
       .pointers = NEW_BUFFER(scratch, const float *, (workers * channels))};

@@ -4,7 +4,9 @@
 
 // The first tiles of a point also evaluate the weights for it and for its negative, and so have
 // fewer registers for sums.
-enum { LEADING_ROWS = TILE_ROWS - 2, UNROLLED = 4 };
+enum { UNROLLED = 4, EVALUATING_ROWS = 2 };
+// Where loads are costly, a group has as many tiles as there are registers for.
+enum { TALL_ROWS = HAS_DOUBLE_TILES ? 14 : TILE_ROWS, LEADING_ROWS = TALL_ROWS - EVALUATING_ROWS };
 // A row of weights is prefetched over all its points, which are four or more, a line at a time.
 enum { TERMS_PER_PREFETCH = PANEL_WIDTH > LINE_FLOATS ? 1 : 2 };
 
@@ -19,7 +21,7 @@ typedef struct {
   uintptr_t prefetch, prefetch_step;
 } Cursor;
 
-typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
+typedef Vec Sums[TALL_ROWS][TILE_VECTORS];
 
 INLINE void add_products(Sums sums, int rows, bool evaluates, const Cursor *at, int64_t k) {
   const int64_t plane = at->depth * PANEL_WIDTH;
@@ -79,7 +81,7 @@ static __attribute__((noinline)) void leading_group(Cursor *cursor, int64_t heig
 }
 
 static __attribute__((noinline)) void plain_groups(Cursor *cursor, int64_t height, int64_t groups) {
-  UNROLL for (int rows = 1; rows <= TILE_ROWS; rows++) {
+  UNROLL for (int rows = 1; rows <= TALL_ROWS; rows++) {
     if (rows == height) multiply_groups(cursor, rows, false, groups);
   }
 }
@@ -214,12 +216,15 @@ INLINE void evaluate_row(const Row *row, float *to, bool evaluates) {
   }
 }
 
-static void multiply_row(const Row *row, const float *weights) {
+static void multiply_row(const Row *row, const float *weights, int64_t tallest) {
   _Alignas(64) float evaluated[2 * WINOGRAD_SLICE * PANEL_WIDTH];
   const WinogradProducts *job = row->job;
-  const int64_t plane = job->depth * PANEL_WIDTH, leading = min_i64(row->tiles, LEADING_ROWS);
-  const Tiling all = tiling_of(row->tiles), rest = tiling_of(row->tiles - leading);
-  const Tiling some = tiling_of(min_i64(job->last_end, row->tiles) - job->last_begin);
+  const int64_t plane = job->depth * PANEL_WIDTH;
+  const Tiling all = tiling_within(row->tiles, tallest);
+  const int64_t leading =
+      min_i64(tallest > TILE_ROWS ? all.height : row->tiles, tallest - EVALUATING_ROWS);
+  const Tiling rest = tiling_within(row->tiles - leading, tallest);
+  const Tiling some = tiling_within(min_i64(job->last_end, row->tiles) - job->last_begin, tallest);
   // Bare weights are half as many, and the first row needs all of a slice.
   const int64_t halves = job->are_bare ? 3 : 6, ahead = job->are_bare ? POINTS : 2;
   Cursor cursor = {.depth = job->depth,
@@ -254,6 +259,7 @@ static void multiply(const WinogradProducts *job) {
     multiply_few(job);
     return;
   }
+  const int64_t tallest = has_costly_loads() ? TALL_ROWS : TILE_ROWS;
   _Alignas(64) float evaluated[3 * WINOGRAD_SLICE * PANEL_WIDTH];
   for (int64_t index = 0; index < job->points; index++) {
     const Row row = row_of(job, index);
@@ -263,7 +269,8 @@ static void multiply(const WinogradProducts *job) {
     else if (job->are_bare)
       evaluate_row(&row, evaluated, false);
     multiply_row(&row,
-                 job->are_bare ? evaluated : job->weights + index * 3 * job->depth * PANEL_WIDTH);
+                 job->are_bare ? evaluated : job->weights + index * 3 * job->depth * PANEL_WIDTH,
+                 tallest);
   }
 }
 

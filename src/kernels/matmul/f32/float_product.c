@@ -52,7 +52,7 @@ static bool streams_results(const Gemm *product) {
          product->rows * product->columns > block_floats();
 }
 
-static int64_t panels_together(void) { return takes_double_panels() ? 2 : 1; }
+static int64_t panels_together(void) { return has_costly_loads() ? 2 : 1; }
 
 static Blocking matrix_blocking(const Gemm *product) {
   const Tile tile = float_tile();

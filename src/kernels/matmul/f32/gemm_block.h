@@ -51,8 +51,8 @@ typedef struct {
 } GemmKernels;
 DECLARE_KERNELS(GemmKernels, gemm_kernels)
 
-// Whether `multiply` is fastest on an even number of panels.
-static inline bool takes_double_panels(void) { return isa_features() & CPU_COSTLY_LOADS; }
+// Then `multiply` is fastest on an even number of panels.
+static inline bool has_costly_loads(void) { return isa_features() & CPU_COSTLY_LOADS; }
 
 static inline MatrixView matrix_view_at(MatrixView view, int64_t row, int64_t column) {
   view.data = (const char *)view.data + 4 * (row * view.row_stride + column * view.column_stride);

@@ -21,11 +21,14 @@ static double relative_cost(double density, int64_t columns) {
   return 1.25 * density + 0.64 / together + 0.4 / (double)panels;
 }
 
-static const double plain_cost = 1.04, paired_cost = 0.91;
+static const double paired_cost = 0.91;
+
+// On Ice Lake, whose loads are costly, the lists take half as long again as the costs above.
+static double plain_cost(void) { return has_costly_loads() ? 0.68 : 1.04; }
 
 bool sparse_product_suits(int64_t depth, int64_t columns) {
   return isa_features() & CPU_AVX2 && depth >= FEWEST_TERMS && depth <= LONGEST_DEPTH &&
-         columns > gemm_kernels()->panel_width && relative_cost(0.3, columns) < plain_cost;
+         columns > gemm_kernels()->panel_width && relative_cost(0.3, columns) < plain_cost();
 }
 
 static bool has_enough_zeros(const Gemm *product) {
@@ -42,7 +45,7 @@ static bool has_enough_zeros(const Gemm *product) {
   }
   const double density = 1 - (double)zeros / (double)(SAMPLED_ROWS * terms);
   return relative_cost(density, product->columns) <
-         (product->weights->parts[FLOAT_SCALES] ? paired_cost : plain_cost);
+         (product->weights->parts[FLOAT_SCALES] ? paired_cost : plain_cost());
 }
 
 // Zero times any of the weights must be zero.

@@ -170,7 +170,7 @@ static void multiply(const GemmBlock *block) {
   const bool is_hungry = block->b_next && tiles <= HUNGRY_TILES;
   Strip strip = plan_strips(block, tiles, is_hungry ? HUNGRY_STREAMS : 1);
   float padded_bias[PANEL_WIDTH];
-  if (HAS_DOUBLE_TILES && !is_hungry && block->rows >= TILE_ROWS && takes_double_panels())
+  if (HAS_DOUBLE_TILES && !is_hungry && block->rows >= TILE_ROWS && has_costly_loads())
     strip.column = multiply_double_panels(block);
 
   int64_t wide = (block->rows == 1 ? WIDEST_VECTORS : WIDE_VECTORS) * LANES;
