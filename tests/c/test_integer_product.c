@@ -1,5 +1,7 @@
 // The 8-bit products and convolutions against plain loops, bit for bit, on every instruction set.
 #include "kernel_support.h"
+#include "kernels/elementwise/byte_moves.h"
+#include "kernels/image/byte_images.h"
 #include "kernels/matmul/int8/integer_piece.h"
 
 // Anything, only extremes, or small values with a rare extreme: no step split, all, or a few.
@@ -257,7 +259,7 @@ static void padded_convolutions_are_exact(void **state) {
                                       .end_pad = gap};
       }
       const int64_t taps = window_taps(&window),
-                    channels = depthwise ? 1 : 4 * random_between(4, 8);
+                    channels = depthwise ? 1 : 4 * random_between(1, 8) + 60 * (trial % 16 == 2);
       check_product(
           *state,
           (WeightSource){.type = OPERAND_INT8,
@@ -271,9 +273,31 @@ static void padded_convolutions_are_exact(void **state) {
     }
 }
 
+static void bytes_are_looked_up_and_transposed(void **state) {
+  Fixture *fixture = *state;
+  for (int set = 0; isa_select(set); set++)
+    for (int trial = 0; trial < 20; trial++) {
+      const int64_t rows = trial % 4 ? random_between(1, 300) : 3, columns = random_between(1, 300),
+                    count = 2 * rows * columns;
+      uint8_t entries[256], *from = NEW_BUFFER(fixture->arena, uint8_t, 2 * count), *to = from + count;
+      for (int64_t i = 0; i < count; i++)
+        from[i] = (uint8_t)random_between(0, 255);
+      for (int i = 0; i < 256; i++)
+        entries[i] = (uint8_t)random_between(0, 255);
+      byte_moves()->look_up(entries, from, to, count);
+      int64_t wrong = 0;
+      for (int64_t i = 0; i < count; i++)
+        wrong += to[i] != entries[from[i]];
+      transpose_bytes(fixture->pool, from, to, 2, rows, columns);
+      for (int64_t i = 0; i < count; i++)
+        wrong += from[i] != to[(i / columns / rows * columns + i % columns) * rows + i / columns % rows];
+      assert_int_equal(wrong, 0);
+    }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(matrix_products_are_exact), cmocka_unit_test(convolutions_are_exact),
+      cmocka_unit_test(matrix_products_are_exact), cmocka_unit_test(convolutions_are_exact), cmocka_unit_test(bytes_are_looked_up_and_transposed),
       cmocka_unit_test(padded_convolutions_are_exact), cmocka_unit_test(large_products_are_exact)};
   return cmocka_run_group_tests(tests, fixture_create, fixture_free);
 }

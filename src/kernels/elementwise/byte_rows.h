@@ -71,8 +71,6 @@ typedef struct {
   void (*finish)(const SumBlock *block, const ColumnTerms *terms, const IntegerResult *result);
   // The largest of each pixel's taps, for all the channels.
   void (*maximum)(const ByteTaps *taps, int64_t pixels, int64_t channels, uint8_t *output);
-  // Three planes that start `stride` apart, such as those of a picture, as `count` pixels.
-  void (*interleave)(const uint8_t *planes, int64_t stride, int64_t count, uint8_t *pixels);
   // The sum or the product.
   void (*combine)(const BytePair *pair, const uint8_t *a, const uint8_t *b, uint8_t *output,
                   int64_t count);

@@ -1,6 +1,7 @@
 #include "kernels/image/byte_images.h"
 
 #include "base/vectorize.h"
+#include "kernels/elementwise/byte_moves.h"
 
 #include <math.h>
 #include <string.h>
@@ -21,14 +22,9 @@ static void transpose_strips(void *context, int64_t begin, int64_t end, int work
                   image = band / job.row_strips * job.rows * job.columns,
                   bottom = min_i64(top + STRIP, job.rows),
                   right = min_i64(left + STRIP, job.columns);
-    if (job.rows == 3) {
-      byte_kernels()->interleave(job.from + image + left, job.columns, right - left,
-                                 job.to + image + 3 * left);
-      continue;
-    }
-    for (int64_t row = top; row < bottom; row++)
-      for (int64_t column = left; column < right; column++)
-        job.to[image + column * job.rows + row] = job.from[image + row * job.columns + column];
+    byte_moves()->transpose(job.from + image + top * job.columns + left, job.columns,
+                            job.to + image + left * job.rows + top, job.rows, bottom - top,
+                            right - left);
   }
 }
 

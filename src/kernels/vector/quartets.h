@@ -28,6 +28,8 @@ INLINE void quartet_store_up_to(void *to, VecInt bytes, int64_t left) {
     vec_store(to, (Vec)bytes);
   else if (left == QUARTET / 2)
     _mm256_storeu_si256(to, _mm512_castsi512_si256((__m512i)bytes));
+  else if (left == QUARTET / 4)
+    _mm_storeu_si128(to, _mm512_castsi512_si128((__m512i)bytes));
   else
     _mm512_mask_storeu_epi8(to, (UINT64_C(1) << left) - 1, (__m512i)bytes);
 #else
@@ -40,16 +42,20 @@ INLINE void quartet_store_up_to(void *to, VecInt bytes, int64_t left) {
 #endif
 }
 
-// Moves the second half to the front.
-INLINE VecInt quartet_second_half(VecInt x) {
+// Moves the bytes from the start of a quarter on to the front.
+INLINE VecInt quartet_from_quarter(VecInt x, int quarter) {
+  if (quarter == 0) return x;
 #if defined(SIMD_AVX512)
-  return (VecInt)_mm512_castsi256_si512(_mm512_extracti64x4_epi64((__m512i)x, 1));
-#elif defined(SIMD_AVX2)
-  return (VecInt)_mm256_castsi128_si256(_mm256_extracti128_si256((__m256i)x, 1));
+  const __m512i y = (__m512i)x;
+  if (quarter == 2) return (VecInt)_mm512_castsi256_si512(_mm512_extracti64x4_epi64(y, 1));
+  return (VecInt)(quarter == 1 ? _mm512_alignr_epi32(y, y, 4) : _mm512_alignr_epi32(y, y, 12));
 #else
-  VecInt half = {0};
-  UNROLL for (int i = 0; i < LANES / 2; i++) half[i] = x[i + LANES / 2];
-  return half;
+#ifdef SIMD_AVX2
+  if (quarter == 2) return (VecInt)_mm256_castsi128_si256(_mm256_extracti128_si256((__m256i)x, 1));
+#endif
+  VecInt moved = {0};
+  UNROLL for (int i = quarter * LANES / 4; i < LANES; i++) moved[i - quarter * LANES / 4] = x[i];
+  return moved;
 #endif
 }
 

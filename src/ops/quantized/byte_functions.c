@@ -1,5 +1,6 @@
 // ONNX Runtime's functions from levels to levels, and the internal Lookup, which is any function of
 // one level as a table.
+#include "kernels/elementwise/byte_moves.h"
 #include "kernels/elementwise/quantize.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/operands.h"
@@ -31,19 +32,16 @@ static ByteTable tabulate(ByteFormat from, const Activation *activation, ByteFor
   return table;
 }
 
-static void look_up(const ByteTable *table, const uint8_t *from, uint8_t *to, int64_t count) {
-  _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++) to[i] = table->entries[from[i]];
-}
-
 static void look_up_tile(Tile *tile) {
-  look_up(tile->parameters, tile->inputs[0].data, tile->output, tile->count);
+  const ByteTable *table = tile->parameters;
+  byte_moves()->look_up(table->entries, tile->inputs[0].data, tile->output, tile->count);
 }
 
 static Status run_table(RunContext *ctx, const ByteTable *table) {
   map_elements(
       ctx->pool,
       &(Elementwise){
-          {ctx->inputs[0]}, ctx->outputs[0], .loop = look_up_tile, .parameters = table, .cost = 8});
+          {ctx->inputs[0]}, ctx->outputs[0], .loop = look_up_tile, .parameters = table, .cost = 2});
   return OK;
 }
 
@@ -244,7 +242,7 @@ static Status run_byte_concat(RunContext *ctx, const void *state) {
                                      run_format(ctx, 0, output->type));
     const int64_t width = piece->count / rows;
     for (int64_t row = 0; width && row < rows; row++)
-      look_up(&table, (const uint8_t *)piece->data + row * width, to + row * stride, width);
+      byte_moves()->look_up(table.entries, (const uint8_t *)piece->data + row * width, to + row * stride, width);
     to += width;
   }
   return OK;

@@ -174,14 +174,6 @@ static void maximum(const ByteTaps *given, int64_t pixels, int64_t channels, uin
   }
 }
 
-static void interleave(const uint8_t *planes, int64_t stride, int64_t count, uint8_t *pixels) {
-  FOR_EACH_INDEX(i, count) {
-    pixels[3 * i] = planes[i];
-    pixels[3 * i + 1] = planes[stride + i];
-    pixels[3 * i + 2] = planes[2 * stride + i];
-  }
-}
-
 INLINE Vec combined_steps(const BytePair *pair, bool multiplies, const uint8_t *a, const uint8_t *b,
                           int64_t left) {
   const float first_ratio = pair->formats[0].scale / pair->result.scale;
@@ -216,4 +208,4 @@ static void combine(const BytePair *given, const uint8_t *a, const uint8_t *b, u
 }
 
 const ByteKernels KERNELS(byte_kernels) = {
-    .finish = finish, .maximum = maximum, .interleave = interleave, .combine = combine};
+    .finish = finish, .maximum = maximum,  .combine = combine};

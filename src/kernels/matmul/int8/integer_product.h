@@ -39,4 +39,9 @@ ColumnTerms column_terms(Arena *scratch, const IntegerProduct *product, int row_
 // Copies the rows of one group from `first` on, dense, padded and unsigned whatever they came from.
 void load_integer_rows(const IntegerProduct *product, int64_t group, int64_t first,
                        const IntegerRows *rows);
+// For one group, and a window without a dilation along its rows, whose taps therefore follow each
+// other. Points at each such row of taps of `count` pixels from `first` on: in the input, at
+// `padding`, or for the pixels at its edges in `copies`, which has room for all their terms.
+void point_at_tap_rows(const IntegerProduct *product, const uint8_t *padding, int64_t first,
+                       int64_t count, uint8_t *copies, const void **table);
 void filter_integer_depthwise(Pool *pool, Arena *scratch, const IntegerProduct *product);

@@ -11,7 +11,8 @@ enum {
   BLOCK_ROWS = 96,
   BLOCK_COLUMNS = 64,
   BLOCK_BYTES = 256 << 10,
-  FEWEST_TAP_CHANNELS = 16, // Shorter taps cost less to copy than to point at
+  SHORTEST_TAP = 12, // Shorter ones cost less to copy than to point at
+  MOST_JOINED_CHANNELS = 64, // Up to here, the taps of a row of the window count as one
 };
 
 Tile native_tile(void) { return (Tile){NATIVE_TILE_ROWS, BLOCK_COLUMNS}; }
@@ -31,6 +32,7 @@ typedef struct {
   int64_t taps, rows;
   const uint8_t *padding; // NULL unless a window is read in place
   const void **tables;    // For each worker, the taps of a piece's rows
+  uint8_t *edges; // For each worker, the copies that point_at_tap_rows makes; NULL without it
   int32_t *sums;          // For each worker; NULL if the kernel gives bytes itself
 } State;
 
@@ -42,30 +44,48 @@ static bool gives_bytes(const IntegerProduct *product, const ColumnTerms *terms)
                                 integer_format(product->weights)->columns % lanes == 0));
 }
 
-static void *start(Arena *scratch, const BlockSizes *sizes) {
+static bool joins_taps(const IntegerProduct *product) {
+  const IntegerFormat *format = integer_format(product->weights);
+  const WindowAxis across = window_horizontal(product->window);
+  return format->groups == 1 && across.kernel > 1 && across.dilation == 1 &&
+         format->depth / window_taps(product->window) <= MOST_JOINED_CHANNELS;
+}
+
+// Sets up the reading of rows where they lie, or says that they need copies.
+static bool start_in_place(Arena *scratch, const BlockSizes *sizes, State *state) {
   const IntegerProduct *product = sizes->product->quantized;
   const IntegerFormat *format = integer_format(product->weights);
+  const bool points = product->window && !window_is_pointwise(product->window),
+             joins = points && joins_taps(product);
+  const int64_t taps = !points ? 1
+                       : window_taps(product->window) / (joins ? window_horizontal(product->window).kernel : 1);
+  const int64_t length = format->depth / taps, bytes = length * format->groups;
+  if (!length || length % STEP_TERMS || (taps > 1 && length < SHORTEST_TAP) ||
+      byte_flip(product->format.is_signed) != integer_kernels()->row_shift ||
+      has_weight_zeros(product))
+    return false;
+  state->taps = taps;
+  if (points)
+    state->padding = memset(NEW_BUFFER(scratch, uint8_t, bytes), product->format.zero, bytes);
+  if (joins) state->edges = NEW_BUFFER(scratch, uint8_t, sizes->workers * sizes->rows * format->depth);
+  return true;
+}
+
+static void *start(Arena *scratch, const BlockSizes *sizes) {
+  const IntegerProduct *product = sizes->product->quantized;
   const int row_shift = integer_kernels()->row_shift;
-  const bool points = product->window && !window_is_pointwise(product->window);
   State *state = NEW(scratch, State);
   state->rows = sizes->rows;
-  state->taps = points ? window_taps(product->window) : 1;
-  const int64_t channels = format->depth / state->taps;
-  if (!channels || channels % STEP_TERMS || (state->taps > 1 && channels < FEWEST_TAP_CHANNELS) ||
-      byte_flip(product->format.is_signed) != row_shift || has_weight_zeros(product)) {
+  state->taps = 1;
+  if (start_in_place(scratch, sizes, state)) {
+    state->terms = column_terms(scratch, product, row_shift);
+  } else {
     // Copies are padded to whole tiles of the other kernels.
     BlockSizes padded = *sizes;
     padded.rows = round_up(sizes->rows, INTEGER_TILE_ROWS);
     state->copies = start_integer_product(scratch, &padded, row_shift);
     state->terms = *started_column_terms(&(Piece){.state = state->copies});
-  } else {
-    state->terms = column_terms(scratch, product, row_shift);
   }
-  if (points && !state->copies) {
-    const int64_t bytes = channels * format->groups;
-    state->padding = memset(NEW_BUFFER(scratch, uint8_t, bytes), product->format.zero, bytes);
-  }
-  if (state->copies) state->taps = 1;
   state->tables = NEW_BUFFER(scratch, const void *, sizes->workers * sizes->rows * state->taps);
   if (!gives_bytes(product, &state->terms))
     state->sums = NEW_BUFFER(scratch, int32_t, sizes->workers * sizes->rows * BLOCK_COLUMNS);
@@ -88,6 +108,11 @@ static bool load(const Piece *piece) {
   const IntegerProduct *product = piece->product->quantized;
   const void **table = table_of(piece);
   int64_t stride = piece->product->a.row_stride;
+  if (state->edges) {
+    point_at_tap_rows(product, state->padding, piece->row, piece->block.rows,
+                      state->edges + piece->worker * state->rows * piece->product->depth, table);
+    return true;
+  }
   if (state->padding) {
     window_point(product->window, product->input, stride / state->taps, state->padding, piece->row,
                  piece->block.rows, table);

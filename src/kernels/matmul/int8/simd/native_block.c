@@ -5,7 +5,7 @@
 #include "kernels/vector/dot_product.h"
 #include "platform/memory.h"
 
-// A tile spans one panel, or two where there are registers for them.
+// A tile spans one panel, or two where there are registers for them, or half of a last one.
 enum {
   ROWS = NATIVE_TILE_ROWS,
   PANEL_VECTORS = 2,
@@ -91,7 +91,7 @@ INLINE void sum_tile(Sums sums, int rows, int vectors, Strip *strip) {
     if (point_at_tap(strip, rows, tap, a)) add_steps(sums, rows, vectors, strip, a, tap);
 }
 
-// A quartet has one row of two panels, or two rows of one.
+// A quartet has one row of two panels, two rows of one, or four rows of half a panel.
 INLINE void store_bytes(Sums sums, int rows, int vectors, bool adds, const Strip *strip) {
   const int64_t stride = strip->stride, columns = strip->columns;
   // A last vector that lies past the end reads the first one's residual.
@@ -99,18 +99,19 @@ INLINE void store_bytes(Sums sums, int rows, int vectors, bool adds, const Strip
   const uint8_t *residual = strip->residual;
   uint8_t *to = strip->output;
   UNROLL for (int first = 0; first < rows; first += 4 / vectors) {
-    const bool has_second = vectors < 4 && first + 1 < rows;
     Vec steps[4];
     UNROLL for (int i = 0; i < 4; i++) {
-      const int r = has_second ? i / vectors : 0, v = i % vectors;
+      const int r = first + i / vectors < rows ? i / vectors : 0, v = i % vectors;
       steps[i] = vec_fma(vec_from_int(sums[first + r][v]), strip->factors[v], strip->shifts[v]);
       if (!adds) continue;
       const uint8_t *other = residual + r * stride + (v + 1 < vectors ? v * LANES : last);
       steps[i] = add_levels(steps[i], vec_load_bytes(other), &strip->requantizing);
     }
     const VecInt bytes = quartet_in_order(pack_levels(steps, &strip->requantizing.last));
-    quartet_store_up_to(to, bytes, columns);
-    if (has_second) quartet_store_up_to(to + stride, quartet_second_half(bytes), columns);
+    UNROLL for (int r = 0; r < 4 / vectors; r++) {
+      if (first + r < rows)
+        quartet_store_up_to(to + r * stride, quartet_from_quarter(bytes, r * vectors), columns);
+    }
     if (first + 4 / vectors >= rows) break;
     to += 4 / vectors * stride;
     if (adds) residual += 4 / vectors * stride;
@@ -159,6 +160,10 @@ DEFINE_HEIGHT(3)
 DEFINE_HEIGHT(4)
 DEFINE_HEIGHT(5)
 DEFINE_HEIGHT(6)
+
+static void half_panel(Strip *strip) {
+  if (MAY_DOT_NATIVELY) run_tiles(strip, ROWS, 1);
+}
 
 // Moves to the top of the columns from `first` on. Rows of bytes lie too far apart for the
 // processor to fetch them unasked, so tiles prefetch the line to their right, or else the next
@@ -209,7 +214,7 @@ static void multiply(const NativeBlock *job) {
     const bool is_wide = VECTORS > PANEL_VECTORS && job->block.columns - first > WIDTH;
     start_strip(&strip, job, first, is_wide ? VECTORS : PANEL_VECTORS);
     strip.tiles = tall;
-    tiles[is_wide][height](&strip);
+    (height == ROWS && strip.columns <= LANES ? half_panel : tiles[is_wide][height])(&strip);
     strip.tiles = count - tall;
     if (strip.tiles) tiles[is_wide][height - 1](&strip);
   }
