@@ -128,6 +128,12 @@ static const char *expected_kernel(void) {
                                     : "int8";
 }
 
+static void shrink_weights(int8_t *weights, int64_t count) {
+  for (int64_t i = 0; i < count; i++)
+    weights[i] = (int8_t)(weights[i] == INT8_MAX ? 64 : weights[i] / 2);
+  if (!random_between(0, 3)) weights[random_between(0, count - 1)] = INT8_MAX;
+}
+
 static void check_product(Fixture *fixture, WeightSource source, const Window *window, int64_t rows,
                           int64_t pixels) {
   Arena *arena = arena_child(fixture->arena);
@@ -137,6 +143,9 @@ static void check_product(Fixture *fixture, WeightSource source, const Window *w
   source.is_signed = is_usual || random_bool();
   source.data =
       random_bytes(arena, columns * source.channels * source.taps, source.is_signed ? -30 : 98);
+  // Of 7 bits, but perhaps for one pair that can saturate.
+  const bool is_bounded = source.is_signed && source.taps * source.channels > 1 && random_bool();
+  if (is_bounded) shrink_weights((int8_t *)source.data, columns * source.channels * source.taps);
   IntegerProduct product = {rows, NULL, window, random_format(0x1p-8f)};
   if (is_usual) {
     const bool is_signed = integer_kernels()->row_shift != 0;
@@ -147,8 +156,12 @@ static void check_product(Fixture *fixture, WeightSource source, const Window *w
                                byte_flip(product.format.is_signed) + 98 * random_bool());
   source.hint = (LevelHint)random_between(0, 2);
   product.weights = pack_lasting(fixture->pool, arena, source);
-  assert_string_equal(gemm_kernel_name(&(Gemm){.type = OPERAND_INT8, .weights = product.weights}),
-                      expected_kernel());
+  const char *kernel = gemm_kernel_name(
+      &(Gemm){.type = OPERAND_INT8, .weights = product.weights, .quantized = &product});
+  if (strcmp(kernel, "bounded_int8") == 0)
+    assert_string_equal(expected_kernel(), "int8");
+  else
+    assert_string_equal(kernel, expected_kernel());
   product.zeros = !is_usual && random_bool() ? random_bytes(arena, columns, 0) : NULL;
   product.zero_per_column = random_bool();
   float *scales = NEW_BUFFER(arena, float, columns), *bias = NEW_BUFFER(arena, float, columns);

@@ -3,7 +3,7 @@
 
 extern const ProductKernel sparse_product, paired_product, float_product, unpacked_product,
     dot_product, window_dot_product, half_product, expanded_half_product, rounded_int4_product,
-    int4_product, expanded_int4_product, native_int8_product, int8_product, double_product;
+    int4_product, expanded_int4_product, native_int8_product, bounded_int8_product, int8_product, double_product;
 extern const ProductKernel amx_int8_product, i8mm_int8_product, amx_bfloat16_product,
     bfloat16_product;
 Pack pack_floats, pack_halves, pack_rounded, pack_int4, pack_amx_int8, pack_i8mm_int8,
@@ -32,6 +32,7 @@ static const ProductRow rows[] = {
   ROW(INT8, INT8,    CPU_AMX,          amx_tile,    pack_amx_int8,    amx_int8),
   ROW(INT8, INT8,    CPU_NEON_MATRIX,  int8_tile,   pack_i8mm_int8,   i8mm_int8),
   ROW(INT8, INT8,    CPU_BYTE_DOTS,    native_tile, pack_native_int8, native_int8),
+  ROW(INT8, INT8,    CPU_AVX2,         native_tile, pack_int8,        bounded_int8),
   ROW(INT8, INT8,    0,                int8_tile,   pack_int8,        int8),
   ROW(F32,  F32,     0,                float_tile,  NULL,             window_dot),
   ROW(F32,  F32,     0,                dot_tile,    NULL,             dot),

@@ -24,7 +24,7 @@ INLINE VecInt vec_dot(VecInt sum, VecInt levels, VecInt weights) {
   VecInt pairs;
   __asm__("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
           : "+v"(sum), "=&v"(pairs)
-          : "v"(levels), "v"(weights), "v"((VecInt){0} + 0x10001));
+          : "v"(levels), "v"(weights), "vm"((VecInt){0} + 0x10001));
   return sum;
 }
 

@@ -7,6 +7,9 @@
 
 // Centred rows cost about as much as one extra step in so many.
 enum { STEPS_PER_SPLIT = 8 };
+// In products this small, double steps gain less than it costs to copy and search the rows.
+// Measured on Ice Lake, without its VNNI.
+enum { SHALLOW_DEPTH = 256, NARROW_COLUMNS = 96 };
 
 typedef struct {
   const WeightSource *source;
@@ -123,6 +126,12 @@ static void split_panels(const Packer *packer, const Packing *job, int64_t count
     if (job->panels[i].split_count) split_panel(job, i, &next);
 }
 
+static bool is_bounded(const Packing *job, int64_t count) {
+  for (int64_t step = 0; step < count * job->steps; step++)
+    if (could_saturate(job->words + step * job->width, job->width)) return false;
+  return true;
+}
+
 static void make_unsigned(const Packing *job, int64_t count) {
   for (int64_t i = 0; i < count * job->steps * job->width; i++)
     job->words[i] ^= 0x80808080;
@@ -158,6 +167,12 @@ void pack_integer_panels(const Packer *packer, const WeightSource *source, int s
                           sizeof(uint32_t));
   pool_run_ranges(packer->pool, count, ceil_div(256, job.steps + 1), pack_panels, &job);
 
+  const bool is_small = depth <= SHALLOW_DEPTH || source->columns <= NARROW_COLUMNS;
+  format->is_bounded = saturates && (is_small || !job.splits) && is_bounded(&job, count);
+  if (format->is_bounded && is_small) {
+    memset(job.panels, 0, count * sizeof *job.panels);
+    return;
+  }
   int64_t splits = 0;
   for (int64_t i = 0; i < count; i++)
     splits += job.panels[i].doubles ? 0 : job.panels[i].split_count;

@@ -1,5 +1,5 @@
-// The single-threaded core of 8-bit products on a dot-product instruction. Nothing is split, so it
-// can read its rows where they lie, and it turns its sums into bytes while they are in registers.
+// The single-threaded core of the 8-bit products in which nothing is split. So it can read its rows
+// where they lie. It turns its sums into bytes while they are in registers.
 #pragma once
 
 #include "kernels/elementwise/byte_rows.h"
@@ -16,6 +16,7 @@ typedef struct {
 
   const uint32_t *panels;
   int64_t panel_words;
+  bool is_native; // There is a dot-product instruction. Otherwise no step may saturate
 
   // The sizes, and their place in the result.
   SumBlock block;

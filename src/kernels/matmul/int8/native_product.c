@@ -1,6 +1,6 @@
-// 8-bit products on a dot-product instruction. Rows and windows are read where they lie if they
-// have whole steps of the instruction's sign, and the weights have no zero points. Otherwise they
-// are copied.
+// 8-bit products in which nothing is split: on a dot-product instruction, or with weights too small
+// to saturate. Rows and windows are read where they lie if they have whole steps of the
+// instruction's sign, and the weights have no zero points. Otherwise they are copied.
 #include "kernels/matmul/int8/integer_piece.h"
 #include "kernels/matmul/int8/native_block.h"
 
@@ -45,30 +45,34 @@ static bool gives_bytes(const IntegerProduct *product, const ColumnTerms *terms)
 }
 
 static bool joins_taps(const IntegerProduct *product) {
+  if (!product->window) return false;
   const IntegerFormat *format = integer_format(product->weights);
   const WindowAxis across = window_horizontal(product->window);
   return format->groups == 1 && across.kernel > 1 && across.dilation == 1 &&
          format->depth / window_taps(product->window) <= MOST_JOINED_CHANNELS;
 }
 
-// Sets up the reading of rows where they lie, or says that they need copies.
-static bool start_in_place(Arena *scratch, const BlockSizes *sizes, State *state) {
+static bool has_window(const IntegerProduct *product) {
+  return product->window && !window_is_pointwise(product->window);
+}
+
+// The runs of bytes as which a row is read where it lies, or 0 if it needs a copy.
+static int64_t taps_in_place(const IntegerProduct *product) {
+  int64_t taps = has_window(product) ? window_taps(product->window) : 1;
+  if (joins_taps(product)) taps /= window_horizontal(product->window).kernel;
+  const int64_t length = integer_format(product->weights)->depth / taps;
+  const bool suits = length && length % STEP_TERMS == 0 && (taps == 1 || length >= SHORTEST_TAP) &&
+                     byte_flip(product->format.is_signed) == integer_kernels()->row_shift &&
+                     !has_weight_zeros(product);
+  return suits ? taps : 0;
+}
+
+static void start_window(Arena *scratch, const BlockSizes *sizes, State *state) {
   const IntegerProduct *product = sizes->product->quantized;
-  const IntegerFormat *format = integer_format(product->weights);
-  const bool points = product->window && !window_is_pointwise(product->window),
-             joins = points && joins_taps(product);
-  const int64_t taps = !points ? 1
-                       : window_taps(product->window) / (joins ? window_horizontal(product->window).kernel : 1);
-  const int64_t length = format->depth / taps, bytes = length * format->groups;
-  if (!length || length % STEP_TERMS || (taps > 1 && length < SHORTEST_TAP) ||
-      byte_flip(product->format.is_signed) != integer_kernels()->row_shift ||
-      has_weight_zeros(product))
-    return false;
-  state->taps = taps;
-  if (points)
-    state->padding = memset(NEW_BUFFER(scratch, uint8_t, bytes), product->format.zero, bytes);
-  if (joins) state->edges = NEW_BUFFER(scratch, uint8_t, sizes->workers * sizes->rows * format->depth);
-  return true;
+  const int64_t depth = sizes->product->depth, bytes = depth / state->taps * sizes->product->groups;
+  state->padding = memset(NEW_BUFFER(scratch, uint8_t, bytes), product->format.zero, bytes);
+  if (joins_taps(product))
+    state->edges = NEW_BUFFER(scratch, uint8_t, (sizes->workers * sizes->rows * depth));
 }
 
 static void *start(Arena *scratch, const BlockSizes *sizes) {
@@ -76,12 +80,14 @@ static void *start(Arena *scratch, const BlockSizes *sizes) {
   const int row_shift = integer_kernels()->row_shift;
   State *state = NEW(scratch, State);
   state->rows = sizes->rows;
-  state->taps = 1;
-  if (start_in_place(scratch, sizes, state)) {
+  state->taps = taps_in_place(product);
+  if (state->taps) {
+    if (has_window(product)) start_window(scratch, sizes, state);
     state->terms = column_terms(scratch, product, row_shift);
   } else {
     // Copies are padded to whole tiles of the other kernels.
     BlockSizes padded = *sizes;
+    state->taps = 1;
     padded.rows = round_up(sizes->rows, INTEGER_TILE_ROWS);
     state->copies = start_integer_product(scratch, &padded, row_shift);
     state->terms = *started_column_terms(&(Piece){.state = state->copies});
@@ -139,7 +145,7 @@ static void multiply(const Piece *piece) {
   const int64_t width = integer_kernels()->panel_width, columns = piece->product->columns,
                 panel = piece->group * ceil_div(columns, width) + piece->column / width;
   const int64_t steps = ceil_div(piece->product->depth / state->taps, STEP_TERMS);
-  NativeBlock job = {.a_rows = (const uint8_t *const *)table_of(piece),
+  NativeBlock job = {.is_native = isa_features() & CPU_BYTE_DOTS, .a_rows = (const uint8_t *const *)table_of(piece),
                      .a_offset = state->copies ? 0 : piece->group * steps * STEP_TERMS,
                      .taps = state->taps,
                      .steps = steps,
@@ -173,3 +179,30 @@ static void multiply(const Piece *piece) {
 
 const ProductKernel native_int8_product = {
     .blocking = blocking, .start = start, .load = load, .multiply = multiply};
+
+// The share of a window's taps that lie on the input.
+static double share_inside(const Window *window) {
+  double share = 1;
+  for (const WindowAxis *axis = window->axes; axis < window->axes + window->rank; axis++) {
+    double inside = 0;
+    for (int64_t tap = 0; tap < axis->kernel; tap++) {
+      const Interval outputs =
+          steps_within(tap * axis->dilation - axis->pad, axis->stride, axis->output, 0, axis->input);
+      inside += (double)(outputs.end - outputs.begin);
+    }
+    share *= inside / (double)axis->kernel / (double)axis->output;
+  }
+  return share;
+}
+
+// Where the rows would otherwise be searched for double steps, only skipped taps gain more.
+static bool takes_bounded(const Gemm *gemm) {
+  const IntegerFormat *format = integer_format(gemm->weights);
+  const IntegerProduct *product = gemm->quantized;
+  return format->is_bounded &&
+         (!format->splits_rows ||
+          (product->window && share_inside(product->window) < 0.75 && taps_in_place(product)));
+}
+
+const ProductKernel bounded_int8_product = {
+    .takes = takes_bounded, .blocking = blocking, .start = start, .load = load, .multiply = multiply};

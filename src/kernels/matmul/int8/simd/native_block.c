@@ -11,6 +11,7 @@ enum {
   PANEL_VECTORS = 2,
   WIDTH = PANEL_VECTORS * LANES,
   VECTORS = VECTOR_REGISTERS >= 32 ? 4 : 2,
+  IS_USED = MAY_DOT_NATIVELY || DOT_SATURATES, // On this instruction set
 };
 
 // The tiles of one or two panels, from top to bottom. All that does not change from tile to tile
@@ -22,7 +23,7 @@ typedef struct {
   int64_t tiles, columns;
   const uint8_t *const *a_rows, *padding;
   int64_t taps, begin, end; // The last two in bytes from a tap's pointer
-  bool sums_padding;
+  bool is_native, sums_padding;
   const uint32_t *words;
   int64_t panel_words;
   uintptr_t ahead, pace; // The next panels, of each of which a step prefetches `pace` bytes
@@ -42,7 +43,7 @@ INLINE VecInt splat_terms(const void *terms) {
   return word + (VecInt){0};
 }
 
-INLINE void add_steps(Sums sums, int rows, int vectors, Strip *strip, const uint8_t *const *a,
+INLINE void add_steps_by(bool is_native, Sums sums, int rows, int vectors, Strip *strip, const uint8_t *const *a,
                       int64_t tap) {
   const int64_t panel_words = strip->panel_words, end = strip->end;
   const uint32_t *words = strip->words + tap * (end - strip->begin) * (WIDTH / STEP_TERMS);
@@ -58,11 +59,19 @@ INLINE void add_steps(Sums sums, int rows, int vectors, Strip *strip, const uint
     UNROLL for (int r = 0; r < rows; r++) {
       const VecInt levels = splat_terms(a[r] + k);
       UNROLL for (int v = 0; v < vectors; v++) {
-        sums[r][v] = vec_dot_natively(sums[r][v], levels, weights[v]);
+        sums[r][v] = is_native ? vec_dot_natively(sums[r][v], levels, weights[v]) : vec_dot(sums[r][v], levels, weights[v]);
       }
     }
   }
   strip->ahead = ahead;
+}
+
+INLINE void add_steps(Sums sums, int rows, int vectors, Strip *strip, const uint8_t *const *a,
+                      int64_t tap) {
+  if (!DOT_SATURATES || (MAY_DOT_NATIVELY && strip->is_native))
+    add_steps_by(true, sums, rows, vectors, strip, a, tap);
+  else
+    add_steps_by(false, sums, rows, vectors, strip, a, tap);
 }
 
 // Points at a tap in the rows of a tile. False if it lies on the padding in all of them.
@@ -149,10 +158,10 @@ INLINE void run_tiles(Strip *strip, int rows, int vectors) {
 // Each shape of tile is a function of its own, which has all the registers to itself.
 #define DEFINE_HEIGHT(rows)                                                                        \
   static void narrow_##rows(Strip *strip) {                                                        \
-    if (MAY_DOT_NATIVELY) run_tiles(strip, rows, PANEL_VECTORS);                                   \
+    if (IS_USED) run_tiles(strip, rows, PANEL_VECTORS);                                   \
   }                                                                                                \
   static void wide_##rows(Strip *strip) {                                                          \
-    if (MAY_DOT_NATIVELY && VECTORS > PANEL_VECTORS) run_tiles(strip, rows, VECTORS);              \
+    if (IS_USED && VECTORS > PANEL_VECTORS) run_tiles(strip, rows, VECTORS);              \
   }
 DEFINE_HEIGHT(1)
 DEFINE_HEIGHT(2)
@@ -162,7 +171,7 @@ DEFINE_HEIGHT(5)
 DEFINE_HEIGHT(6)
 
 static void half_panel(Strip *strip) {
-  if (MAY_DOT_NATIVELY) run_tiles(strip, ROWS, 1);
+  if (IS_USED) run_tiles(strip, ROWS, 1);
 }
 
 // Moves to the top of the columns from `first` on. Rows of bytes lie too far apart for the
@@ -199,7 +208,7 @@ static void multiply(const NativeBlock *job) {
       {NULL, wide_1, wide_2, wide_3, wide_4, wide_5, wide_6}};
   const int64_t count = ceil_div(job->block.rows, ROWS), height = ceil_div(job->block.rows, count),
                 tall = job->block.rows - count * (height - 1);
-  Strip strip = {.padding = job->padding,
+  Strip strip = {.is_native = job->is_native, .padding = job->padding,
                  .taps = job->taps,
                  .begin = job->a_offset,
                  .end = job->a_offset + job->steps * STEP_TERMS,
