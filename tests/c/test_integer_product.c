@@ -292,7 +292,8 @@ static void bytes_are_looked_up_and_transposed(void **state) {
     for (int trial = 0; trial < 20; trial++) {
       const int64_t rows = trial % 4 ? random_between(1, 300) : 3, columns = random_between(1, 300),
                     count = 2 * rows * columns;
-      uint8_t entries[256], *from = NEW_BUFFER(fixture->arena, uint8_t, 2 * count), *to = from + count;
+      uint8_t entries[256], *from = NEW_BUFFER(fixture->arena, uint8_t, 2 * count),
+                            *to = from + count;
       for (int64_t i = 0; i < count; i++)
         from[i] = (uint8_t)random_between(0, 255);
       for (int i = 0; i < 256; i++)
@@ -303,14 +304,16 @@ static void bytes_are_looked_up_and_transposed(void **state) {
         wrong += to[i] != entries[from[i]];
       transpose_bytes(fixture->pool, from, to, 2, rows, columns);
       for (int64_t i = 0; i < count; i++)
-        wrong += from[i] != to[(i / columns / rows * columns + i % columns) * rows + i / columns % rows];
+        wrong +=
+            from[i] != to[(i / columns / rows * columns + i % columns) * rows + i / columns % rows];
       assert_int_equal(wrong, 0);
     }
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(matrix_products_are_exact), cmocka_unit_test(convolutions_are_exact), cmocka_unit_test(bytes_are_looked_up_and_transposed),
+      cmocka_unit_test(matrix_products_are_exact), cmocka_unit_test(convolutions_are_exact),
+      cmocka_unit_test(bytes_are_looked_up_and_transposed),
       cmocka_unit_test(padded_convolutions_are_exact), cmocka_unit_test(large_products_are_exact)};
   return cmocka_run_group_tests(tests, fixture_create, fixture_free);
 }

@@ -3,7 +3,8 @@
 
 extern const ProductKernel sparse_product, paired_product, float_product, unpacked_product,
     dot_product, window_dot_product, half_product, expanded_half_product, rounded_int4_product,
-    int4_product, expanded_int4_product, native_int8_product, bounded_int8_product, int8_product, double_product;
+    int4_product, expanded_int4_product, native_int8_product, bounded_int8_product, int8_product,
+    double_product;
 extern const ProductKernel amx_int8_product, i8mm_int8_product, amx_bfloat16_product,
     bfloat16_product;
 Pack pack_floats, pack_halves, pack_rounded, pack_int4, pack_amx_int8, pack_i8mm_int8,

@@ -59,6 +59,23 @@ INLINE VecInt quartet_from_quarter(VecInt x, int quarter) {
 #endif
 }
 
+typedef uint8_t Sixteen __attribute__((vector_size(16)));
+#ifdef __clang__
+#define SHUFFLE_SIXTEEN(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE_SIXTEEN(a, b, ...) __builtin_shuffle(a, b, (Sixteen){__VA_ARGS__})
+#endif
+
+INLINE Sixteen zip_sixteen(Sixteen a, Sixteen b, int size, bool second_half) {
+  if (size == 1 && second_half)
+    return SHUFFLE_SIXTEEN(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+  if (size == 1)
+    return SHUFFLE_SIXTEEN(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  if (second_half)
+    return SHUFFLE_SIXTEEN(a, b, 8, 9, 24, 25, 10, 11, 26, 27, 12, 13, 28, 29, 14, 15, 30, 31);
+  return SHUFFLE_SIXTEEN(a, b, 0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23);
+}
+
 // Interleaves the elements of `size` bytes, 1 or 2, from one half of each 16 bytes of `a` and `b`.
 INLINE VecInt quartet_zip(VecInt a, VecInt b, int size, bool second_half) {
 #if defined(SIMD_AVX512)
@@ -71,21 +88,12 @@ INLINE VecInt quartet_zip(VecInt a, VecInt b, int size, bool second_half) {
   if (size == 1)
     return (VecInt)(second_half ? _mm256_unpackhi_epi8(x, y) : _mm256_unpacklo_epi8(x, y));
   return (VecInt)(second_half ? _mm256_unpackhi_epi16(x, y) : _mm256_unpacklo_epi16(x, y));
-#elif defined(SIMD_NEON)
-  if (size == 1)
-    return (VecInt)(second_half ? vzip2q_u8((uint8x16_t)a, (uint8x16_t)b)
-                                : vzip1q_u8((uint8x16_t)a, (uint8x16_t)b));
-  return (VecInt)(second_half ? vzip2q_u16((uint16x8_t)a, (uint16x8_t)b)
-                              : vzip1q_u16((uint16x8_t)a, (uint16x8_t)b));
 #else
-  Quartet zipped = {0};
-  UNROLL for (int i = 0; i < QUARTET; i++) {
-    const int element = i % 16 / size;
-    zipped[i] =
-        ((Quartet)(element % 2 ? b
-                               : a))[i / 16 * 16 + 8 * second_half + element / 2 * size + i % size];
-  }
-  return (VecInt)zipped;
+  Sixteen x[QUARTET / 16], y[QUARTET / 16];
+  memcpy(x, &a, QUARTET);
+  memcpy(y, &b, QUARTET);
+  UNROLL for (int i = 0; i < QUARTET / 16; i++) x[i] = zip_sixteen(x[i], y[i], size, second_half);
+  return (VecInt)vec_load(x);
 #endif
 }
 

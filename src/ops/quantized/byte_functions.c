@@ -242,7 +242,8 @@ static Status run_byte_concat(RunContext *ctx, const void *state) {
                                      run_format(ctx, 0, output->type));
     const int64_t width = piece->count / rows;
     for (int64_t row = 0; width && row < rows; row++)
-      byte_moves()->look_up(table.entries, (const uint8_t *)piece->data + row * width, to + row * stride, width);
+      byte_moves()->look_up(table.entries, (const uint8_t *)piece->data + row * width,
+                            to + row * stride, width);
     to += width;
   }
   return OK;

@@ -68,12 +68,13 @@ static void look_up(const uint8_t *entries, const uint8_t *from, uint8_t *to, in
 
 enum { SIDE = 16 };
 
-// SIDE rows of a quartet each, which are squares side by side. Each perfect shuffle moves one bit of
-// the row's index into the column's.
+// SIDE rows of a quartet each, which are squares side by side. Each perfect shuffle moves one bit
+// of the row's index into the column's.
 INLINE void transpose_squares(const uint8_t *from, int64_t from_stride, uint8_t *to,
                               int64_t to_stride, int64_t columns) {
   VecInt rows[SIDE], zipped[SIDE];
-  UNROLL for (int i = 0; i < SIDE; i++) rows[i] = quartet_load_up_to(from + i * from_stride, columns);
+  UNROLL for (int i = 0; i < SIDE; i++) rows[i] =
+      quartet_load_up_to(from + i * from_stride, columns);
   for (int round = 0; round < 4; round++) {
     UNROLL for (int i = 0; i < SIDE; i++) {
       zipped[i] = quartet_zip(rows[i / 2], rows[i / 2 + SIDE / 2], 1, i % 2);
@@ -81,7 +82,8 @@ INLINE void transpose_squares(const uint8_t *from, int64_t from_stride, uint8_t 
     UNROLL for (int i = 0; i < SIDE; i++) rows[i] = zipped[i];
   }
   for (int64_t column = 0; column < columns; column++)
-    memcpy(to + column * to_stride, (const uint8_t *)&rows[column % SIDE] + column / SIDE * SIDE, SIDE);
+    memcpy(to + column * to_stride, (const uint8_t *)&rows[column % SIDE] + column / SIDE * SIDE,
+           SIDE);
 }
 
 static void transpose(const uint8_t *from, int64_t from_stride, uint8_t *to, int64_t to_stride,
@@ -99,7 +101,8 @@ static void transpose(const uint8_t *from, int64_t from_stride, uint8_t *to, int
   for (int64_t column = 0; column < columns; column += QUARTET)
     for (int64_t row = 0; row < whole; row += SIDE)
       transpose_squares(from + row * from_stride + column, from_stride,
-                        to + column * to_stride + row, to_stride, min_i64(columns - column, QUARTET));
+                        to + column * to_stride + row, to_stride,
+                        min_i64(columns - column, QUARTET));
   for (int64_t row = whole; row < rows; row++)
     for (int64_t column = 0; column < columns; column++)
       to[column * to_stride + row] = from[row * from_stride + column];

@@ -208,4 +208,4 @@ static void combine(const BytePair *given, const uint8_t *a, const uint8_t *b, u
 }
 
 const ByteKernels KERNELS(byte_kernels) = {
-    .finish = finish, .maximum = maximum,  .combine = combine};
+    .finish = finish, .maximum = maximum, .combine = combine};

@@ -23,7 +23,7 @@ typedef struct {
   int64_t steps;                  // Of a panel
   bool is_signed;                 // Unsigned weights are packed less 128
   bool is_depthwise;
-  bool is_bounded; // No step can saturate, as with weights of 7 bits, and the panels are whole
+  bool is_bounded;   // No step can saturate, as with weights of 7 bits, and the panels are whole
   bool splits_rows;  // Steps that could saturate are to be split in the rows, at each run
   bool centres_rows; // The panels hold the weights plus 128, for centred rows
   bool pairs_rows;   // The kernel rearranges each two rows, so it needs a copy of them

@@ -11,7 +11,7 @@ enum {
   BLOCK_ROWS = 96,
   BLOCK_COLUMNS = 64,
   BLOCK_BYTES = 256 << 10,
-  SHORTEST_TAP = 12, // Shorter ones cost less to copy than to point at
+  SHORTEST_TAP = 12,         // Shorter ones cost less to copy than to point at
   MOST_JOINED_CHANNELS = 64, // Up to here, the taps of a row of the window count as one
 };
 
@@ -33,7 +33,7 @@ typedef struct {
   const uint8_t *padding; // NULL unless a window is read in place
   const void **tables;    // For each worker, the taps of a piece's rows
   uint8_t *edges; // For each worker, the copies that point_at_tap_rows makes; NULL without it
-  int32_t *sums;          // For each worker; NULL if the kernel gives bytes itself
+  int32_t *sums;  // For each worker; NULL if the kernel gives bytes itself
 } State;
 
 static bool gives_bytes(const IntegerProduct *product, const ColumnTerms *terms) {
@@ -145,7 +145,8 @@ static void multiply(const Piece *piece) {
   const int64_t width = integer_kernels()->panel_width, columns = piece->product->columns,
                 panel = piece->group * ceil_div(columns, width) + piece->column / width;
   const int64_t steps = ceil_div(piece->product->depth / state->taps, STEP_TERMS);
-  NativeBlock job = {.is_native = isa_features() & CPU_BYTE_DOTS, .a_rows = (const uint8_t *const *)table_of(piece),
+  NativeBlock job = {.is_native = isa_features() & CPU_BYTE_DOTS,
+                     .a_rows = (const uint8_t *const *)table_of(piece),
                      .a_offset = state->copies ? 0 : piece->group * steps * STEP_TERMS,
                      .taps = state->taps,
                      .steps = steps,
@@ -186,8 +187,8 @@ static double share_inside(const Window *window) {
   for (const WindowAxis *axis = window->axes; axis < window->axes + window->rank; axis++) {
     double inside = 0;
     for (int64_t tap = 0; tap < axis->kernel; tap++) {
-      const Interval outputs =
-          steps_within(tap * axis->dilation - axis->pad, axis->stride, axis->output, 0, axis->input);
+      const Interval outputs = steps_within(tap * axis->dilation - axis->pad, axis->stride,
+                                            axis->output, 0, axis->input);
       inside += (double)(outputs.end - outputs.begin);
     }
     share *= inside / (double)axis->kernel / (double)axis->output;
@@ -204,5 +205,8 @@ static bool takes_bounded(const Gemm *gemm) {
           (product->window && share_inside(product->window) < 0.75 && taps_in_place(product)));
 }
 
-const ProductKernel bounded_int8_product = {
-    .takes = takes_bounded, .blocking = blocking, .start = start, .load = load, .multiply = multiply};
+const ProductKernel bounded_int8_product = {.takes = takes_bounded,
+                                            .blocking = blocking,
+                                            .start = start,
+                                            .load = load,
+                                            .multiply = multiply};

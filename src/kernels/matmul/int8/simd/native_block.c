@@ -43,8 +43,8 @@ INLINE VecInt splat_terms(const void *terms) {
   return word + (VecInt){0};
 }
 
-INLINE void add_steps_by(bool is_native, Sums sums, int rows, int vectors, Strip *strip, const uint8_t *const *a,
-                      int64_t tap) {
+INLINE void add_steps_by(bool is_native, Sums sums, int rows, int vectors, Strip *strip,
+                         const uint8_t *const *a, int64_t tap) {
   const int64_t panel_words = strip->panel_words, end = strip->end;
   const uint32_t *words = strip->words + tap * (end - strip->begin) * (WIDTH / STEP_TERMS);
   uintptr_t ahead = strip->ahead;
@@ -59,7 +59,8 @@ INLINE void add_steps_by(bool is_native, Sums sums, int rows, int vectors, Strip
     UNROLL for (int r = 0; r < rows; r++) {
       const VecInt levels = splat_terms(a[r] + k);
       UNROLL for (int v = 0; v < vectors; v++) {
-        sums[r][v] = is_native ? vec_dot_natively(sums[r][v], levels, weights[v]) : vec_dot(sums[r][v], levels, weights[v]);
+        sums[r][v] = is_native ? vec_dot_natively(sums[r][v], levels, weights[v])
+                               : vec_dot(sums[r][v], levels, weights[v]);
       }
     }
   }
@@ -107,7 +108,8 @@ INLINE void store_bytes(Sums sums, int rows, int vectors, bool adds, const Strip
   const int64_t last = columns > (vectors - 1) * LANES ? (vectors - 1) * LANES : 0;
   const uint8_t *residual = strip->residual;
   uint8_t *to = strip->output;
-  UNROLL for (int first = 0; first < rows; first += 4 / vectors) {
+  const int together = 4 / vectors;
+  UNROLL for (int first = 0; first < rows; first += together) {
     Vec steps[4];
     UNROLL for (int i = 0; i < 4; i++) {
       const int r = first + i / vectors < rows ? i / vectors : 0, v = i % vectors;
@@ -117,13 +119,13 @@ INLINE void store_bytes(Sums sums, int rows, int vectors, bool adds, const Strip
       steps[i] = add_levels(steps[i], vec_load_bytes(other), &strip->requantizing);
     }
     const VecInt bytes = quartet_in_order(pack_levels(steps, &strip->requantizing.last));
-    UNROLL for (int r = 0; r < 4 / vectors; r++) {
+    UNROLL for (int r = 0; r < together; r++) {
       if (first + r < rows)
         quartet_store_up_to(to + r * stride, quartet_from_quarter(bytes, r * vectors), columns);
     }
-    if (first + 4 / vectors >= rows) break;
-    to += 4 / vectors * stride;
-    if (adds) residual += 4 / vectors * stride;
+    if (first + together >= rows) break;
+    to += together * stride;
+    if (adds) residual += together * stride;
   }
 }
 
@@ -158,10 +160,10 @@ INLINE void run_tiles(Strip *strip, int rows, int vectors) {
 // Each shape of tile is a function of its own, which has all the registers to itself.
 #define DEFINE_HEIGHT(rows)                                                                        \
   static void narrow_##rows(Strip *strip) {                                                        \
-    if (IS_USED) run_tiles(strip, rows, PANEL_VECTORS);                                   \
+    if (IS_USED) run_tiles(strip, rows, PANEL_VECTORS);                                            \
   }                                                                                                \
   static void wide_##rows(Strip *strip) {                                                          \
-    if (IS_USED && VECTORS > PANEL_VECTORS) run_tiles(strip, rows, VECTORS);              \
+    if (IS_USED && VECTORS > PANEL_VECTORS) run_tiles(strip, rows, VECTORS);                       \
   }
 DEFINE_HEIGHT(1)
 DEFINE_HEIGHT(2)
@@ -208,7 +210,8 @@ static void multiply(const NativeBlock *job) {
       {NULL, wide_1, wide_2, wide_3, wide_4, wide_5, wide_6}};
   const int64_t count = ceil_div(job->block.rows, ROWS), height = ceil_div(job->block.rows, count),
                 tall = job->block.rows - count * (height - 1);
-  Strip strip = {.is_native = job->is_native, .padding = job->padding,
+  Strip strip = {.is_native = job->is_native,
+                 .padding = job->padding,
                  .taps = job->taps,
                  .begin = job->a_offset,
                  .end = job->a_offset + job->steps * STEP_TERMS,
