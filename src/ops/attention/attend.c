@@ -10,7 +10,6 @@
 #include "platform/memory.h"
 #include "tensor/convert.h"
 
-// The last two were measured on Ice Lake.
 enum { TASK_SCORES = 4096, BAND_QUERIES = 32, PIECE_QUERIES = 256 };
 
 static double scale_of(const AttentionJob *job) {

@@ -3,7 +3,7 @@
 
 #include "kernels/matmul/kernel.h"
 
-// Each piece copies all its part of B, so it should have many rows. Measured on Ice Lake.
+// Each piece copies all its part of B, so it should have many rows.
 enum { PIECE_ROWS = 384, TASK_PRODUCTS = 1 << 16 };
 
 Tile double_tile(void) {

@@ -6,9 +6,10 @@
 
 #include <string.h>
 
-// Measured on Ice Lake.
+// The rows were measured on Ice Lake, with ResNet-50 and MobileNetV2. The rest are estimates.
 enum {
-  BLOCK_ROWS = 96,
+  BLOCK_ROWS = 216,
+  FEWEST_ROWS = 96,
   BLOCK_COLUMNS = 64,
   BLOCK_BYTES = 256 << 10,
   SHORTEST_TAP = 12,         // Shorter ones cost less to copy than to point at
@@ -21,7 +22,7 @@ static Blocking blocking(const Gemm *product, int workers) {
   const int64_t rows = clamp_i64(BLOCK_BYTES / (product->depth + 1), NATIVE_TILE_ROWS, BLOCK_ROWS);
   return (Blocking){.most_rows = rows,
                     .tasks_per_worker = 32,
-                    .fewest_rows = rows,
+                    .fewest_rows = min_i64(rows, FEWEST_ROWS),
                     .task_products = 1 << 19,
                     .columns_worth_a_load = INT64_MAX};
 }

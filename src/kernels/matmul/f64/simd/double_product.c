@@ -1,7 +1,7 @@
 #include "kernels/matmul/f64/double_product.h"
 #include "kernels/vector/doubles.h"
 
-// Measured on Ice Lake.
+// The sums of a tile fill three quarters of the registers.
 enum {
   ROWS = VECTOR_REGISTERS >= 32 ? 8 : 6,
   VECTORS = VECTOR_REGISTERS >= 32 ? 3 : 2,
