@@ -4,7 +4,9 @@
 #include "ops/movement/transpose.h"
 #include "optimize/fusion/attention_operands.h"
 #include "optimize/fusion/matrix_passes.h"
+#include "tensor/convert.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -13,6 +15,7 @@ typedef struct {
   Operand operands[3], output;
   const Fact *weights;                       // As the second product reads them
   Value *adjusters[ATTENTION_CONDITION + 1]; // From ATTENTION_MASK on
+  Value *head_factors; // Or NULL: a constant for each head, by which the queries are to be scaled
   unsigned split_inputs;
   int64_t period;
   double scale, softcap, fill;
@@ -66,20 +69,39 @@ static void peel_groups(Match *match) {
     *match = grouped;
 }
 
+static bool peel_head_factors(Match *match, Value **scores) {
+  const Node *node = (*scores)->producer;
+  if (match->head_factors || !is_arithmetic(node, "Mul")) return false;
+  const int side = value_constant(node->inputs[0]) != NULL;
+  const Tensor *factors = value_constant(node->inputs[!side]);
+  if (!factors || factors->rank < 3 || factors->rank > match->rank ||
+      dims_product(factors->dims, factors->rank - 2, factors->rank) != 1)
+    return false;
+  // Others could take the queries out of the range of floats, and not the scores.
+  for (int64_t i = 0; i < factors->count; i++)
+    if (!(fabs(tensor_real_at(factors, i)) >= 1e-4 && fabs(tensor_real_at(factors, i)) <= 1e4))
+      return false;
+  match->head_factors = node->inputs[!side];
+  *scores = node->inputs[side];
+  return true;
+}
+
 static bool match_product(Match *match, Value *scores) {
   const Peeling peeling = peeling_for(match, ATTENTION_QUERY);
-  while (is_private(match, scores) && peel_factor(&peeling, &scores))
+  while (is_private(match, scores) &&
+         (peel_factor(&peeling, &scores) || peel_head_factors(match, &scores)))
     continue;
   if (!is_private(match, scores)) return false;
   const Node *node = scores->producer;
-  if (node_is(node, "Tanh") && match->softcap == 0 && match->scale > 0) {
+  if (node_is(node, "Tanh") && match->softcap == 0 && !match->head_factors && match->scale > 0) {
     match->softcap = match->scale;
     return match_product(match, node->inputs[0]);
   }
   if (!node_is(node, "MatMul") || !has_rank(match, node->inputs[0]) ||
       !has_rank(match, node->inputs[1]))
     return false;
-  for (int i = ATTENTION_QUERY; i <= ATTENTION_KEY; i++)
+  match->operands[ATTENTION_QUERY] = plain_operand(node->inputs[0]);
+  for (int i = match->head_factors ? ATTENTION_KEY : ATTENTION_QUERY; i <= ATTENTION_KEY; i++)
     find_operand(match, i, node->inputs[i]);
   return true;
 }
@@ -240,10 +262,18 @@ static Status add_fused_node(const Match *match, const Node *softmax) {
   Rewriter *rewriter = match->rewriter;
   const Operand *query = &match->operands[ATTENTION_QUERY], *key = &match->operands[ATTENTION_KEY],
                 *value = &match->operands[ATTENTION_VALUE];
+  Value *queries = query->source;
+  if (match->head_factors) {
+    Node *scaled =
+        graph_add_node(rewriter->graph, match->output.source->producer,
+                       (NodeSpec){"Mul", .like = softmax, INPUTS(queries, match->head_factors)});
+    TRY(rewrite_commit(rewriter, scaled));
+    queries = scaled->outputs[0];
+  }
   Node *fused = graph_add_node(
       rewriter->graph, match->output.source->producer,
       (NodeSpec){"FusedAttention", DOMAIN_INTERNAL, softmax,
-                 INPUTS(query->source, key->source, value->source, match->adjusters[ATTENTION_MASK],
+                 INPUTS(queries, key->source, value->source, match->adjusters[ATTENTION_MASK],
                         match->adjusters[ATTENTION_BIAS], match->adjusters[ATTENTION_CONDITION],
                         key->shape, value->shape)});
   int64_t orders[4][ATTENTION_RANK], refuses_empty = 0;

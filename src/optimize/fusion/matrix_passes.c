@@ -17,6 +17,7 @@ const Pass pattern_passes[] = {
 const Pass matrix_passes[] = {
     {"postpone expands", LEVEL_EXTENDED, postpone_expands},
     {"rotary embedding", LEVEL_EXTENDED, fuse_rotary_patterns},
+    {"einsum patterns", LEVEL_EXTENDED, spell_out_einsums},
     {"attention", LEVEL_EXTENDED, fuse_attention},
     {"relative positions", LEVEL_EXTENDED, fuse_relative_positions},
     {"column scales", LEVEL_EXTENDED, fold_column_scales},

@@ -8,6 +8,7 @@ Status fuse_normalization_patterns(Rewriter *rewriter);
 Status fuse_group_patterns(Rewriter *rewriter);
 Status fuse_rotary_patterns(Rewriter *rewriter);
 Status postpone_expands(Rewriter *rewriter);
+Status spell_out_einsums(Rewriter *rewriter);
 Status fuse_attention(Rewriter *rewriter);
 Status fuse_relative_positions(Rewriter *rewriter);
 Status fuse_linear(Rewriter *rewriter);

@@ -28,10 +28,32 @@ static const Node *common_expand(const Node *node) {
   return common;
 }
 
+// An operand that is expanded to the shape of the other would be broadcast to it anyway.
+static Status skip_expand(Rewriter *rewriter, Node *node) {
+  if (!is_arithmetic(node, "Add") && !is_arithmetic(node, "Sub") && !is_arithmetic(node, "Mul") &&
+      !is_arithmetic(node, "Div"))
+    return OK;
+  for (int side = 0; side < node->input_count && node->input_count == 2; side++) {
+    const Node *expand = producer_if(node->inputs[side], "Expand");
+    const Fact *other = rewrite_fact(rewriter, node->inputs[!side]);
+    const Fact *target = expand ? rewrite_fact(rewriter, expand->inputs[1]) : NULL;
+    bool is_same = target && target->values && dim_is(fact_count(target), other->rank);
+    for (int axis = 0; is_same && axis < other->rank; axis++)
+      is_same = dim_equal(target->values[axis], other->dims[axis]);
+    if (!is_same) continue;
+    node_set_input(node, side, expand->inputs[0]);
+    return rewrite_commit(rewriter, node);
+  }
+  return OK;
+}
+
 Status postpone_expands(Rewriter *rewriter) {
   FOR_EACH_NODE(node, rewriter->graph) {
     const Node *expand = cannot_fail(rewriter, node) ? common_expand(node) : NULL;
-    if (!expand) continue;
+    if (!expand) {
+      TRY(skip_expand(rewriter, node));
+      continue;
+    }
     Node *small = graph_add_node(
         rewriter->graph, node,
         (NodeSpec){node->op_type, node->domain, node, node->inputs, node->input_count});

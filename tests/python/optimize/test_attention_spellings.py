@@ -163,3 +163,39 @@ def test_other_gathers_are_left(capsys, settings, reason):
     options.log_severity_level = 0
     gimbal.InferenceSession(g.model(*outputs).SerializeToString(), options)
     assert reason in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "fused"),
+    [((3, 1, 1), 10, True), ((3, 1, 9), 10, False), ((3, 1, 1), 0, False)],
+)
+def test_a_factor_for_each_head(shape, size, fused):
+    g = operands(2, HEADS)
+    factors = np.float32(rng.uniform(0.01, 0.1, shape) * size)
+    scores = g.Add(g.Mul(g.Div(g.MatMul("q", "k"), 2.0), factors), floats(7, 9))
+    assert kernels(g, g.MatMul(g.Softmax(scores), "v"))["FusedAttention"] == fused
+
+
+@pytest.mark.parametrize(
+    ("scoring", "mixing", "fused"),
+    [
+        ("bhid,bhjd->bhij", "bhij,bhjd->bhid", True),
+        ("bjhd,bihd->bhij", "bhij,bjhd->bihd", True),
+        ("hdi,jhd->hij", "hij,hdj->hid", True),
+        ("bhid,bhjd->bhij", "bhji,bhjd->bhid", False),
+        ("bhid,bhje->bhij", "bhij,bhjd->bhid", False),
+        ("bhii,bhji->bhij", "bhij,bhjd->bhid", False),
+    ],
+)
+def test_attention_by_einsums(scoring, mixing, fused):
+    shape = [4] * scoring.index(",")
+    g = Builder(q=floats(*shape), k=floats(*shape), v=floats(*shape))
+    weights = g.Softmax(g.Mul(g.Einsum("q", "k", equation=scoring), 0.5))
+    counts = kernels(g, g.Einsum(weights, "v", equation=mixing))
+    assert (counts == {"FusedAttention": 1}) == fused
+
+
+@pytest.mark.parametrize(("shape", "skipped"), [((3, 4), True), ((1, 4), False)])
+def test_an_expand_to_the_other_operand_is_skipped(shape, skipped):
+    g = Builder(x=floats(*shape), norms=floats(3, 1))
+    assert ("Expand" not in kernels(g, g.Div("x", g.Expand("norms", ints(3, 4))))) == skipped
