@@ -4,18 +4,34 @@
 
 #include <string.h>
 
-enum { TASK_BYTES = 1 << 15, MOST_AXES = 16 };
+enum { TASK_BYTES = 1 << 15, MOST_AXES = 16, KEPT_ROWS = 4 };
 
 // A row is the last axis and all that follows. The input rows under an output row are blended into
-// one, which is then resampled.
+// one, which is then resampled. Where there are many more output rows, it is the other way round,
+// and a worker keeps the last few rows that it has resampled.
 typedef struct {
   Resampling job;
   const ResampledAxis *last;
   size_t block_bytes, input_row_bytes, output_row_bytes;
   bool blends, fills;
   const float *float_weights; // Of the last axis
-  char *blended;              // A row per worker
+  char *blended;              // A row per worker, or else
+  char *kept;                 // KEPT_ROWS for each
 } Plan;
+
+typedef struct {
+  char *rows;
+  int64_t sources[KEPT_ROWS];
+} KeptRows;
+
+static void resample_row(const Plan *plan, const void *from, void *to);
+
+static const void *resampled_row(const Plan *plan, KeptRows *kept, int64_t row, const void *from) {
+  char *to = kept->rows + row % KEPT_ROWS * plan->output_row_bytes;
+  if (kept->sources[row % KEPT_ROWS] != row) resample_row(plan, from, to);
+  kept->sources[row % KEPT_ROWS] = row;
+  return to;
+}
 
 static void blend_doubles(const double *from, double weight, bool add, double *to, int64_t count) {
   for (int64_t i = 0; i < count; i++)
@@ -24,10 +40,11 @@ static void blend_doubles(const double *from, double weight, bool add, double *t
 
 // Takes in the taps along `axis` and the later outer axes. Returns whether `to` holds a term.
 static bool blend_rows(const Plan *plan, const int64_t *position, int axis, int64_t row,
-                       double weight, bool add, void *to) {
+                       double weight, bool add, KeptRows *kept, void *to) {
   if (axis == plan->job.rank - 1) {
     const void *from = (const char *)plan->job.input + row * plan->input_row_bytes;
-    const int64_t count = plan->last->input * plan->job.inner;
+    if (kept) from = resampled_row(plan, kept, row, from);
+    const int64_t count = (kept ? plan->last->output : plan->last->input) * plan->job.inner;
     if (plan->job.element_size == sizeof(float))
       resample_kernels()->blend(from, (float)weight, add, to, count);
     else
@@ -37,7 +54,7 @@ static bool blend_rows(const Plan *plan, const int64_t *position, int axis, int6
   const ResampledAxis *along = &plan->job.axes[axis];
   for (int64_t i = position[axis] * along->taps; i < (position[axis] + 1) * along->taps; i++)
     add = blend_rows(plan, position, axis + 1, row * along->input + along->sources[i],
-                     along->weights ? weight * along->weights[i] : weight, add, to);
+                     along->weights ? weight * along->weights[i] : weight, add, kept, to);
   return add;
 }
 
@@ -92,14 +109,18 @@ static void resample_rows(void *context, int64_t begin, int64_t end, int worker)
   int64_t position[MOST_AXES], previous = -1;
   for (int64_t i = outer_rank - 1, rest = begin; i >= 0; rest /= axes[i--].output)
     position[i] = rest % axes[i].output;
+  KeptRows kept = {plan->kept ? plan->kept + worker * KEPT_ROWS * plan->output_row_bytes : NULL};
+  memset(kept.sources, -1, sizeof kept.sources);
   for (int64_t row = begin; row < end; row++) {
     char *to = (char *)plan->job.output + row * plan->output_row_bytes;
     const int64_t source = first_source(plan, position);
     if (source < 0) {
       fill(plan, to, plan->output_row_bytes);
+    } else if (plan->kept) {
+      blend_rows(plan, position, 0, 0, 1, false, &kept, to);
     } else if (plan->blends) {
       char *blended = plan->blended + worker * plan->input_row_bytes;
-      blend_rows(plan, position, 0, 0, 1, false, blended);
+      blend_rows(plan, position, 0, 0, 1, false, NULL, blended);
       resample_row(plan, blended, to);
     } else if (source == previous) {
       memcpy(to, to - plan->output_row_bytes, plan->output_row_bytes);
@@ -124,7 +145,17 @@ void resample(Pool *pool, Arena *scratch, const Resampling *resampling) {
   }
   for (int64_t i = 0; i < last->output; i++)
     plan.fills |= last->sources[i * last->taps] < 0;
-  if (plan.blends) plan.blended = arena_buffer(scratch, pool_size(pool), plan.input_row_bytes);
+  // Only without channels is a row's resampling slower than its blending, and only one axis's
+  // taps are sure to be kept.
+  const ResampledAxis *down = last - (resampling->rank > 1);
+  bool keeps = down < last && down->weights && down->taps <= KEPT_ROWS &&
+               down->output >= 2 * down->input && resampling->inner == 1 && !plan.fills;
+  for (const ResampledAxis *axis = resampling->axes; axis < down; axis++)
+    keeps &= axis->taps == 1;
+  if (keeps)
+    plan.kept = arena_buffer(scratch, pool_size(pool) * KEPT_ROWS, plan.output_row_bytes);
+  else if (plan.blends)
+    plan.blended = arena_buffer(scratch, pool_size(pool), plan.input_row_bytes);
   if (last->weights && resampling->element_size == sizeof(float)) {
     float *weights = NEW_BUFFER(scratch, float, (last->output * last->taps));
     for (int64_t i = 0; i < last->output * last->taps; i++)

@@ -6,6 +6,10 @@
 // Makes float convolutions internal, and moves the additions and activations that follow them, or
 // that follow an internal normalization, into their epilogues.
 Status fuse_convolution_epilogues(Rewriter *rewriter);
+// Convolves the enlarged parts of a Concat before they are enlarged.
+Status postpone_resizes(Rewriter *rewriter);
+// Sorts a convolution's filters so that the DepthToSpace after it moves whole pixels.
+Status reorder_shuffled_filters(Rewriter *rewriter);
 // Keeps the channels last from each internal convolution on, for as long as the operators allow.
 Status put_channels_last(Rewriter *rewriter);
 // Joins a depthwise convolution with the pointwise one before it. Of a squeeze-and-excitation block

@@ -156,7 +156,17 @@ static Status move_convolution(Layout *layout, Node *node) {
   return restore_outputs(layout, node);
 }
 
+// As at the end of a segmentation, where the small image is the quicker to transpose.
+static bool enlarges_for_planes(const Layout *layout, const Node *node) {
+  const Value *output = node->outputs[0];
+  FOR_EACH_USE(use, output)
+    if (use->node && !node_is(use->node, "ArgMax") && !node_is(use->node, "Shape")) return false;
+  return node_is(node, "Resize") && !dim_at_most(fact_count(fact_of(layout, output)),
+                                                 fact_count(fact_of(layout, node->inputs[0])));
+}
+
 static Status move_to_internal(Layout *layout, Node *node) {
+  if (enlarges_for_planes(layout, node)) return OK;
   if (node->output_count > 1 || !node_integer(node, "spatial", 1)) return OK;
   const int opset = node->opset; // An internal form reads its attributes as the standard one does
   node_set_operator(node, DOMAIN_INTERNAL, node->op_type);
@@ -406,6 +416,10 @@ static bool is_view(const Rewriter *rewriter, const Node *node) {
   return operation && operation->op->flags & OP_VIEW;
 }
 
+static bool shuffles_pixels(const Node *node) {
+  return node_is(node, "DepthToSpace") || node_is(node, "SpaceToDepth");
+}
+
 // An image that a Transpose makes, perhaps of tokens, may as well be made with its channels last:
 // the further Transpose is joined with that one, here or in the binding.
 static Status adopt_transposed(Layout *layout, Value *image) {
@@ -415,7 +429,8 @@ static Status adopt_transposed(Layout *layout, Value *image) {
   for (int views = 0; views < MOST_VIEWS && is_view(layout->rewriter, origin); views++)
     origin = origin->inputs[0]->producer;
   const Fact *fact = fact_of(layout, image);
-  if (!node_is(origin, "Transpose") || fact->rank < 3 || !type_in(fact->type, TYPES_UNPACKED) ||
+  if (!(node_is(origin, "Transpose") || shuffles_pixels(origin)) || fact->rank < 3 ||
+      !type_in(fact->type, TYPES_UNPACKED) ||
       dim_at_most(fact->dims[1], dim_of(FEWEST_CHANNELS - 1)))
     return OK;
   Node *following = image->producer->next;
@@ -450,7 +465,7 @@ Status put_channels_last(Rewriter *rewriter) {
 static bool is_only_transposed(const Rewriter *rewriter, const Value *value, int views) {
   FOR_EACH_USE(use, value)
     if (!node_is(use->node, "Transpose") && !node_is(use->node, "Shape") &&
-        !(views > 0 && is_view(rewriter, use->node) &&
+        !(views > 0 && (is_view(rewriter, use->node) || shuffles_pixels(use->node)) &&
           is_only_transposed(rewriter, use->node->outputs[0], views - 1)))
       return false;
   return true;

@@ -166,3 +166,56 @@ def test_shuffled_channels_stay_last(half):
     shuffled = g.Reshape(g.Transpose(pairs, perm=[0, 2, 1, 3, 4]), ints(1, -1, 40, 40))
     y = conv(g, g.Slice(shuffled, ints(2 * half), ints(4 * half), ints(1)), 2 * half, 2)
     assert kernels(g, y) == {"Conv": 2, "Slice": 1}
+
+
+def enlarged(g, x, factor, by_sizes=False, **settings):
+    if by_sizes:
+        return g.Resize(x, "_", "_", g.Mul(g.Shape(x), ints(1, 1, factor, factor)), **settings)
+    return g.Resize(x, "_", np.float32([1, 1, factor, factor]), **settings)
+
+
+@pytest.mark.parametrize("by_sizes", [False, True])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_coarse_parts_are_convolved_before_they_are_enlarged(mode, by_sizes):
+    g = Builder(a=floats(2, 40, 2, 3), b=floats(2, 5, 8, 12), c=floats(2, 64, 4, 6))
+    parts = enlarged(g, "a", 4, by_sizes, mode=mode), "b", enlarged(g, "c", 2, by_sizes, mode=mode)
+    y = g.Relu(conv(g, g.Concat(*parts, axis=1), 109, 16))
+    counts = kernels(
+        g,
+        y,
+        shapes={name: ["n", *x.shape[1:]] for name, x in g.feeds.items()} if by_sizes else None,
+    )
+    # Open batches are not known to agree, and an Add of the two coarse parts would broadcast.
+    assert counts["Conv"] + counts["PrologueConv"] == (2 if by_sizes else 3)
+
+
+@pytest.mark.parametrize(
+    ("scales", "kernel", "settings"),
+    [
+        ([1, 2, 2, 2], (1, 1), {}),
+        ([1, 1, 1, 2], (1, 1), {}),
+        ([1, 1, 2, 2], (3, 3), {}),
+        ([1, 1, 2, 2], (1, 1), {"coordinate_transformation_mode": "tf_crop_and_resize"}),
+    ],
+)
+def test_other_resizes_stay_before_the_convolution(scales, kernel, settings):
+    g = Builder(a=floats(1, 64, 3, 3), b=floats(1, 5, 3 * scales[2], 6))
+    region = np.float32([0, 0, -0.5, 0, 1, 1, 1, 1])
+    larger = g.Resize("a", region, np.float32(scales), extrapolation_value=3.0, **settings)
+    counts = kernels(g, conv(g, g.Concat(larger, "b", axis=1), 64 * scales[1] + 5, 16, kernel))
+    assert counts["Conv"] + counts["PrologueConv"] == 1
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_the_last_resize_of_a_segmentation_is_planar(mode):
+    g = Builder(x=floats(2, 9, 5, 7))
+    assert kernels(g, enlarged(g, conv(g, "x", 9, 3), 8, mode=mode)) == {"Conv": 1, "Resize": 1}
+
+
+@pytest.mark.parametrize("group", [1, 2])
+@pytest.mark.parametrize("mode", ["CRD", "DCR"])
+def test_a_pixel_shuffle_between_convolutions_is_one_copy(mode, group):
+    g = Builder(x=floats(2, 4, 9, 8))
+    larger = g.DepthToSpace(g.Relu(conv(g, "x", 4, 72, group=group)), blocksize=3, mode=mode)
+    counts = kernels(g, conv(g, larger, 8, 3))
+    assert (counts["Conv"], counts.total()) == (2, 3)
