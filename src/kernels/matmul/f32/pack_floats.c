@@ -64,12 +64,39 @@ static void settle(Packing *job, float *floats, int64_t count) {
     job->is_finite = false;
 }
 
+// Rows of float16 that stay so are only cut into panels, and looked through for NaN and infinity.
+static void copy_band(Packing *job, Band band, int64_t at) {
+  enum { EXPONENT = 0x7c00, RUN = 8 }; // The run divides every panel's width
+  typedef uint16_t Run __attribute__((vector_size(2 * RUN), aligned(1), may_alias));
+  const WeightSource *source = job->source;
+  const int64_t width = gemm_kernels()->panel_width;
+  Run carries = {0};
+  for (int64_t k = band.channel; k < band.channel + band.channels; k++) {
+    const Run *from =
+        (const Run *)((const char *)source->data + 2 * (k * source->channel_stride + band.first));
+    for (int64_t column = 0; column < band.columns; column += width) {
+      Run *to = (Run *)(job->panels + 2 * (at + column * source->channels + k * width));
+      for (const Run *end = to + width / RUN; to < end; from++) {
+        carries |= (*from & EXPONENT) + (0x8000 - EXPONENT);
+        *to++ = *from;
+      }
+    }
+  }
+  for (int i = 0; i < RUN; i++)
+    if (carries[i] & 0x8000) job->is_finite = false;
+}
+
 // `at` is where the band's first panel starts.
 static void pack_band(Packing *job, Band band, int64_t at, float *buffers) {
   const WeightSource *source = job->source;
   const GemmKernels *kernels = gemm_kernels();
   const int64_t width = kernels->panel_width, taps = source->taps, terms = band.channels * taps;
   const int64_t panel_size = source->channels * taps * width;
+  if (job->type == OPERAND_F16 && source->type == OPERAND_F16 && taps == 1 &&
+      source->column_stride == 1 && source->scale == 1 && band.columns % width == 0) {
+    copy_band(job, band, at);
+    return;
+  }
   const bool is_direct = job->type == OPERAND_F32 && taps == 1;
   at += band.channel * width;
   float *floats = is_direct ? (float *)job->panels + at : buffers + job->band_size;
