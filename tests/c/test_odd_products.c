@@ -138,8 +138,11 @@ static void tiles_keep_to_their_rows(void **state) {
 }
 
 static void shallow_products_keep_to_their_rows(void **state) {
-  for (int set = 0; isa_select(set); set++)
+  for (int set = 0; isa_select(set / 2); set++) {
+    *(set % 2 ? &isa_feigned_features : &isa_hidden_features) = CPU_COSTLY_LOADS;
     check_product(state, by_shallow_bands, true);
+    isa_feigned_features = isa_hidden_features = 0;
+  }
 }
 
 static void dot_products_keep_to_their_rows(void **state) {

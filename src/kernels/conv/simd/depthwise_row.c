@@ -11,6 +11,10 @@ INLINE void convolve_tile(const DepthwiseRow *job, Clamp clamp, int stride, int6
   const int64_t channels = job->channels, step = job->across.dilation * channels * sizeof(float);
   const int64_t start = (x * stride - job->across.pad) * channels,
                 span = (TILE - 1) * stride + TAPS;
+  // The processor does not foresee so many short runs, so the next rows are fetched along the way.
+  const int64_t next_input = job->across.input * channels * (int64_t)sizeof(float),
+                next_output = job->across.output * channels * (int64_t)sizeof(float);
+  const TapRow *last = job->rows + max_i64(job->row_count - 1, 0);
   for (uint64_t channel = 0; channel < (uint64_t)channels; channel += LANES) {
     Vec sums[TILE], weights[TAPS];
     const Vec bias = job->bias ? vec_load(job->bias + channel) : vec_zero();
@@ -23,6 +27,7 @@ INLINE void convolve_tile(const DepthwiseRow *job, Clamp clamp, int stride, int6
       UNROLL for (int i = 0; i < span; i++, from += step) {
         OPAQUE(from);
         if (is_edge && (i < inside.begin || i >= inside.end)) continue;
+        if (row == last && i < TILE * stride) prefetch_address(from + next_input);
         const Vec value = vec_load((const void *)from); // NOLINT(performance-no-int-to-ptr)
         UNROLL for (int tap = TAPS - 1; tap >= 0; tap--) {
           const int p = (i - tap) / stride;
@@ -37,6 +42,7 @@ INLINE void convolve_tile(const DepthwiseRow *job, Clamp clamp, int stride, int6
       if (is_edge && p >= outputs) break;
       OPAQUE(to);
       vec_store(to, sums[p]);
+      prefetch_address((uintptr_t)to + next_output);
     }
   }
 }
