@@ -100,13 +100,8 @@ static void copy_pixels(const Plan *plan, int64_t y, int64_t x, int64_t count, f
   for (int64_t index = 0; index < plan->channels / channels; index++, to += channels) {
     int64_t pixel;
     const Interval inside = locate_run(plan, index, y, x, count, &pixel);
-    for (int64_t i = 0; i < count; i++) {
-      if (i >= inside.begin && i < inside.end)
-        memcpy(to + i * plan->channels, plan->job->input + (pixel + i * stride) * channels,
-               channels * sizeof(float));
-      else
-        memset(to + i * plan->channels, 0, channels * sizeof(float));
-    }
+    pixel_row_kernels()->sample_pixels(plan->job->input, pixel * channels, stride * channels,
+                                       inside, count, channels, to, plan->channels);
   }
 }
 

@@ -12,7 +12,8 @@
 
 enum {
   // With few channels, the points of a small block stay in the second-level cache. With many they
-  // cannot, and a large block makes the most of each weight that is fetched.
+  // cannot, and a large block makes the most of each weight that is fetched, unless few outputs
+  // leave the weights in that cache. The last was measured on Ice Lake.
   CACHED_CHANNELS = 128,
   FEW_TILES = 30,
   MANY_TILES = 66,
@@ -302,8 +303,9 @@ static void convolve_panel(void *context, int64_t index, int worker) {
 
 // With too few tiles to go round, workers share the panels, and each transforms the input itself.
 static int64_t count_blocks(const Plan *plan, int workers) {
-  const int64_t count =
-      ceil_div(plan->tiles, plan->inputs <= CACHED_CHANNELS ? FEW_TILES : MANY_TILES);
+  const bool is_cached = plan->inputs <= CACHED_CHANNELS ||
+                         plan->inputs * plan->outputs <= CACHED_CHANNELS * CACHED_CHANNELS;
+  const int64_t count = ceil_div(plan->tiles, is_cached ? FEW_TILES : MANY_TILES);
   return min_i64(count < workers ? count : round_up(count, workers),
                  ceil_div(plan->tiles, gemm_kernels()->tile_rows));
 }

@@ -11,6 +11,9 @@ typedef struct {
   // For x below `count`: to[x] = from[start + x * step] within `inside`, and otherwise zero.
   void (*sample)(const float *from, int64_t start, int64_t step, Interval inside, int64_t count,
                  float *to);
+  // The same for pixels of so many channels, which go `to_stride` apart.
+  void (*sample_pixels)(const float *from, int64_t start, int64_t step, Interval inside,
+                        int64_t count, int64_t channels, float *to, int64_t to_stride);
   // to[x * count + line] = lines[line][x], for x below `length`. May overwrite INTERLEAVE_SLACK
   // floats after that.
   void (*interleave)(const float *const *lines, int64_t count, int64_t length, float *to);

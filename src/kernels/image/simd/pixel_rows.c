@@ -132,5 +132,19 @@ static void add(const float *from, int64_t from_stride, const float *factors, fl
   }
 }
 
-const PixelRowKernels KERNELS(pixel_row_kernels) = {
-    .sample = sample, .interleave = interleave, .dot = dot, .add = add};
+static void sample_pixels(const float *from, int64_t start, int64_t step, Interval inside,
+                          int64_t count, int64_t channels, float *to, int64_t to_stride) {
+  for (int64_t x = 0; x < count; x++, to += to_stride) {
+    const bool is_inside = x >= inside.begin && x < inside.end;
+    for (int64_t i = 0, left; (left = channels - i) > 0; i += LANES)
+      vec_store_up_to(to + i,
+                      is_inside ? vec_load_up_to(from + (start + x * step + i), left) : vec_zero(),
+                      left);
+  }
+}
+
+const PixelRowKernels KERNELS(pixel_row_kernels) = {.sample = sample,
+                                                    .sample_pixels = sample_pixels,
+                                                    .interleave = interleave,
+                                                    .dot = dot,
+                                                    .add = add};

@@ -1,7 +1,8 @@
 // Floats times packed floats: the kernel that all others are measured against.
 //
-// The sizes here were measured on Zen 3, whose second-level cache has 512 kB, and checked on Zen 4
-// and Zen 5. They shrink with smaller caches, but have not been shown to gain from larger ones.
+// The sizes here were measured on Zen 3, whose second-level cache has 512 kB, and checked on Zen 4,
+// Zen 5 and Ice Lake. They shrink with smaller caches. Growing with Ice Lake's 1.25 MB gains
+// nothing.
 #include "kernels/matmul/f32/float_product.h"
 
 #include "kernels/matmul/f32/shallow_product.h"
