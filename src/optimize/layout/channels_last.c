@@ -450,7 +450,7 @@ Status put_channels_last(Rewriter *rewriter) {
   layout.twins = NEW_ARRAY(rewriter->options->scratch, Twin, rewriter->model->value_limit);
   mark_wanted_values(&layout);
   FOR_EACH_NODE(node, rewriter->graph) {
-    Value *output = node->outputs[0];
+    Value *output = node_output(node, 0);
     TRY(move_node(&layout, node));
     TRY(adopt_transposed(&layout, output));
   }
