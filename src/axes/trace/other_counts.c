@@ -153,6 +153,15 @@ static bool is_accepted(const Comparison *comparison) {
   return inference_failures(comparison->other).count <= inference_failures(comparison->baked).count;
 }
 
+// Indices that suit the right shape may be out of range in a wrong one, which only a run shows.
+static bool indexes_wrong_shape(const Comparison *comparison, int64_t rows) {
+  FOR_EACH_NODE(node, comparison->trace->subject->working->graph)
+    if ((node_is(node, "Gather") || node_is(node, "GatherElements") || node_is(node, "GatherND")) &&
+        has_wrong_shape(comparison, node_input(node, 0), rows))
+      return true;
+  return false;
+}
+
 static void find_silence(const Comparison *comparison, int64_t rows, OtherCounts *others) {
   const Trace *trace = comparison->trace;
   bool is_silent = false, is_certain = false, may_refuse = false;
@@ -172,7 +181,7 @@ static void find_silence(const Comparison *comparison, int64_t rows, OtherCounts
     is_certain |= has_wrong_shape(comparison, graph->outputs.items[i].value, rows);
   if (!is_silent && !is_certain) return;
   if (!others->silent_rows) others->silent_rows = rows;
-  others->is_certain |= is_certain && !may_refuse;
+  others->is_certain |= is_certain && !may_refuse && !indexes_wrong_shape(comparison, rows);
   others->repair_changes_answers |= !only_mends_one_row(trace);
 }
 

@@ -142,6 +142,17 @@ def elements(session, batches):
     return np.sort(np.concatenate([session.run(None, {"x": x})[0].ravel() for x in batches]))
 
 
+def test_an_index_that_may_be_out_of_range_is_not_called_silent():
+    nodes = [
+        helper.make_node("Squeeze", ["x"], ["squeezed"]),
+        helper.make_node("Gather", ["squeezed", "indices"], ["y"], axis=1),
+    ]
+    x, y = floats("x", "batch", 4, 1, 2), floats("y", None, None, None)
+    model = assemble(nodes, [x], [y], [tensor("indices", [0, 2], np.int64)]).SerializeToString()
+    assert gimbal.check(model).verdict == "frozen"
+    assert gimbal.check(model, probe=False).verdict == "unknown"
+
+
 @pytest.mark.parametrize("seeds", [range(300), pytest.param(range(5000), marks=pytest.mark.slow)])
 @pytest.mark.parametrize("is_fixed", [True, False])
 def test_proofs_hold(is_fixed, seeds, tmp_path):

@@ -31,8 +31,6 @@ INERT = {
     "LinearAttention": "chunk_size",
     "LinearClassifier": "multi_class",
     "MatMulBnb4": "training_mode",
-    "MatMulNBits": "accuracy_level",
-    "QMoE": "accuracy_level",
     "Range": "stash_type",
     "SequenceEmpty": "dtype",  # It has no elements to show their type
     "StringNormalizer": "locale",
@@ -61,6 +59,8 @@ IMPLIED = {
     "Attention": "kv_num_heads q_num_heads",
     "GatherBlockQuantized": "quantize_axis",
     "DequantizeLinear": "block_size",
+    # Blocks of 16 are too short for rounding. The operators' own tests have longer ones.
+    **dict.fromkeys(("MatMulNBits", "QMoE"), "accuracy_level"),
     "QuantizeLinear": "block_size output_dtype",
     "TensorScatter": "axis mode",
 }
