@@ -74,7 +74,9 @@ static Blocking matrix_blocking(const Gemm *product) {
                     .most_columns =
                         product->rows > rows ? max_i64(reused_floats() / depth, WIDE_COLUMNS) : 0,
                     .tasks_per_worker = clamp_i64(product->rows / ROWS_PER_TASK_OF_WORKER, 2, 24),
+                    .fewest_rows = streams_results(product) ? rows / 2 : 0,
                     .fewest_columns = 2 * (int64_t)tile.columns,
+                    .cuts_rows_first = streams_results(product) && product->rows >= rows * 2,
                     .task_products = TASK_PRODUCTS};
 }
 

@@ -24,7 +24,9 @@ static bool is_short_row(const Gemm *product) {
 static Blocking blocking(const Gemm *product, int workers) {
   Blocking sizes = float_blocking(product, workers);
   sizes.most_rows = PIECE_ROWS;
-  sizes.tasks_per_worker = min_i64(sizes.tasks_per_worker, 4);
+  // Narrower parts of the rows of B would be shorter streams.
+  sizes.tasks_per_worker =
+      min_i64(sizes.tasks_per_worker, reads_b_in_place(product, product->rows) ? 1 : 4);
   return sizes;
 }
 
