@@ -23,7 +23,12 @@
 
 #define INLINE static inline __attribute__((always_inline))
 // Before a loop whose short count is known when it is compiled.
+#ifdef __clang__
+// Given a number, Clang would repeat the body before inlining has told it the count.
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 #if defined(SIMD_AVX2)
 #include "kernels/vector/vector_avx2.h"
