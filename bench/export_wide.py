@@ -308,7 +308,7 @@ def build(recipe: Recipe, folder: Path) -> None:
     with torch.no_grad():
         calls = map(arrays, recipe.write(folder / "model.onnx"))
     feeds = {f"{k}:{name}": array for k, call in enumerate(calls) for name, array in call.items()}
-    np.savez(folder / "feeds.npz", **feeds)
+    np.savez(folder / "feeds.npz", allow_pickle=False, **feeds)
     (folder / "check.json").write_text(json.dumps({"tolerance": recipe.tolerance}))
     print(f"{folder} ({(folder / 'model.onnx').stat().st_size / 1e6:.1f} MB)", flush=True)
 

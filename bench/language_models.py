@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 RUNTIMES = ("onnxruntime", "gimbal")
-QUESTION, ANSWER = "Which country is Paris in? Describe the city.", "France"
+QUESTION, ANSWER = "What is the capital of France? Describe the city.", "Paris"
 PARK_SECONDS = 0.1  # lets the other runtime's spinning workers go to sleep
 
 
