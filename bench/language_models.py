@@ -6,7 +6,7 @@ python -m onnxruntime_genai.models.builder -m HuggingFaceTB/SmolLM2-135M-Instruc
 
 genai loads one library in a process, so each runtime has its own, and they take turns. The cache
 has room for `max_length` tokens however many are generated. A speed is the best of the rounds, and
-leaves out the prompt. Runtimes round int4 products differently, so their texts may part.
+leaves out the prompt. Runtimes round int4 products differently, so their texts may part later.
 """
 
 import argparse
@@ -24,7 +24,8 @@ from pathlib import Path
 from typing import Any
 
 RUNTIMES = ("onnxruntime", "gimbal")
-QUESTION, ANSWER = "What is the capital of France? Describe the city.", "Paris"
+QUESTION = "What is the capital of France? Describe the city."
+SAME_TOKENS = 8  # at the start of the two texts
 PARK_SECONDS = 0.1  # lets the other runtime's spinning workers go to sleep
 
 
@@ -33,11 +34,6 @@ class Generation:
     tokens_per_second: float
     tokens: list[int]
     text: str
-
-    @property
-    def is_sensible(self) -> bool:
-        """It answers the question, and does not go round in a short circle."""
-        return ANSWER in self.text and len(set(self.tokens)) >= min(len(self.tokens) // 3, 20)
 
 
 @cache
@@ -88,8 +84,11 @@ def race(
         f"ratio {ours / theirs:.2f}"
     )
     for runtime, (first, *_) in turns.items():
-        print(f"  {runtime}{'' if first.is_sensible else ', NOT SENSIBLE'}: {first.text!r}")
-    return ours > theirs and all(turn.is_sensible for turn in turns["gimbal"])
+        print(f"  {runtime}: {first.text!r}")
+    starts = {tuple(turn.tokens[:SAME_TOKENS]) for name in RUNTIMES for turn in turns[name]}
+    if len(starts) > 1:
+        print("  THE TEXTS START DIFFERENTLY")
+    return ours > theirs and len(starts) == 1
 
 
 def main() -> None:

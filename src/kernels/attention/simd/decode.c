@@ -95,7 +95,7 @@ INLINE void mix_tile(const Tile *tile, float *means, int64_t stride, int heads, 
 
 // Makes a copy of what follows for each type.
 #define FOR_THE_TYPE(type, given)                                                                  \
-  UNROLL for (CacheType type = CACHE_F32; type <= CACHE_INT8; type++) if (type == (given))
+  UNROLL for (CacheType type = CACHE_F32; (type) <= CACHE_INT8; (type)++) if ((type) == (given))
 
 static void score_heads(const Tile *tile, const float *queries, int64_t count, CacheType given) {
   FOR_THE_TYPE(type, given) {

@@ -53,30 +53,42 @@ static void pack_words(const Packing *job, int64_t first, int64_t width, uint32_
     words[i] ^= signs;
 }
 
+// Of scales or zero points, to [block][column]. Padding repeats the last column.
+static void pack_blocks(const Packing *job, const float *given, int64_t first, int64_t width,
+                        float *to) {
+  const int64_t blocks = job->format->blocks, last = job->source->columns - 1;
+  const int64_t column_stride = job->source->blocks->column_stride,
+                block_stride = job->source->blocks->block_stride;
+  if (block_stride == 1 && first + width - 1 <= last) {
+    transpose_kernels()->transpose(given + first * column_stride, column_stride, to, width, width,
+                                   blocks);
+    return;
+  }
+  for (int64_t lane = 0; lane < width; lane++)
+    for (int64_t block = 0; block < blocks; block++)
+      to[block * width + lane] =
+          given[min_i64(first + lane, last) * column_stride + block * block_stride];
+}
+
 static void pack_panels(void *context, int64_t begin, int64_t end, int worker) {
   const Packing *job = context;
-  const BlockScales given = *job->source->blocks;
-  const int64_t width = gemm_kernels()->panel_width, blocks = job->format->blocks;
-  const float shift = job->format->zero - given.zero;
+  const BlockScales *given = job->source->blocks;
+  const int64_t width = gemm_kernels()->panel_width, size = job->format->blocks * width;
   for (int64_t panel = begin; panel < end; panel++) {
     pack_words(job, panel * width, width,
                job->words + panel * job->format->words_per_column * width);
-    for (int64_t lane = 0; lane < width; lane++) {
-      const int64_t column = min_i64(panel * width + lane, job->source->columns - 1);
-      for (int64_t block = 0; block < blocks; block++) {
-        const int64_t at = (panel * blocks + block) * width + lane,
-                      entry = column * given.column_stride + block * given.block_stride;
-        job->scales[at] = given.scales[entry];
-        if (job->zeros) job->zeros[at] = shift + given.zeros[entry];
-      }
-    }
+    pack_blocks(job, given->scales, panel * width, width, job->scales + panel * size);
+    if (!job->zeros) continue;
+    pack_blocks(job, given->zeros, panel * width, width, job->zeros + panel * size);
+    for (int64_t i = panel * size; i < (panel + 1) * size; i++)
+      job->zeros[i] += job->format->zero - given->zero;
   }
 }
 
 static StoredType store_compactly(const Packer *packer, const float *values, int64_t count,
                                   Packed *packed, int part) {
   StoredType type = STORED_BYTE;
-  while (!int4_kernels()->store(values, count, type, NULL))
+  while (type < STORED_F32 && !int4_kernels()->store(values, count, type, NULL))
     type++;
   int4_kernels()->store(values, count, type,
                         packed_part(packer, packed, part, count, stored_size(type)));

@@ -1,5 +1,6 @@
 // Between packed weights and floats.
 #include "kernels/matmul/int4/simd/panel.h"
+#include "kernels/vector/compare.h"
 
 INLINE Vec decode(const float *codebook, VecInt levels) {
   Vec reals = {0};
@@ -29,7 +30,7 @@ static void expand(const Packed *packed, int64_t index, int64_t first, int64_t c
   }
 }
 
-static bool store(const float *values, int64_t count, StoredType type, void *to) {
+INLINE bool store_as(const float *values, int64_t count, StoredType type, void *to) {
   for (int64_t i = 0; i < count; i += LANES) {
     const Vec given = vec_load(values + i);
     char stored[sizeof(Vec)] = {0};
@@ -40,13 +41,19 @@ static bool store(const float *values, int64_t count, StoredType type, void *to)
       vec_store_low_bytes(stored, (VecInt)(given + 0x1.8p23f));
     else
       memcpy(stored, &halves, sizeof halves);
-    const VecInt differs = (VecInt)load_stored(type, stored, 0) != (VecInt)given;
     if (to)
       memcpy((char *)to + i * stored_size(type), stored, (size_t)LANES * stored_size(type));
-    else if (vec_sum(vec_from_int(differs)) != 0)
+    else if (vec_lane_bits((VecInt)load_stored(type, stored, 0) != (VecInt)given))
       return false;
   }
   return true;
+}
+
+static bool store(const float *values, int64_t count, StoredType type, void *to) {
+  UNROLL for (StoredType known = STORED_BYTE; known < STORED_F32; known++) {
+    if (known == type) return store_as(values, count, known, to);
+  }
+  return store_as(values, count, STORED_F32, to);
 }
 
 const Int4Kernels KERNELS(int4_kernels) = {expand, store};
