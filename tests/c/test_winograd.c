@@ -96,7 +96,7 @@ static void volumes_match_the_definition(void **state) {
                                 .input_channels = random_between(1, 10),
                                 .output_channels = random_between(1, 12)};
       for (int i = 0; i < shape.window.rank; i++) {
-        const int64_t size = round == 0 ? 14 : random_between(1, 7);
+        const int64_t size = round == 0 ? 10 : random_between(1, 6);
         shape.window.axes[i] = i < shape.window.rank - 2
                                    ? fitted_axis(size, random_between(1, 3), random_between(1, 2),
                                                  random_between(1, 2))

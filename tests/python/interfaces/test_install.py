@@ -121,8 +121,16 @@ print(session.run(None, {"image": numpy.load("seven.npy")})[0].argmax())
     assert "OpenCL" in output_of("fresh/bin/python", "-c", listing)
 
 
+@pytest.fixture
+def quick_compiling(monkeypatch):
+    """For builds that test the packaging. The main one has shown that GCC can optimize the code."""
+    monkeypatch.setenv("CFLAGS", "-Og")
+    monkeypatch.setenv("CMAKE_BUILD_TYPE", "None")
+    monkeypatch.setenv("SKBUILD_CMAKE_BUILD_TYPE", "None")
+
+
 @pytest.mark.slow
-def test_a_wheel_from_the_source_distribution(monkeypatch):
+def test_a_wheel_from_the_source_distribution(monkeypatch, quick_compiling):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", ".", ROOT], check=True)
     (wheel,) = Path().glob("gimbal_onnx-*.whl")
@@ -140,7 +148,7 @@ def test_installing_from_git_with_clang(monkeypatch):
 
 
 @pytest.mark.slow
-def test_building_against_musl():
+def test_building_against_musl(quick_compiling):
     options = ["-DCMAKE_C_COMPILER=musl-gcc", "-DGIMBAL_OPTIONAL_LIBRARIES=OFF"]
     output_of("cmake", "-S", ROOT, "-B", "musl", "-DGIMBAL_WERROR=ON", *options)
     subprocess.run(["cmake", "--build", "musl", "-j", str(os.cpu_count())], check=True)
