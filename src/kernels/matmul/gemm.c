@@ -133,10 +133,9 @@ static void multiply_group(const Plan *plan, Worker *own, Piece *piece, int64_t 
   const int64_t first = piece->group * padded + piece->column;
   const int64_t end = first + round_up(piece->block.columns, plan->tile.columns);
   piece->b_offset = first * terms;
-  piece->next_b_offset = (piece->goes_down                 ? first
-                          : end < product->groups * padded ? end
-                                                           : 0) *
-                         terms;
+  // If no further rows need this B, what follows it in memory is likely to be the next layer's.
+  const bool wraps = end == product->groups * padded && plan->row_pieces > 1;
+  piece->next_b_offset = (piece->goes_down ? first : wraps ? 0 : end) * terms;
   if (product->type == OPERAND_F32) describe_floats(plan, own, piece);
 
   const Engine *best = plan->engines;
