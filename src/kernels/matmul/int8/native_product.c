@@ -6,12 +6,15 @@
 
 #include <string.h>
 
-// The rows were measured on Ice Lake, with ResNet-50 and MobileNetV2. The rest are estimates.
+// The rows were measured on Ice Lake, with ResNet-50, MobileNetV2 and MiniLM. The rest are
+// estimates.
 enum {
   BLOCK_ROWS = 216,
   FEWEST_ROWS = 96,
   BLOCK_COLUMNS = 64,
   BLOCK_BYTES = 256 << 10,
+  // With few rows the reading of B takes the time, and each task starts it anew.
+  ROWS_PER_TASK_OF_WORKER = 6,
   SHORTEST_TAP = 12,         // Shorter ones cost less to copy than to point at
   MOST_JOINED_CHANNELS = 64, // Up to here, the taps of a row of the window count as one
 };
@@ -21,7 +24,7 @@ Tile native_tile(void) { return (Tile){NATIVE_TILE_ROWS, BLOCK_COLUMNS}; }
 static Blocking blocking(const Gemm *product, int workers) {
   const int64_t rows = clamp_i64(BLOCK_BYTES / (product->depth + 1), NATIVE_TILE_ROWS, BLOCK_ROWS);
   return (Blocking){.most_rows = rows,
-                    .tasks_per_worker = 32,
+                    .tasks_per_worker = clamp_i64(product->rows / ROWS_PER_TASK_OF_WORKER, 3, 32),
                     .fewest_rows = min_i64(rows, FEWEST_ROWS),
                     .task_products = 1 << 19,
                     .columns_worth_a_load = INT64_MAX};
