@@ -31,6 +31,12 @@ static Status parse_internal(ParseContext *ctx, void *state) {
   return OK;
 }
 
+void conv_parse_channels_last(ParseContext *ctx, Conv *conv) {
+  parse_window(ctx, WINDOW_OF_CONVOLUTION, &conv->window);
+  conv->window.input_channels_last = conv->window.output_channels_last = true;
+  conv->activation = parse_activation(ctx);
+}
+
 static Status parse_fused(ParseContext *ctx, void *state) {
   static const struct {
     ActivationKind kind;

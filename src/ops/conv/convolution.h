@@ -25,6 +25,8 @@ typedef struct {
   Filter filter; // Without a method unless the weights are constant
 } Conv;
 
+// The window and the activation of a fused operator, whose images always have their channels last.
+void conv_parse_channels_last(ParseContext *ctx, Conv *conv);
 ConvolutionShape conv_shape(const Conv *conv, const Tensor *weights, const Window *window,
                             int64_t batch);
 // Packs and consumes the weights, if they are constant. `input` may be NULL.

@@ -14,9 +14,7 @@ typedef struct {
 
 static Status parse(ParseContext *ctx, void *state) {
   Block *block = state;
-  parse_window(ctx, WINDOW_OF_CONVOLUTION, &block->conv.window);
-  block->conv.window.input_channels_last = block->conv.window.output_channels_last = true;
-  block->conv.activation = parse_activation(ctx);
+  conv_parse_channels_last(ctx, &block->conv);
   block->expansion.activation =
       (Activation){(ActivationKind)parse_integer(ctx, "expansion_activation", 0),
                    parse_real(ctx, "expansion_alpha", 0), parse_real(ctx, "expansion_beta", 0)};

@@ -15,9 +15,7 @@ typedef struct {
 
 static Status parse(ParseContext *ctx, void *state) {
   PrologueConv *op = state;
-  parse_window(ctx, WINDOW_OF_CONVOLUTION, &op->conv.window);
-  op->conv.window.input_channels_last = op->conv.window.output_channels_last = true;
-  op->conv.activation = parse_activation(ctx);
+  conv_parse_channels_last(ctx, &op->conv);
   op->conv.residual_last = parse_flag(ctx, "residual_last", false);
   op->activation =
       (Activation){(ActivationKind)parse_integer(ctx, "input_activation", 0),
