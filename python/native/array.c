@@ -59,5 +59,5 @@ PyObject *array_or_decoded(Value *value, PyObject *decode) {
     Py_DECREF(shape);
     return array;
   }
-  return PyObject_CallOneArg(decode, (PyObject *)value);
+  return PyObject_CallFunctionObjArgs(decode, value, NULL);
 }

@@ -9,7 +9,7 @@ typedef struct {
 gimbal_axes_options *axes_handle(PyObject *self) { return ((Axes *)self)->handle; }
 
 static PyObject *axes_create(PyTypeObject *class, PyObject *arguments, PyObject *keywords) {
-  Axes *self = (Axes *)class->tp_alloc(class, 0);
+  Axes *self = (Axes *)PyType_GenericAlloc(class, 0);
   gimbal_error *error = self ? gimbal_axes_options_new(&self->handle) : NULL;
   if (self && !error) gimbal_axes_options_poll(self->handle, loading_interrupted, NULL);
   if (!error) return (PyObject *)self;
@@ -19,7 +19,7 @@ static PyObject *axes_create(PyTypeObject *class, PyObject *arguments, PyObject 
 
 static void axes_release(PyObject *self) {
   gimbal_axes_options_free(axes_handle(self));
-  PyObject_Free(self);
+  object_free(self);
 }
 
 static PyObject *set(PyObject *self, PyObject *arguments) {
@@ -47,11 +47,11 @@ static PyObject *rows(PyObject *self, PyObject *arguments) {
   const char *input;
   PyObject *tuple;
   if (!PyArg_ParseTuple(arguments, "zO!", &input, &PyTuple_Type, &tuple)) return NULL;
-  Py_ssize_t count = PyTuple_GET_SIZE(tuple);
+  Py_ssize_t count = PyTuple_Size(tuple);
   int64_t *counts = PyMem_New(int64_t, count);
   if (!counts) return PyErr_NoMemory();
   for (Py_ssize_t index = 0; index < count && !PyErr_Occurred(); index++)
-    counts[index] = PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, index));
+    counts[index] = PyLong_AsLongLong(PyTuple_GetItem(tuple, index));
   PyObject *result =
       PyErr_Occurred()
           ? NULL
@@ -62,7 +62,7 @@ static PyObject *rows(PyObject *self, PyObject *arguments) {
 
 // A converter for PyArg_Parse.
 static int parse_model(PyObject *object, const gimbal_model **model) {
-  if (!Py_IS_TYPE(object, &model_class))
+  if (!Py_IS_TYPE(object, model_class.type))
     return PyErr_Format(PyExc_TypeError, "expected a Model") != NULL;
   *model = ((Model *)object)->handle;
   return true;
@@ -124,10 +124,10 @@ static PyObject *pin(PyObject *self, PyObject *model) {
 }
 
 static PyObject *probe(PyObject *self, PyObject *tuple) {
-  Py_ssize_t count = PyTuple_GET_SIZE(tuple), parsed = 0;
+  Py_ssize_t count = PyTuple_Size(tuple), parsed = 0;
   const gimbal_model **models = PyMem_New(const gimbal_model *, count);
   if (!models) return PyErr_NoMemory();
-  while (parsed < count && parse_model(PyTuple_GET_ITEM(tuple, parsed), &models[parsed]))
+  while (parsed < count && parse_model(PyTuple_GetItem(tuple, parsed), &models[parsed]))
     parsed++;
   PyObject *result = NULL;
   if (parsed == count) {
@@ -156,7 +156,7 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-PyTypeObject axes_class = {
-    CLASS_NAMED("Axes"),        .tp_basicsize = sizeof(Axes), .tp_new = axes_create,
-    .tp_dealloc = axes_release, .tp_methods = methods,
+Class axes_class = {
+    CLASS_NAMED("Axes"),     .size = sizeof(Axes), .create = axes_create,
+    .release = axes_release, .methods = methods,
 };

@@ -45,20 +45,20 @@ bool controls_prepare(void) { return make_run_options(&default_options); }
 
 const gimbal_run_options *control_options(PyObject *control) {
   if (control == Py_None) return default_options;
-  if (Py_IS_TYPE(control, &control_class)) return ((Control *)control)->handle;
+  if (Py_IS_TYPE(control, control_class.type)) return ((Control *)control)->handle;
   PyErr_SetString(PyExc_TypeError, "expected a Control or None");
   return NULL;
 }
 
 static PyObject *control_create(PyTypeObject *class, PyObject *arguments, PyObject *keywords) {
-  Control *self = (Control *)class->tp_alloc(class, 0);
+  Control *self = (Control *)PyType_GenericAlloc(class, 0);
   if (self && !make_run_options(&self->handle)) Py_CLEAR(self);
   return (PyObject *)self;
 }
 
 static void control_release(PyObject *self) {
   gimbal_run_options_free(((Control *)self)->handle);
-  PyObject_Free(self);
+  object_free(self);
 }
 
 static PyObject *terminate(PyObject *self, PyObject *flag) {
@@ -75,7 +75,7 @@ static PyObject *profile(PyObject *self, PyObject *arguments) {
 static PyMethodDef methods[] = {
     {"terminate", terminate, METH_O}, {"profile", profile, METH_VARARGS}, {NULL}};
 
-PyTypeObject control_class = {
-    CLASS_NAMED("Control"),        .tp_basicsize = sizeof(Control), .tp_new = control_create,
-    .tp_dealloc = control_release, .tp_methods = methods,
+Class control_class = {
+    CLASS_NAMED("Control"),     .size = sizeof(Control), .create = control_create,
+    .release = control_release, .methods = methods,
 };

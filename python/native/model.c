@@ -1,7 +1,7 @@
 #include "native.h"
 
 PyObject *model_object(gimbal_model *handle) {
-  Model *self = PyObject_New(Model, &model_class);
+  Model *self = PyObject_New(Model, model_class.type);
   if (self)
     self->handle = handle;
   else
@@ -11,7 +11,7 @@ PyObject *model_object(gimbal_model *handle) {
 
 static void model_release(PyObject *self) {
   gimbal_model_free(((Model *)self)->handle);
-  PyObject_Free(self);
+  object_free(self);
 }
 
 static PyObject *load(PyObject *unused, PyObject *arguments) {
@@ -74,9 +74,9 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-PyTypeObject model_class = {
+Class model_class = {
     CLASS_NAMED("Model"),
-    .tp_basicsize = sizeof(Model),
-    .tp_dealloc = model_release,
-    .tp_methods = methods,
+    .size = sizeof(Model),
+    .release = model_release,
+    .methods = methods,
 };

@@ -1,5 +1,17 @@
 #include "native.h"
 
+void object_free(PyObject *self) {
+  PyObject *type = (PyObject *)Py_TYPE(self);
+  PyObject_Free(self);
+  Py_DECREF(type);
+}
+
+void replace_object(PyObject **place, PyObject *object) {
+  PyObject *old = *place;
+  *place = object;
+  Py_XDECREF(old);
+}
+
 PyObject *raise_error(gimbal_error *error) {
   PyObject *errors = PyErr_Occurred() ? NULL : PyImport_ImportModule("gimbal._errors");
   if (errors) {
@@ -54,12 +66,32 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "gimbal._native", NULL, -1, functions};
 
+static bool add_class(PyObject *module, Class *class) {
+  const PyType_Slot members[] = {
+      {Py_tp_new, (void *)class->create},
+      {Py_tp_dealloc, (void *)class->release},
+      {Py_bf_getbuffer, (void *)class->get_buffer},
+      {Py_tp_methods, class->methods},
+      {Py_tp_getset, class->properties},
+  };
+  enum { MEMBER_COUNT = sizeof members / sizeof members[0] };
+  PyType_Slot slots[MEMBER_COUNT + 1] = {0};
+  for (int index = 0, count = 0; index < MEMBER_COUNT; index++)
+    if (members[index].pfunc) slots[count++] = members[index];
+  const unsigned flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE |
+                         (class->create ? 0 : Py_TPFLAGS_DISALLOW_INSTANTIATION);
+  PyType_Spec spec = {
+      .name = class->name, .basicsize = class->size, .flags = flags, .slots = slots};
+  class->type = (PyTypeObject *)PyType_FromSpec(&spec);
+  return class->type && PyModule_AddType(module, class->type) == 0;
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
   if (!arrays_import() || !controls_prepare()) return NULL;
   PyObject *module = PyModule_Create(&definition);
-  PyTypeObject *classes[] = {&value_class,   &model_class,   &options_class, &session_class,
-                             &control_class, &threads_class, &axes_class,    NULL};
-  for (PyTypeObject **next = classes; module && *next; next++)
-    if (PyModule_AddType(module, *next) < 0) Py_CLEAR(module);
+  Class *classes[] = {&value_class,   &model_class,   &options_class, &session_class,
+                      &control_class, &threads_class, &axes_class,    NULL};
+  for (Class **next = classes; module && *next; next++)
+    if (!add_class(module, *next)) Py_CLEAR(module);
   return module;
 }

@@ -1,11 +1,17 @@
 // gimbal._native: the handles of gimbal.h as Python objects. _native.pyi describes them, and the
-// Python files beside it build ONNX Runtime's interface on top.
+// Python files beside it build ONNX Runtime's interface on top. Only Python's limited API is used,
+// so that one build serves every release from 3.11 on.
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <string.h>
 
 #include "gimbal.h"
+
+// The headers of 3.12 and 3.13 leave out the reference, which 3.11 still counts.
+#undef Py_RETURN_NONE
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
 
 typedef struct {
   PyObject base;
@@ -30,10 +36,22 @@ typedef struct {
   gimbal_threads *handle;
 } Threads;
 
-extern PyTypeObject value_class, model_class, options_class, session_class, control_class,
-    threads_class, axes_class;
+// A class of the module. Without `create`, Python code cannot make an instance.
+typedef struct {
+  const char *name;
+  int size;
+  PyObject *(*create)(PyTypeObject *class, PyObject *arguments, PyObject *keywords);
+  void (*release)(PyObject *self); // Ends with object_free
+  int (*get_buffer)(PyObject *self, Py_buffer *view, int flags);
+  PyMethodDef *methods;
+  PyGetSetDef *properties;
+  PyTypeObject *type; // Made from the rest when the module is imported
+} Class;
 
-#define CLASS_NAMED(name) .ob_base = {PyObject_HEAD_INIT(NULL) 0}, .tp_name = "gimbal._native." name
+extern Class value_class, model_class, options_class, session_class, control_class, threads_class,
+    axes_class;
+
+#define CLASS_NAMED(short_name) .name = "gimbal._native." short_name
 
 // Evaluates `call` while other Python threads run.
 #define WITHOUT_GIL(call)                                                                          \
@@ -43,6 +61,9 @@ extern PyTypeObject value_class, model_class, options_class, session_class, cont
     PyEval_RestoreThread(thread_state);                                                            \
   } while (0)
 
+void object_free(PyObject *self);
+// Takes over the reference to `object`, and drops the one in `place`. Either may be NULL.
+void replace_object(PyObject **place, PyObject *object);
 // Frees the error, raises the matching exception unless one is pending, and returns NULL.
 PyObject *raise_error(gimbal_error *error);
 PyObject *none_or_raise(gimbal_error *error);

@@ -14,14 +14,14 @@ static void forward_log(void *logger, int level, const char *message) {
 
 static bool is_cancelled(void *options) {
   PyObject *flag = ((Options *)options)->cancellation;
-  return (flag && *(volatile char *)PyByteArray_AS_STRING(flag)) || loading_interrupted(NULL);
+  return (flag && *(volatile char *)PyByteArray_AsString(flag)) || loading_interrupted(NULL);
 }
 
 static PyObject *options_create(PyTypeObject *class, PyObject *arguments, PyObject *keywords) {
   int level;
   PyObject *logger;
   if (!PyArg_ParseTuple(arguments, "iO", &level, &logger)) return NULL;
-  Options *self = (Options *)class->tp_alloc(class, 0);
+  Options *self = (Options *)PyType_GenericAlloc(class, 0);
   if (!self) return NULL;
   gimbal_error *error = gimbal_options_new(&self->handle);
   if (error) {
@@ -40,7 +40,7 @@ static void options_release(PyObject *self) {
   gimbal_options_free(handle_of(self));
   Py_XDECREF(((Options *)self)->logger);
   Py_XDECREF(((Options *)self)->cancellation);
-  PyObject_Free(self);
+  object_free(self);
 }
 
 static PyObject *configure(PyObject *self, PyObject *arguments) {
@@ -52,13 +52,13 @@ static PyObject *configure(PyObject *self, PyObject *arguments) {
 static PyObject *cancel_by(PyObject *self, PyObject *arguments) {
   PyObject *flag;
   if (!PyArg_ParseTuple(arguments, "Y", &flag)) return NULL;
-  Py_XSETREF(((Options *)self)->cancellation, Py_NewRef(flag));
+  replace_object(&((Options *)self)->cancellation, Py_NewRef(flag));
   Py_RETURN_NONE;
 }
 
 static PyObject *share_threads(PyObject *self, PyObject *arguments) {
   Threads *threads;
-  if (!PyArg_ParseTuple(arguments, "O!", &threads_class, &threads)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "O!", threads_class.type, &threads)) return NULL;
   gimbal_options_share_threads(handle_of(self), threads->handle);
   Py_RETURN_NONE;
 }
@@ -109,7 +109,7 @@ static PyMethodDef methods[] = {
     {"add_provider", add_provider, METH_VARARGS},     {NULL},
 };
 
-PyTypeObject options_class = {
-    CLASS_NAMED("Options"),        .tp_basicsize = sizeof(Options), .tp_new = options_create,
-    .tp_dealloc = options_release, .tp_methods = methods,
+Class options_class = {
+    CLASS_NAMED("Options"),     .size = sizeof(Options), .create = options_create,
+    .release = options_release, .methods = methods,
 };

@@ -8,12 +8,12 @@ typedef struct {
 } Callbacks;
 
 static bool retain_values(PyObject *tuple, Py_ssize_t count, gimbal_value **values) {
-  bool fits = PyTuple_GET_SIZE(tuple) == count;
+  bool fits = PyTuple_Size(tuple) == count;
   for (Py_ssize_t index = 0; fits && index < count; index++)
-    fits = Py_IS_TYPE(PyTuple_GET_ITEM(tuple, index), &value_class);
+    fits = Py_IS_TYPE(PyTuple_GetItem(tuple, index), value_class.type);
   if (!fits) return PyErr_Format(PyExc_TypeError, "expected %zd Values", count) != NULL;
   for (Py_ssize_t index = 0; index < count; index++)
-    values[index] = gimbal_value_retain(((Value *)PyTuple_GET_ITEM(tuple, index))->handle);
+    values[index] = gimbal_value_retain(((Value *)PyTuple_GetItem(tuple, index))->handle);
   return true;
 }
 
@@ -45,9 +45,8 @@ static void report_progress(void *user, const char *stage, size_t done, size_t t
 
 static gimbal_error *keep_float(gimbal_quantize_options *options, PyObject *names) {
   gimbal_error *error = NULL;
-  for (Py_ssize_t index = 0; !error && !PyErr_Occurred() && index < PyTuple_GET_SIZE(names);
-       index++) {
-    const char *name = PyUnicode_AsUTF8(PyTuple_GET_ITEM(names, index));
+  for (Py_ssize_t index = 0; !error && !PyErr_Occurred() && index < PyTuple_Size(names); index++) {
+    const char *name = PyUnicode_AsUTF8AndSize(PyTuple_GetItem(names, index), NULL);
     if (name) error = gimbal_quantize_options_keep_float(options, name);
   }
   return error;
@@ -64,7 +63,7 @@ PyObject *axes_quantize(PyObject *self, PyObject *arguments) {
   PyObject *kept, *folder;
   Py_ssize_t count;
   Callbacks callbacks = {0};
-  if (!PyArg_ParseTuple(arguments, "O!idO!OnOO", &model_class, &model, &method, &percentile,
+  if (!PyArg_ParseTuple(arguments, "O!idO!OnOO", model_class.type, &model, &method, &percentile,
                         &PyTuple_Type, &kept, &folder, &count, &callbacks.load,
                         &callbacks.progress))
     return NULL;
@@ -96,14 +95,14 @@ PyObject *axes_quantize(PyObject *self, PyObject *arguments) {
 PyObject *axes_compare(PyObject *self, PyObject *arguments) {
   Model *first, *second;
   PyObject *given;
-  if (!PyArg_ParseTuple(arguments, "O!O!O!", &model_class, &first, &model_class, &second,
+  if (!PyArg_ParseTuple(arguments, "O!O!O!", model_class.type, &first, model_class.type, &second,
                         &PyTuple_Type, &given))
     return NULL;
   const Py_ssize_t count = input_count(first);
   gimbal_value **inputs = PyMem_Calloc(count + 1, sizeof *inputs);
   if (!inputs) return PyErr_NoMemory();
   PyObject *result = NULL;
-  if (!PyTuple_GET_SIZE(given) || retain_values(given, count, inputs)) {
+  if (!PyTuple_Size(given) || retain_values(given, count, inputs)) {
     gimbal_report *report = NULL;
     gimbal_error *error = gimbal_model_make_inputs(first->handle, axes_handle(self), inputs, count);
     if (!error)

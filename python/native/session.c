@@ -9,11 +9,11 @@ typedef struct {
 static PyObject *session_create(PyTypeObject *class, PyObject *arguments, PyObject *keywords) {
   Model *model;
   Options *options;
-  if (!PyArg_ParseTuple(arguments, "O!O!", &model_class, &model, &options_class, &options))
+  if (!PyArg_ParseTuple(arguments, "O!O!", model_class.type, &model, options_class.type, &options))
     return NULL;
-  Session *self = (Session *)class->tp_alloc(class, 0);
+  Session *self = (Session *)PyType_GenericAlloc(class, 0);
   if (!self) return NULL;
-  self->options = Py_NewRef(options);
+  self->options = Py_NewRef((PyObject *)options);
   gimbal_error *error;
   WITHOUT_GIL(error = gimbal_session_new(model->handle, options->handle, &self->handle));
   if (!error) return (PyObject *)self;
@@ -26,7 +26,7 @@ static gimbal_session *handle_of(PyObject *self) { return ((Session *)self)->han
 static void session_release(PyObject *self) {
   gimbal_session_free(handle_of(self));
   Py_DECREF(((Session *)self)->options);
-  PyObject_Free(self);
+  object_free(self);
 }
 
 // What keeps an input or an output alive while other Python threads run.
@@ -75,9 +75,10 @@ static bool set_name(Call *call, size_t index, PyObject *name) {
 
 // Takes over the reference to `value`, which is NULL after an exception.
 static bool set_value(Call *call, size_t index, PyObject *value) {
-  Py_XSETREF(call->holds[index].value, value);
+  replace_object(&call->holds[index].value, value);
   if (!value) return false;
-  if (!Py_IS_TYPE(value, &value_class)) return PyErr_Format(PyExc_TypeError, "expected a Value");
+  if (!Py_IS_TYPE(value, value_class.type))
+    return PyErr_Format(PyExc_TypeError, "expected a Value");
   call->values[index] = gimbal_value_retain(((Value *)value)->handle);
   return true;
 }
@@ -94,7 +95,7 @@ static bool set_inputs(Call *call, PyObject *feeds, PyObject *encode) {
     Hold *hold = &call->holds[index];
     call->values[index] = array_borrow(hold->value, &hold->view);
     if (call->values[index]) continue;
-    PyObject *value = Py_IS_TYPE(hold->value, &value_class)
+    PyObject *value = Py_IS_TYPE(hold->value, value_class.type)
                           ? Py_NewRef(hold->value)
                           : PyObject_CallFunctionObjArgs(encode, hold->name, hold->value, NULL);
     if (!set_value(call, index, value)) return false;
@@ -103,11 +104,11 @@ static bool set_inputs(Call *call, PyObject *feeds, PyObject *encode) {
 }
 
 static bool set_outputs(Call *call, PyObject *names, PyObject *buffers) {
-  for (Py_ssize_t output = 0; output < PyTuple_GET_SIZE(names); output++) {
+  for (Py_ssize_t output = 0; output < PyTuple_Size(names); output++) {
     size_t index = call->input_count + output;
-    if (!set_name(call, index, PyTuple_GET_ITEM(names, output))) return false;
-    if (output >= PyTuple_GET_SIZE(buffers)) continue;
-    PyObject *buffer = PyTuple_GET_ITEM(buffers, output);
+    if (!set_name(call, index, PyTuple_GetItem(names, output))) return false;
+    if (output >= PyTuple_Size(buffers)) continue;
+    PyObject *buffer = PyTuple_GetItem(buffers, output);
     if (buffer != Py_None && !set_value(call, index, Py_NewRef(buffer))) return false;
   }
   return true;
@@ -119,7 +120,8 @@ static PyObject *results_of(const Call *call, PyObject *decode) {
     PyObject *buffer = call->holds[index].value;
     PyObject *result =
         buffer ? Py_NewRef(buffer) : value_object(gimbal_value_retain(call->values[index]), NULL);
-    if (result && decode != Py_None) Py_SETREF(result, array_or_decoded((Value *)result, decode));
+    if (result && decode != Py_None)
+      replace_object(&result, array_or_decoded((Value *)result, decode));
     append_or_clear(&results, result);
   }
   return results;
@@ -135,7 +137,7 @@ static PyObject *run(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
   if (!options) return NULL;
 
   // No names stand for every output.
-  size_t input_count = PyDict_GET_SIZE(feeds), named = PyTuple_GET_SIZE(names);
+  size_t input_count = PyDict_Size(feeds), named = PyTuple_Size(names);
   size_t output_count =
       named ? named
             : gimbal_signature_count(gimbal_session_signature(handle_of(self)), GIMBAL_OUTPUTS);
@@ -183,7 +185,7 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-PyTypeObject session_class = {
-    CLASS_NAMED("Session"),        .tp_basicsize = sizeof(Session), .tp_new = session_create,
-    .tp_dealloc = session_release, .tp_methods = methods,
+Class session_class = {
+    CLASS_NAMED("Session"),     .size = sizeof(Session), .create = session_create,
+    .release = session_release, .methods = methods,
 };

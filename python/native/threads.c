@@ -3,8 +3,8 @@
 
 static PyObject *threads_create(PyTypeObject *class, PyObject *arguments, PyObject *keywords) {
   Options *options;
-  if (!PyArg_ParseTuple(arguments, "O!", &options_class, &options)) return NULL;
-  Threads *self = (Threads *)class->tp_alloc(class, 0);
+  if (!PyArg_ParseTuple(arguments, "O!", options_class.type, &options)) return NULL;
+  Threads *self = (Threads *)PyType_GenericAlloc(class, 0);
   if (!self) return NULL;
   gimbal_error *error = gimbal_threads_new(options->handle, &self->handle);
   if (!error) return (PyObject *)self;
@@ -14,12 +14,12 @@ static PyObject *threads_create(PyTypeObject *class, PyObject *arguments, PyObje
 
 static void threads_release(PyObject *self) {
   gimbal_threads_free(((Threads *)self)->handle);
-  PyObject_Free(self);
+  object_free(self);
 }
 
-PyTypeObject threads_class = {
+Class threads_class = {
     CLASS_NAMED("Threads"),
-    .tp_basicsize = sizeof(Threads),
-    .tp_new = threads_create,
-    .tp_dealloc = threads_release,
+    .size = sizeof(Threads),
+    .create = threads_create,
+    .release = threads_release,
 };

@@ -1,7 +1,7 @@
 #include "native.h"
 
 PyObject *value_object(gimbal_value *handle, PyObject *lender) {
-  Value *self = PyObject_New(Value, &value_class);
+  Value *self = PyObject_New(Value, value_class.type);
   if (!self) {
     gimbal_value_free(handle);
     return NULL;
@@ -14,7 +14,7 @@ PyObject *value_object(gimbal_value *handle, PyObject *lender) {
 static void value_release(PyObject *self) {
   gimbal_value_free(((Value *)self)->handle);
   Py_XDECREF(((Value *)self)->lender);
-  PyObject_Free(self);
+  object_free(self);
 }
 
 static gimbal_value *handle_of(PyObject *self) { return ((Value *)self)->handle; }
@@ -31,7 +31,7 @@ static int parse_shape(PyObject *tuple, Shape *shape) {
     PyErr_Format(PyExc_ValueError, "a tensor has %zd axes, but at most %d are supported", rank,
                  GIMBAL_MAX_RANK);
   for (Py_ssize_t axis = 0; axis < rank && !PyErr_Occurred(); axis++)
-    shape->sizes[axis] = PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, axis));
+    shape->sizes[axis] = PyLong_AsLongLong(PyTuple_GetItem(tuple, axis));
   shape->rank = rank;
   return !PyErr_Occurred();
 }
@@ -43,10 +43,12 @@ static PyObject *wrap(PyObject *unused, PyObject *arguments) {
   if (!PyArg_ParseTuple(arguments, "iO&O!", &type, parse_shape, &shape, &PyMemoryView_Type,
                         &memory))
     return NULL;
-  const Py_buffer *view = PyMemoryView_GET_BUFFER(memory);
+  Py_buffer view;
+  if (PyObject_GetBuffer(memory, &view, PyBUF_SIMPLE) < 0) return NULL;
   gimbal_value *handle;
   gimbal_error *error =
-      gimbal_value_wrap(type, shape.sizes, shape.rank, view->buf, view->len, &handle);
+      gimbal_value_wrap(type, shape.sizes, shape.rank, view.buf, view.len, &handle);
+  PyBuffer_Release(&view);
   return error ? raise_error(error) : value_object(handle, memory);
 }
 
@@ -91,7 +93,7 @@ static PyObject *new_on(PyObject *unused, PyObject *arguments) {
 
 static PyObject *copy_from(PyObject *self, PyObject *arguments) {
   Value *source;
-  if (!PyArg_ParseTuple(arguments, "O!", &value_class, &source)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "O!", value_class.type, &source)) return NULL;
   gimbal_error *error;
   WITHOUT_GIL(error = gimbal_value_copy(source->handle, handle_of(self)));
   return none_or_raise(error);
@@ -101,13 +103,13 @@ static PyObject *sequence(PyObject *unused, PyObject *items) {
   Py_ssize_t count = PyTuple_Size(items);
   if (count < 0) return NULL;
   for (Py_ssize_t index = 0; index < count; index++)
-    if (!Py_IS_TYPE(PyTuple_GET_ITEM(items, index), &value_class))
+    if (!Py_IS_TYPE(PyTuple_GetItem(items, index), value_class.type))
       return PyErr_Format(PyExc_TypeError, "item %zd is not a Value", index);
 
   const gimbal_value **handles = PyMem_New(const gimbal_value *, count);
   if (!handles) return PyErr_NoMemory();
   for (Py_ssize_t index = 0; index < count; index++)
-    handles[index] = handle_of(PyTuple_GET_ITEM(items, index));
+    handles[index] = handle_of(PyTuple_GetItem(items, index));
   gimbal_value *handle;
   gimbal_error *error = gimbal_value_new_sequence(handles, count, &handle);
   PyMem_Free(handles);
@@ -116,7 +118,8 @@ static PyObject *sequence(PyObject *unused, PyObject *items) {
 
 static PyObject *map(PyObject *unused, PyObject *arguments) {
   Value *keys, *values;
-  if (!PyArg_ParseTuple(arguments, "O!O!", &value_class, &keys, &value_class, &values)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "O!O!", value_class.type, &keys, value_class.type, &values))
+    return NULL;
   gimbal_value *handle;
   gimbal_error *error = gimbal_value_new_map(keys->handle, values->handle, &handle);
   return error ? raise_error(error) : value_object(handle, arguments);
@@ -158,8 +161,7 @@ PyObject *value_shape(const gimbal_value *handle) {
   PyObject *shape = PyTuple_New(rank);
   for (size_t axis = 0; shape && axis < rank; axis++) {
     PyObject *size = PyLong_FromLongLong(gimbal_value_shape(handle)[axis]);
-    PyTuple_SET_ITEM(shape, axis, size);
-    if (!size) Py_CLEAR(shape);
+    if (!size || PyTuple_SetItem(shape, axis, size) < 0) Py_CLEAR(shape);
   }
   return shape;
 }
@@ -199,7 +201,13 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
     return -1;
   }
   PyObject *lender = ((Value *)self)->lender;
-  bool readonly = lender && PyMemoryView_Check(lender) && PyMemoryView_GET_BUFFER(lender)->readonly;
+  Py_buffer lent = {0};
+  if (lender && PyMemoryView_Check(lender) && PyObject_GetBuffer(lender, &lent, PyBUF_SIMPLE) < 0) {
+    view->obj = NULL;
+    return -1;
+  }
+  const bool readonly = lent.readonly;
+  PyBuffer_Release(&lent);
   return PyBuffer_FillInfo(view, self, data ? data : &no_elements,
                            gimbal_value_bytes(handle_of(self)), readonly, flags);
 }
@@ -229,8 +237,7 @@ static PyGetSetDef properties[] = {
     {NULL},
 };
 
-PyTypeObject value_class = {
-    CLASS_NAMED("Value"),        .tp_basicsize = sizeof(Value),
-    .tp_dealloc = value_release, .tp_as_buffer = &(PyBufferProcs){get_buffer},
-    .tp_methods = methods,       .tp_getset = properties,
+Class value_class = {
+    CLASS_NAMED("Value"),     .size = sizeof(Value), .release = value_release,
+    .get_buffer = get_buffer, .methods = methods,    .properties = properties,
 };
