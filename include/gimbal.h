@@ -49,7 +49,7 @@ GIMBAL_API void gimbal_error_free(gimbal_error *error);
 
 // ---- Values
 
-// ONNX's numbers. Types of 4 and 2 bits are packed, the first element in the lowest bits.
+// ONNX's numbers. Types of 6, 4 and 2 bits are packed without gaps, from the lowest bits on.
 typedef enum {
   GIMBAL_UNDEFINED,
   GIMBAL_FLOAT,
@@ -78,6 +78,8 @@ typedef enum {
   GIMBAL_FLOAT8E8M0,
   GIMBAL_UINT2,
   GIMBAL_INT2,
+  GIMBAL_FLOAT6E2M3,
+  GIMBAL_FLOAT6E3M2,
 } gimbal_type;
 
 // ONNX's spelling, such as "float" or "int64"; "undefined" for a number that is no type.

@@ -14,7 +14,7 @@ TYPE_NAMES = (
     *("undefined", "float", "uint8", "int8", "uint16", "int16", "int32", "int64", "string"),
     *("bool", "float16", "double", "uint32", "uint64", "complex64", "complex128", "bfloat16"),
     *("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4"),
-    *("float4e2m1", "float8e8m0", "uint2", "int2"),
+    *("float4e2m1", "float8e8m0", "uint2", "int2", "float6e2m3", "float6e3m2"),
 )
 STRING = TYPE_NAMES.index("string")
 _FIRST_ML_DTYPE = TYPE_NAMES.index("bfloat16")
@@ -29,13 +29,20 @@ _OTHER_SPELLINGS = {
     "float8e5m2fnuz": "float8_e5m2fnuz",
     "float4e2m1": "float4_e2m1fn",
     "float8e8m0": "float8_e8m0fnu",
+    "float6e2m3": "float6_e2m3fn",
+    "float6e3m2": "float6_e3m2fn",
 }
 _DTYPE_NAMES = [_OTHER_SPELLINGS.get(name, name) for name in TYPE_NAMES]
 
-# The types that have several elements to a byte in ONNX, and one in NumPy.
+# The types whose elements take less than a byte in ONNX, and a whole one in NumPy.
 PACKED_BITS = {
     TYPE_NAMES.index(name): bits
-    for name, bits in {"uint4": 4, "int4": 4, "float4e2m1": 4, "uint2": 2, "int2": 2}.items()
+    for bits, names in {
+        6: "float6e2m3 float6e3m2",
+        4: "uint4 int4 float4e2m1",
+        2: "uint2 int2",
+    }.items()
+    for name in names.split()
 }
 
 

@@ -2,7 +2,7 @@
 #include "api/handles.h"
 
 _Static_assert((int)GIMBAL_TERMINATED == TERMINATED, "codes are shared");
-_Static_assert(GIMBAL_INT2 + 1 == TYPE_COUNT, "types are shared");
+_Static_assert(GIMBAL_FLOAT6E3M2 + 1 == TYPE_COUNT, "types are shared");
 _Static_assert((int)GIMBAL_OPTIONAL == KIND_OPTIONAL, "kinds are shared");
 _Static_assert((int)GIMBAL_LEVEL_ALL == LEVEL_ALL, "levels are shared");
 _Static_assert((int)GIMBAL_LOG_FATAL == LOG_FATAL, "log levels are shared");

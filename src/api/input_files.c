@@ -10,8 +10,8 @@
 #include "formats/npz.h"
 #include "tensor/convert.h"
 
-#define TYPES_WHOLE (TYPES_INTEGER | TYPE_BIT(TYPE_BOOL) | (TYPES_PACKED & ~TYPE_BIT(TYPE_F4E2M1)))
-#define TYPES_FLOATING (TYPES_FLOAT | TYPES_FLOAT8 | TYPE_BIT(TYPE_F8E8M0) | TYPE_BIT(TYPE_F4E2M1))
+#define TYPES_WHOLE (TYPES_INTEGER | TYPE_BIT(TYPE_BOOL) | (TYPES_PACKED & ~TYPES_SMALL_FLOAT))
+#define TYPES_FLOATING (TYPES_FLOAT | TYPES_SMALL_FLOAT)
 
 Status input_batch_axis(InputReader *reader, int input, int *axis) {
   const Signature *signature = reader->model->signature;

@@ -4,6 +4,7 @@
 
 #include "onnx/onnx.h"
 #include "onnx/reader.h"
+#include "tensor/codes.h"
 
 enum { LARGEST_COPIED = 4096, MOST_EXPANDED_MEGABYTES = 1024 };
 
@@ -62,24 +63,25 @@ static uint32_t tag_of_entries(ElementType type) {
   }
 }
 
-// An entry holds an element, half of a complex one, or a byte of packed ones.
+// An entry holds an element, half of a complex one, or a byte of those with 4 or 2 bits.
 static Status take_entries(Reader *reader, Tensor *tensor, Bytes message) {
   const uint32_t tag = tag_of_entries(tensor->type);
   const int64_t parts = type_in(tensor->type, TYPES_COMPLEX) ? 2 : 1;
   const int64_t width = max_i64((int64_t)type_size(tensor->type) / parts, 1);
+  const bool is_float6 = type_in(tensor->type, TYPES_FLOAT6);
+  const int64_t needed = is_float6 ? tensor->count : tensor_bytes(tensor) / width;
   int64_t count;
   TRY(wire_count_numbers(message, tag, &count));
-  if (count != tensor_bytes(tensor) / width)
-    return fail_on_amount(reader, tensor, count, tensor_bytes(tensor) / width, "values");
+  if (count != needed) return fail_on_amount(reader, tensor, count, needed, "values");
   tensor->data = arena_buffer(reader->arena, count, width);
-  if (tensor->type != TYPE_BOOL) {
+  if (tensor->type != TYPE_BOOL && !is_float6) {
     wire_read_numbers(message, tag, width, tensor->data);
     return OK;
   }
   uint32_t *wide = NEW_BUFFER(reader->scratch, uint32_t, count);
   wire_read_numbers(message, tag, sizeof *wide, wide);
   for (int64_t i = 0; i < count; i++)
-    ((uint8_t *)tensor->data)[i] = wide[i] != 0;
+    code_append(tensor->data, type_bits(tensor->type), i, is_float6 ? wide[i] : wide[i] != 0);
   return OK;
 }
 

@@ -5,6 +5,7 @@
 #include "base/vectorize.h"
 #include "kernels/elementwise/conversion.h"
 #include "kernels/elementwise/typed_loops.h"
+#include "tensor/codes.h"
 
 #include <math.h>
 #include <string.h>
@@ -33,19 +34,6 @@ typedef struct {
 static Span span_at(ElementType type, const void *data, int64_t start, int64_t count) {
   if (type_in(type, TYPES_PACKED)) return (Span){type, (void *)data, start, count};
   return (Span){type, (char *)data + start * type_size(type), 0, count};
-}
-
-// The bits of element `index`, for a type of at most eight.
-static unsigned code_at(const Span *span, int bits, int64_t index) {
-  uint64_t position = (uint64_t)(span->start + index) * bits;
-  return ((const uint8_t *)span->data)[position / 8] >> position % 8 & ((1U << bits) - 1);
-}
-
-static void set_code(const Span *span, int bits, int64_t index, unsigned code) {
-  uint64_t position = (uint64_t)(span->start + index) * bits;
-  unsigned shift = position % 8, mask = (1U << bits) - 1;
-  uint8_t *byte = (uint8_t *)span->data + position / 8;
-  *byte = (shift ? *byte & ~(mask << shift) : 0) | (code & mask) << shift;
 }
 
 static int64_t real_to_i64(double x) {
@@ -91,7 +79,7 @@ static void read_integers(const Span *from, LooseI64 *to) {
     int bits = type_bits(from->type);
     int64_t sign = from->type == TYPE_I4 || from->type == TYPE_I2 ? 1 << (bits - 1) : 0;
     for (int64_t i = 0; i < count; i++)
-      to[i] = (code_at(from, bits, i) ^ sign) - sign;
+      to[i] = (code_read(data, bits, from->start + i) ^ sign) - sign;
   }
   }
 }
@@ -145,7 +133,7 @@ static void read_floats(const Span *from, LooseFloat *to) {
   if (type_in(from->type, TYPES_SMALL_FLOAT)) {
     int bits = type_bits(from->type);
     for (int64_t i = 0; i < count; i++)
-      to[i] = small_float_decode(from->type, code_at(from, bits, i));
+      to[i] = small_float_decode(from->type, code_read(data, bits, from->start + i));
     return;
   }
   int64_t integers[BLOCK];
@@ -235,7 +223,7 @@ static void write_integers(const LooseI64 *from, const Span *to) {
   case 64: memcpy(data, from, count * sizeof *from); break;
   default:
     for (int64_t i = 0; i < count; i++)
-      set_code(to, bits, i, from[i]);
+      code_append(data, bits, to->start + i, from[i]);
   }
 }
 
@@ -278,7 +266,7 @@ static void write_floats(const LooseFloat *from, const Span *to, Rounding roundi
   if (type_in(to->type, TYPES_SMALL_FLOAT)) {
     int bits = type_bits(to->type);
     for (int64_t i = 0; i < count; i++)
-      set_code(to, bits, i, small_float_encode(to->type, from[i], rounding));
+      code_append(data, bits, to->start + i, small_float_encode(to->type, from[i], rounding));
     return;
   }
   double doubles[BLOCK];

@@ -13,7 +13,10 @@ static const Format formats[TYPE_COUNT] = {
     [TYPE_F8E4M3FNUZ] = {3, 8, 0x80, 0x7f, 0x80, 0x80},
     [TYPE_F8E5M2] = {2, 15, 0x80, 0x7b, 0x7e, 0x7c},
     [TYPE_F8E5M2FNUZ] = {2, 16, 0x80, 0x7f, 0x80, 0x80},
-    [TYPE_F4E2M1] = {1, 1, 0x8, 0x7, 0x8, 0x7}, // Has no NaN, which becomes minus zero
+    // These have no NaN, which becomes minus zero.
+    [TYPE_F6E2M3] = {3, 1, 0x20, 0x1f, 0x20, 0x1f},
+    [TYPE_F6E3M2] = {2, 3, 0x20, 0x1f, 0x20, 0x1f},
+    [TYPE_F4E2M1] = {1, 1, 0x8, 0x7, 0x8, 0x7},
 };
 
 enum { E8M0_BIAS = 127, E8M0_LARGEST = 254, E8M0_NAN = 255 };

@@ -3,7 +3,8 @@
 
 #include "tensor/type.h"
 
-#define TYPES_SMALL_FLOAT (TYPES_FLOAT8 | TYPE_BIT(TYPE_F4E2M1) | TYPE_BIT(TYPE_F8E8M0))
+#define TYPES_SMALL_FLOAT                                                                          \
+  (TYPES_FLOAT8 | TYPES_FLOAT6 | TYPE_BIT(TYPE_F4E2M1) | TYPE_BIT(TYPE_F8E8M0))
 
 // Cast's attributes, which have their defaults when zeroed.
 typedef struct {

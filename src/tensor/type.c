@@ -33,6 +33,8 @@ static const struct {
     [TYPE_F8E8M0] = {"float8e8m0", 8},
     [TYPE_U2] = {"uint2", 2},
     [TYPE_I2] = {"int2", 2},
+    [TYPE_F6E2M3] = {"float6e2m3", 6},
+    [TYPE_F6E3M2] = {"float6e3m2", 6},
     [TYPE_DIM] = {"dimension", 128},
 };
 
@@ -41,5 +43,6 @@ int type_bits(ElementType type) { return types[type].bits; }
 
 int64_t type_bytes(ElementType type, int64_t count) {
   const int bits = type_bits(type);
-  return bits % 8 ? ceil_div(count, 8 / bits) : saturating_mul(count, bits / 8);
+  return bits % 8 ? count / 8 * bits + ceil_div(count % 8 * bits, 8)
+                  : saturating_mul(count, bits / 8);
 }

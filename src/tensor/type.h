@@ -32,6 +32,8 @@ typedef enum {
   TYPE_F8E8M0,
   TYPE_U2,
   TYPE_I2,
+  TYPE_F6E2M3,
+  TYPE_F6E3M2,
   TYPE_COUNT,
   // Symbolic integers, which inference sends through the kernels that only move data.
   TYPE_DIM = TYPE_COUNT,
@@ -57,10 +59,12 @@ typedef uint32_t TypeSet;
 #define TYPES_FLOAT8                                                                               \
   (TYPE_BIT(TYPE_F8E4M3FN) | TYPE_BIT(TYPE_F8E4M3FNUZ) | TYPE_BIT(TYPE_F8E5M2) |                   \
    TYPE_BIT(TYPE_F8E5M2FNUZ))
-// Several to a byte, the first in the lowest bits, as in ONNX files.
+#define TYPES_FLOAT6 (TYPE_BIT(TYPE_F6E2M3) | TYPE_BIT(TYPE_F6E3M2))
+// Of fewer than 8 bits, which follow each other without gaps from the lowest bit of the first byte
+// on, as in ONNX files.
 #define TYPES_PACKED                                                                               \
   (TYPE_BIT(TYPE_U4) | TYPE_BIT(TYPE_I4) | TYPE_BIT(TYPE_F4E2M1) | TYPE_BIT(TYPE_U2) |             \
-   TYPE_BIT(TYPE_I2))
+   TYPE_BIT(TYPE_I2) | TYPES_FLOAT6)
 #define TYPES_COMPLEX (TYPE_BIT(TYPE_COMPLEX64) | TYPE_BIT(TYPE_COMPLEX128))
 #define TYPES_ANY (~TYPE_BIT(TYPE_UNKNOWN))
 #define TYPES_UNPACKED (TYPES_ANY & ~TYPES_PACKED)

@@ -59,11 +59,11 @@ static void test_binary(void **state) {
 // With an alpha of 2 and a beta of 3.
 static double plain_unary(UnaryKind kind, double x) {
   static double (*const functions[UNARY_KIND_COUNT])(double) = {
-      [UNARY_ABSOLUTE] = fabs,  [UNARY_FLOOR] = floor,      [UNARY_CEILING] = ceil,
-      [UNARY_ROUND] = rint,     [UNARY_SQUARE_ROOT] = sqrt, [UNARY_EXP] = exp,
-      [UNARY_LOG] = log,        [UNARY_ERF] = erf,          [UNARY_SINE] = sin,
-      [UNARY_COSINE] = cos,     [UNARY_ARCSINE] = asin,     [UNARY_ARCCOSINE] = acos,
-      [UNARY_ARCTANGENT] = atan};
+      [UNARY_ABSOLUTE] = fabs,   [UNARY_FLOOR] = floor,      [UNARY_CEILING] = ceil,
+      [UNARY_ROUND] = rint,      [UNARY_SQUARE_ROOT] = sqrt, [UNARY_EXP] = exp,
+      [UNARY_LOG] = log,         [UNARY_ERF] = erf,          [UNARY_SINE] = sin,
+      [UNARY_COSINE] = cos,      [UNARY_ARCSINE] = asin,     [UNARY_ARCCOSINE] = acos,
+      [UNARY_ARCTANGENT] = atan, [UNARY_EXPM1] = expm1,      [UNARY_LOG1P] = log1p};
   switch (kind) {
   case UNARY_NEGATE: return -x;
   case UNARY_SIGN: return x > 0 ? 1 : x < 0 ? -1 : x;

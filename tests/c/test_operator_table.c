@@ -15,7 +15,7 @@ static void add_types(Text *text, TypeSet types) {
   } groups[] = {{TYPES_ANY, "any"},       {TYPES_UNPACKED, "any of 8 bits or more"},
                 {TYPES_FLOAT, "floats"},  {TYPES_INTEGER, "integers"},
                 {TYPES_SIGNED, "signed"}, {TYPES_UNSIGNED, "unsigned"},
-                {TYPES_FLOAT8, "float8"}};
+                {TYPES_FLOAT8, "float8"}, {TYPES_FLOAT6, "float6"}};
   const TypeSet real = TYPE_BIT(TYPE_COUNT) - 1;
   TypeSet left = (types ? types : TYPES_ANY) & real;
   const char *separator = "";

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/movement/copy_plane.h"
+#include "tensor/codes.h"
 
 enum { TILE = 16 }; // Tasks share a contiguous axis in steps of this many elements
 
@@ -103,12 +104,11 @@ static void copy_packed(const CopyAxis *axes, int rank, const Tensor *from, int6
                   to_at + index * axes->to);
     return;
   }
-  int bits = type_bits(to->type), mask = (1 << bits) - 1, shift = to_at * bits % 8;
-  int element = ((const uint8_t *)from->data)[from_at * bits / 8] >> from_at * bits % 8 & mask;
-  uint8_t *byte = (uint8_t *)to->data + to_at * bits / 8;
+  const int bits = type_bits(to->type), used = (int)(to->count % 8) * bits % 8;
+  code_write(to->data, bits, to_at, code_read(from->data, bits, from_at));
   // The last element also clears the unused bits above it.
-  int kept = to_at == to->count - 1 ? (1 << shift) - 1 : ~(mask << shift);
-  *byte = (*byte & kept) | element << shift;
+  if (to_at == to->count - 1 && used)
+    ((uint8_t *)to->data)[tensor_bytes(to) - 1] &= (1 << used) - 1;
 }
 
 void strided_copy(Pool *pool, const StridedCopy *copy, const Tensor *from, Tensor *to) {

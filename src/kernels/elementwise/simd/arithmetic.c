@@ -89,6 +89,19 @@ INLINE Vec logarithm(Vec x) {
   return (Vec)((VecInt)y | ~(x >= 0.0f));
 }
 
+// Near zero the series needs no sum with 1, which would round x.
+INLINE Vec logarithm_of_one_plus(Vec x) {
+  return vec_select(
+      vec_abs(x) < 0x1p-25f, x,
+      vec_select(vec_abs(x) < 0.5f, log_of_ratio(x / (x + 2.0f)), logarithm(x + 1.0f)));
+}
+
+// For a positive x it is exp(x) * (1 - exp(-x)), in which nothing cancels either.
+INLINE Vec exponential_minus_one(Vec x) {
+  Vec below = vec_expm1_negative(-vec_abs(x));
+  return vec_copy_sign(vec_select(x > 0.0f, below * vec_exp(x), below), x);
+}
+
 // x = (n - phase) * pi + r, where sin(r) is the result up to its sign. Doubles keep r accurate.
 INLINE Vec sine(Vec x, bool cosine) {
   static const float series[] = {
@@ -137,7 +150,9 @@ INLINE Vec transform(UnaryKind kind, Vec x, float alpha, float beta) {
   case UNARY_RECIPROCAL: return 1.0f / x;
   case UNARY_SQUARE_ROOT: return vec_sqrt(x);
   case UNARY_EXP: return vec_exp(x);
+  case UNARY_EXPM1: return exponential_minus_one(x);
   case UNARY_LOG: return logarithm(x);
+  case UNARY_LOG1P: return logarithm_of_one_plus(x);
   case UNARY_ERF: return vec_erf(x);
   case UNARY_SINE: return sine(x, false);
   case UNARY_COSINE: return sine(x, true);
@@ -193,7 +208,9 @@ static void unary(UnaryKind kind, float alpha, float beta, const float *from, fl
   case UNARY_RECIPROCAL: transform_row(UNARY_RECIPROCAL, row); break;
   case UNARY_SQUARE_ROOT: transform_row(UNARY_SQUARE_ROOT, row); break;
   case UNARY_EXP: transform_row(UNARY_EXP, row); break;
+  case UNARY_EXPM1: transform_row(UNARY_EXPM1, row); break;
   case UNARY_LOG: transform_row(UNARY_LOG, row); break;
+  case UNARY_LOG1P: transform_row(UNARY_LOG1P, row); break;
   case UNARY_ERF: transform_row(UNARY_ERF, row); break;
   case UNARY_SINE: transform_row(UNARY_SINE, row); break;
   case UNARY_COSINE: transform_row(UNARY_COSINE, row); break;
