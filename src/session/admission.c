@@ -132,23 +132,30 @@ static const char *input_symbol(Inference *inference, Dim dim) {
   return NULL;
 }
 
+// Exporters often put a symbol on a size that is fixed. Otherwise what the file says counts.
+static DeclaredAxis completed_axis(Inference *inference, DeclaredAxis stated, Dim dim) {
+  if (stated.size >= 0) return stated;
+  if (dim_is_integer(dim)) return (DeclaredAxis){dim.value, NULL, stated.denotation};
+  if (!stated.symbol) stated.symbol = input_symbol(inference, dim);
+  return stated;
+}
+
 void complete_output_declarations(Model *model, Inference *inference) {
   for (int i = 0; i < model->graph->outputs.count; i++) {
     const GraphOutput *output = &model->graph->outputs.items[i];
     const Declared *stated = output->declared;
     const Fact *fact = inference_fact(inference, output->value);
     if (fact->kind != KIND_TENSOR || !fact->type) continue;
-    if (stated &&
-        (stated->kind != KIND_TENSOR || (stated->type && (stated->rank >= 0 || fact->rank < 0))))
+    const bool has_shape = stated && stated->type && stated->rank >= 0;
+    if ((stated && stated->kind != KIND_TENSOR) || (has_shape && stated->rank != fact->rank))
       continue;
     DeclaredAxis *axes = NEW_ARRAY(model->arena, DeclaredAxis, max_i64(fact->rank, 0));
-    for (int axis = 0; axis < fact->rank; axis++) {
-      const Dim dim = fact->dims[axis];
-      axes[axis] =
-          (DeclaredAxis){dim_is_integer(dim) ? dim.value : -1, input_symbol(inference, dim)};
-    }
+    for (int axis = 0; axis < fact->rank; axis++)
+      axes[axis] = completed_axis(inference, has_shape ? stated->axes[axis] : (DeclaredAxis){-1},
+                                  fact->dims[axis]);
+    const ElementType type = stated && stated->type ? stated->type : fact->type;
     Declared *declared = NEW(model->arena, Declared);
-    *declared = (Declared){KIND_TENSOR, fact->type, fact->rank, axes};
+    *declared = (Declared){KIND_TENSOR, type, fact->rank, axes};
     graph_declare_output(model->graph, i, declared);
   }
 }
