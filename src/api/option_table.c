@@ -144,6 +144,7 @@ static const Option table[] = {
     {"gimbal.winograd", flag, IN(tuning.winograd), ALSO(GIMBAL_WINOGRAD)},
     {"gimbal.precision", either, IN(tuning.may_round), .choices = "float32, bfloat16"},
     {"gimbal.memory_limit", bytes, IN(memory_limit), ALSO(GIMBAL_MEMORY_LIMIT)},
+    {"gimbal.seed", text, IN(seed)},
     {"gimbal.cache_dir", text, IN(cache_folder)},
     {"gimbal.strict_keys", flag, .offset = offsetof(gimbal_options, strict_keys)},
 
@@ -158,6 +159,7 @@ static const Option table[] = {
     {"session.disable_model_compile", flag, IN(forbids_compiling)},
     {"session.disable_quant_qdq", flag, IN(keeps_qdq)},
     {"optimization.constant_folding_max_output_size_in_bytes", bytes, IN(most_folded_bytes)},
+    {"optimization.disable_specified_optimizers", text, IN(disabled_optimizers)},
     {"session.optimized_model_external_initializers_file_name", text, IN(optimized_data_name)},
     {"session.model_external_initializers_file_folder_path", for_loading},
     {"session.intra_op_num_threads", count, IN(threads), .most = MOST_THREADS},
@@ -198,7 +200,6 @@ static const Option table[] = {
     {"session.use_deterministic_compute", hint},
     // Those that tune ONNX Runtime's own machinery
     {"mlas.*", hint},
-    {"optimization.disable_specified_optimizers", hint},
     {"session.disable_aot_function_inlining", hint},
     {"session.disable_prepacking", hint},
     {"session.dynamic_block_base", hint},

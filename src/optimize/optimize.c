@@ -42,17 +42,27 @@ Status optimize_before_folding(Model *model, Inference *inference, const Optimiz
   return run_passes(&(Rewriter){model, model->graph, inference, options}, early_passes, &(bool){0});
 }
 
-Status optimize_portable(Model *model, Inference *inference, const OptimizeOptions *options) {
+static Status run_until_settled(Model *model, Inference *inference, const OptimizeOptions *options,
+                                const Pass *passes) {
   Rewriter rewriter = {model, model->graph, inference, options};
   TRY(parse_bodies(&rewriter, model->graph));
   bool changed = options->level > LEVEL_DISABLE;
   if (changed) graph_remove_dead(model->graph);
   for (int round = 0; changed && round < MOST_ROUNDS; round++) {
     changed = false;
-    TRY(run_passes(&rewriter, portable_passes, &changed));
+    TRY(run_passes(&rewriter, passes, &changed));
     if (changed) TRY(inference_run(inference));
   }
   return OK;
+}
+
+Status optimize_portable(Model *model, Inference *inference, const OptimizeOptions *options) {
+  return run_until_settled(model, inference, options, portable_passes);
+}
+
+Status optimize_keeping_patterns(Model *model, Inference *inference,
+                                 const OptimizeOptions *options) {
+  return run_until_settled(model, inference, options, pattern_keeping_passes);
 }
 
 Status optimize_for_cpu(Model *model, Inference *inference, const OptimizeOptions *options) {

@@ -30,5 +30,9 @@ typedef struct {
 Status optimize_before_folding(Model *model, Inference *inference, const OptimizeOptions *options);
 // The rewrites that leave standard ONNX at the model's opset, which can be saved.
 Status optimize_portable(Model *model, Inference *inference, const OptimizeOptions *options);
+// Those of them that leave an exporter's shape arithmetic and its separate constants as they are,
+// for tools that look for patterns in a saved model and edit them in place.
+Status optimize_keeping_patterns(Model *model, Inference *inference,
+                                 const OptimizeOptions *options);
 // What follows them for the CPU: fusion and layout, in operators of DOMAIN_INTERNAL.
 Status optimize_for_cpu(Model *model, Inference *inference, const OptimizeOptions *options);

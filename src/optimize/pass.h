@@ -26,7 +26,8 @@ typedef struct {
 
 // Each list ends in {0}. The portable one is repeated until nothing changes.
 extern const Pass portable_passes[];
-extern const Pass early_passes[]; // For optimize_before_folding
+extern const Pass pattern_keeping_passes[]; // For optimize_keeping_patterns; repeated too
+extern const Pass early_passes[];           // For optimize_before_folding
 // The CPU passes, which run once each, in this order.
 extern const Pass precision_passes[];   // Half-precision models onto the float kernels
 extern const Pass pattern_passes[];     // Activations and normalizations spelled out in small nodes

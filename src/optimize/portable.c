@@ -12,3 +12,12 @@ const Pass portable_passes[] = {
     {"fold padding", LEVEL_BASIC, fold_padding},
     {0},
 };
+
+const Pass pattern_keeping_passes[] = {
+    {"fold constants", LEVEL_BASIC, fold_constants},
+    {"inline branches", LEVEL_BASIC, inline_branches},
+    {"remove no-ops", LEVEL_BASIC, remove_no_ops},
+    {"fold affine steps", LEVEL_BASIC, fold_affine_steps},
+    {"fold padding", LEVEL_BASIC, fold_padding},
+    {0},
+};

@@ -10,6 +10,7 @@
 #include "exec/profile.h"
 #include "graph/copy.h"
 #include "onnx/onnx.h"
+#include "ops/misc/random.h"
 #include "platform/system.h"
 #include "session/admission.h"
 #include "session/claims.h"
@@ -101,6 +102,19 @@ static Status save_optimized(Model *model, Arena *scratch, const SessionOptions 
                    : onnx_save(model, scratch, path);
 }
 
+// Callers disable optimizers to find the exporter's patterns again in the saved model. So that is
+// saved early for them, and the session goes on from there.
+static Status simplify_and_save(Model *model, Inference *inference, const SessionOptions *options,
+                                const OptimizeOptions *optimize) {
+  const bool saves_early = options->optimized_path && options->disabled_optimizers;
+  if (!options->providers.count && !options->optimized_path)
+    TRY(optimize_before_folding(model, inference, optimize));
+  TRY((saves_early ? optimize_keeping_patterns : optimize_portable)(model, inference, optimize));
+  TRY(interrupt_poll(&options->interrupt));
+  TRY(save_optimized(model, optimize->scratch, options));
+  return saves_early ? optimize_portable(model, inference, optimize) : OK;
+}
+
 static Status place_nodes(Model *model, Inference *inference, const PartitionOptions *partition,
                           const SessionOptions *options, NodePlacementList *placements) {
   if (!options->providers.count && options->forbids_cpu)
@@ -185,11 +199,8 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
                               .most_folded_bytes = options->most_folded_bytes,
                               .log = &session->log};
   TRY(interrupt_poll(&options->interrupt));
-  if (!options->providers.count && !options->optimized_path)
-    TRY(optimize_before_folding(model, inference, &optimize));
-  TRY(optimize_portable(model, inference, &optimize));
-  TRY(interrupt_poll(&options->interrupt));
-  TRY(save_optimized(model, scratch, options));
+  TRY(simplify_and_save(model, inference, options, &optimize));
+  if (options->seed) seed_random_nodes(model->graph, options->seed);
   optimize.level = level_for_cpu(model, options);
   optimize.tuning.maps_weights = options->cache_folder;
   const Program *program;

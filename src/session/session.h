@@ -40,6 +40,8 @@ typedef struct {
   OverrideList overrides;
   const char *optimized_path, *profile_prefix; // Or NULL
   const char *optimized_data_name;             // Of the file for its weights, or NULL
+  const char *disabled_optimizers;             // By ONNX Runtime's names, or NULL
+  const char *seed;                            // For random nodes that have none, or NULL
   ProviderList providers;                      // Before the CPU, in order of priority
   const char *cache_folder;                    // Where packed weights are kept, or NULL
   LIST(const char *) unknown_keys;             // To be warned of

@@ -2,6 +2,9 @@
 //
 // Draw number n of a node is a hash of its key and n, and each run reserves the next stretch of
 // numbers. So concurrent runs never share draws, and a seeded session repeats its sequence of runs.
+#include "ops/misc/random.h"
+
+#include "graph/edit.h"
 #include "ops/core/operator.h"
 #include "platform/system.h"
 #include "tensor/convert.h"
@@ -276,3 +279,30 @@ const Operator random_operators[] = {
      .infer = infer_dropout, .run = run_dropout, .lanes = lanes_all_through},
     {0},
 };
+
+static bool lacks_seed(const Node *node) {
+  for (const Operator *op = random_operators; op->infer; op++)
+    if (node_is(node, op->name)) return !node_attribute(node, "seed");
+  return false;
+}
+
+static void seed_from(Graph *graph, uint64_t *next) {
+  enum { EXACT_IN_FLOAT = 1 << 24 };
+  FOR_EACH_NODE(node, graph) {
+    for (int body = 0; body < node_body_count(node); body++)
+      seed_from(node_body(node, body), next);
+    if (!lacks_seed(node)) continue;
+    const int64_t seed = (int64_t)((*next)++ % EXACT_IN_FLOAT);
+    if (node_is(node, "Dropout"))
+      node_set_integer(node, "seed", seed);
+    else
+      node_set_real(node, "seed", (float)seed);
+  }
+}
+
+void seed_random_nodes(Graph *graph, const char *text) {
+  uint64_t first = 0;
+  for (; *text; text++)
+    first = scramble(first + (uint8_t)*text);
+  seed_from(graph, &first);
+}
