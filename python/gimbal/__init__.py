@@ -17,6 +17,14 @@ def get_build_info() -> str:
     return f"Gimbal {_native.version()}"
 
 
+def print_debug_info() -> None:
+    print(f"{get_build_info()}, from {__file__}\nProviders: {_native.usable_providers()}")
+
+
+def has_collective_ops() -> bool:
+    return False
+
+
 def disable_telemetry_events() -> None:
     """Has no effect: Gimbal has no telemetry."""
 
@@ -38,10 +46,12 @@ __all__ = [
     "fix",
     "get_build_info",
     "get_version_string",
+    "has_collective_ops",
     "infer",
     "inspect",
     "pin",
     "preload_dlls",
+    "print_debug_info",
     "probe",
     "quantize",
     "replace_onnxruntime",

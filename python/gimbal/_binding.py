@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from ._convert import to_python
 from ._devices import Memory, is_on_device, memory_named, moved_to, new_on
+from ._memory import OrtDevice
 from ._native import Value
 from ._value import OrtValue, value_at
 
@@ -25,6 +26,11 @@ class IOBinding:
         self._outputs: dict[str, Value | None] = {}
         self._memories: dict[str, Memory | None] = {}  # Of the outputs that each run makes
         self._results: dict[str, Value] = {}
+
+    @property
+    def _iobinding(self) -> IOBinding:
+        """ONNX Runtime has an inner class, SessionIOBinding. Here they are one."""
+        return self
 
     def _bind_input(self, name: str, value: Value) -> None:
         if name not in self._session._feeds:
@@ -71,7 +77,7 @@ class IOBinding:
     def bind_output(
         self,
         name: str,
-        device_type: str = "cpu",
+        device_type: str | OrtDevice = "cpu",
         device_id: int = 0,
         element_type: DTypeLike | int | None = None,
         shape: Sequence[int] | None = None,

@@ -98,7 +98,7 @@ def to_python(value: Value) -> Any:
     if kind == TENSOR:
         return to_array(value)
     if kind == SEQUENCE:
-        return [to_python(item) for item in value.items()]
+        return value.dicts() or [to_python(item) for item in value.items()]
     if kind == MAP:
         keys, values = (to_array(item).ravel().tolist() for item in value.items())
         return dict(zip(keys, values, strict=True))

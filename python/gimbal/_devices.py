@@ -1,6 +1,7 @@
 """Values in a provider's memory, by ONNX Runtime's names for devices."""
 
 from ._errors import RUN_ERRORS
+from ._memory import OrtDevice
 from ._native import Value
 from ._providers import CPU, SUFFIX
 
@@ -10,8 +11,10 @@ _PINNED = "_pinned"
 _STEMS = {"cuda": "CUDA", "gpu": "CUDA", "hip": "ROCM", "rocm": "ROCM", "opencl": "OpenCL"}
 
 
-def memory_named(device_type: str, device_id: int) -> Memory | None:
+def memory_named(device_type: str | OrtDevice, device_id: int) -> Memory | None:
     """None for the CPU. A device goes by its provider's name without "ExecutionProvider"."""
+    if isinstance(device_type, OrtDevice):
+        device_type, device_id = device_type._place()
     name = device_type.lower()
     stem = name.removesuffix(_PINNED)
     return None if name == "cpu" else (_STEMS.get(stem, stem) + SUFFIX, device_id, stem != name)
@@ -26,10 +29,16 @@ def device_name(value: Value) -> str:
     return value.memory[0].removesuffix(SUFFIX).lower() if is_on_device(value) else "cpu"
 
 
-def new_on(memory: Memory, element_type: int, shape: tuple[int, ...], address: int = 0) -> Value:
+def new_on(
+    memory: Memory,
+    element_type: int,
+    shape: tuple[int, ...],
+    address: int = 0,
+    owner: object = None,
+) -> Value:
     """Any failure is a RuntimeError, as in ONNX Runtime."""
     try:
-        return Value.new_on(memory, element_type, shape, address)
+        return Value.new_on(memory, element_type, shape, address, owner)
     except RUN_ERRORS as cause:
         raise RuntimeError(str(cause)) from cause
 

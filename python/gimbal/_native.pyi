@@ -11,6 +11,10 @@ _Signature: TypeAlias = tuple[
 ]
 # Provider, device, and whether it is pinned host memory.
 _Memory: TypeAlias = tuple[str, int, bool]
+# DLPack's device type and number, or its type code and bits.
+_Pair: TypeAlias = tuple[int, int]
+# The memory's owner, address and offset; device, encoding, lanes, shape, strides, and read-only.
+_Borrowed: TypeAlias = tuple[object, int, int, _Pair, _Pair, int, list[int], list[int], bool]
 # A report as text, JSON and HTML.
 _Texts: TypeAlias = tuple[str, str, str | None]
 
@@ -27,7 +31,9 @@ class Value:
     @staticmethod
     def zeros(type: int, shape: tuple[int, ...], /) -> Value: ...
     @staticmethod
-    def new_on(memory: _Memory, type: int, shape: tuple[int, ...], address: int, /) -> Value: ...
+    def new_on(
+        memory: _Memory, type: int, shape: tuple[int, ...], address: int, owner: object = None, /
+    ) -> Value: ...
     @staticmethod
     def sequence(items: tuple[Value, ...], /) -> Value: ...
     @staticmethod
@@ -50,6 +56,13 @@ class Value:
     def set_string(self, index: int, string: str | bytes, /) -> None: ...
     def strings(self) -> list[str]: ...
     def items(self) -> list[Value]: ...
+    def dicts(self) -> list[dict[int | str, float]] | None:
+        """For a sequence; None unless its items are all maps of floats."""
+    def to_dlpack(
+        self, device: _Pair, encoding: _Pair, is_versioned: bool, is_read_only: bool, /
+    ) -> object: ...
+    @staticmethod
+    def take_dlpack(capsule: object, /) -> _Borrowed: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final

@@ -2,11 +2,15 @@
 
 import enum
 import functools
+import operator
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from . import _errors, _log, _native
+from ._memory import with_arena_limit
+from ._selection import Delegate, OrtEpDevice, Policy, provider_of
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -29,6 +33,7 @@ class ExecutionOrder(enum.IntEnum):
 
 
 EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
 OPTIMIZED_PATH = "session.optimized_model_filepath"
 
 
@@ -68,6 +73,7 @@ class SessionOptions:
     _symbols: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _denotations: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _providers: dict[str, dict[str, str]] = field(default_factory=dict, init=False, repr=False)
+    _selection: Policy | Delegate | None = field(default=None, init=False, repr=False)
     # A byte that the engine reads without the GIL.
     _cancellation: bytearray = field(default_factory=lambda: bytearray(1), init=False, repr=False)
 
@@ -91,8 +97,21 @@ class SessionOptions:
     def add_provider(self, name: str, options: dict[str, str]) -> None:
         self._providers[name] = dict(options)
 
+    def add_provider_for_devices(
+        self, devices: Sequence[OrtEpDevice], options: Mapping[str, str]
+    ) -> None:
+        self.add_provider(provider_of(devices), dict(options))
+
+    def set_provider_selection_policy(self, policy: Policy) -> None:
+        """Counts only where no provider is named."""
+        self._selection = Policy(policy)
+
+    def set_provider_selection_policy_delegate(self, delegate: Delegate) -> None:
+        # Copying the options would copy the object of a bound method, but leaves a function alone.
+        self._selection = lambda *arguments: delegate(*arguments)
+
     def has_providers(self) -> bool:
-        return bool(self._providers)
+        return bool(self._providers) or self._selection is not None
 
     def add_initializer(self, name: str, value: Any) -> None:
         raise _unsupported("replacing initializers; list them as inputs and feed them")
@@ -131,6 +150,15 @@ def set_global_thread_pool_sizes(
     _global_threads.cache_clear()
 
 
+_seed: int | None = None
+
+
+def set_seed(seed: int) -> None:
+    """Later sessions draw the same numbers for the same seed. A node's own seed comes first."""
+    global _seed
+    _seed = operator.index(seed)
+
+
 def native_options(options: SessionOptions) -> _native.Options:
     level = GraphOptimizationLevel(int(options.graph_optimization_level))
     members = {
@@ -146,7 +174,10 @@ def native_options(options: SessionOptions) -> _native.Options:
     entries[OPTIMIZED_PATH] = os.fsdecode(options.optimized_model_filepath or "")
     if not options.use_per_session_threads and not options.inter_op_num_threads:
         entries["gimbal.inter_threads"] = _global_sizes["gimbal.inter_threads"]
-    native = _configured(entries | options._entries, options.log_severity_level, options.logid)
+    if _seed is not None:
+        entries["gimbal.seed"] = str(_seed)
+    entries = with_arena_limit(entries | options._entries)
+    native = _configured(entries, options.log_severity_level, options.logid)
     if not options.use_per_session_threads:
         native.share_threads(_global_threads())
     for symbol, size in options._symbols.items():

@@ -71,14 +71,30 @@ def choose_providers(
     """Each with its options, in order. The CPU is always among them."""
     if isinstance(providers, str):
         raise ValueError(f"`providers` must be a list, such as [{providers!r}]")
-    if options and len(options) != len(providers):
+    if isinstance(options, Mapping) and options:
+        raise ValueError("`provider_options` must be a list, with a dict for each provider")
+    if providers and options and len(options) != len(providers):
         raise ValueError(f"{len(providers)} providers came with {len(options)} `provider_options`")
     chosen: dict[str, dict[str, str]] = {}
     for index, entry in enumerate(providers):
-        name, own = (entry, options[index] if options else {}) if isinstance(entry, str) else entry
-        chosen.setdefault(name, {str(key): str(value) for key, value in own.items()})
+        match (entry, options[index] if options else {}) if isinstance(entry, str) else entry:
+            case (str(name), Mapping() as own):
+                chosen.setdefault(name, {str(key): str(value) for key, value in own.items()})
+            case other:
+                raise ValueError(f"a provider is a name, or a name and a dict, not {other!r}")
     chosen.setdefault(CPU, {})
     return chosen
+
+
+def providers_or_cpu(
+    providers: Providers, options: ProviderOptions | None
+) -> dict[str, dict[str, str]]:
+    """ONNX Runtime goes on with the CPU, so such mistakes survive in released programs."""
+    try:
+        return choose_providers(providers, options)
+    except ValueError as cause:
+        warnings.warn(f"{cause}; the session will run on the CPU", stacklevel=3)
+        return {CPU: {}}
 
 
 def _is_usable(name: str, settings: dict[str, str]) -> bool:

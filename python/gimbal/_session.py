@@ -4,23 +4,35 @@ import copy
 import functools
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+from numpy.typing import DTypeLike
 
 from . import _native
 from ._binding import IOBinding
 from ._convert import from_feed, to_python
 from ._errors import RUN_ERRORS, Fail, InvalidArgument, ModelLoadCanceled, error
+from ._memory import OrtMemoryInfo, host_memory
 from ._options import (
+    DISABLED_OPTIMIZERS,
     EXTERNAL_DATA_FOLDER,
     OPTIMIZED_PATH,
     RunOptions,
     SessionOptions,
     native_options,
 )
-from ._providers import Placement, ProviderOptions, Providers, add_providers, choose_providers
+from ._providers import (
+    Placement,
+    ProviderOptions,
+    Providers,
+    add_providers,
+    choose_providers,
+    providers_or_cpu,
+)
 from ._queue import Queue
-from ._signature import ModelMetadata, NodeArg
+from ._selection import OrtEpDevice, cpu_device, select_providers
+from ._signature import ModelMetadata, NodeArg, metadata_of
 from ._source import PathOrBytes, Source
 from ._types import OPTIONAL
 from ._value import OrtValue
@@ -42,11 +54,16 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: ProviderOptions | None = None,
+        *,
+        disabled_optimizers: Iterable[str] | None = None,
+        enable_fallback: bool | int | str = True,
         **ignored: Any,
     ) -> None:
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"`sess_options` must be gimbal.SessionOptions, not {sess_options!r}")
         self._sess_options = copy.deepcopy(sess_options) or SessionOptions()
+        if disabled_optimizers:
+            self._sess_options._entries[DISABLED_OPTIMIZERS] = ",".join(disabled_optimizers)
         data_folder = self._sess_options._entries.get(EXTERNAL_DATA_FOLDER, "")
         self._source = Source(path_or_bytes, data_folder)
         self._model_path, self._model_bytes = self._source.path, self._source.content
@@ -55,7 +72,11 @@ class InferenceSession:
         threads = max(self._sess_options.intra_op_num_threads, 0) or os.cpu_count() or 1
         self._queue = Queue(max(threads, 2))
         cancellation = (sess_options or self._sess_options)._cancellation
-        self._open(self._source.load(), choose_providers(wanted, provider_options), cancellation)
+        model = self._source.load()
+        if not wanted and (choice := self._sess_options._selection) is not None:
+            wanted = select_providers(choice, metadata_of(model.signature())._as_dict())
+        choose = providers_or_cpu if int(enable_fallback) else choose_providers
+        self._open(model, choose(wanted, provider_options), cancellation)
 
     def _open(
         self, model: _native.Model, providers: dict[str, dict[str, str]], cancellation: bytearray
@@ -71,15 +92,13 @@ class InferenceSession:
                 raise error(ModelLoadCanceled, "loading the model was cancelled") from None
             raise
         self._providers = providers
-        inputs, outputs, overridable, fields, version, properties = self._native.signature()
+        signature = self._native.signature()
+        inputs, outputs, overridable = signature[:3]
         self._inputs_meta = [NodeArg(port) for port in inputs]
         self._outputs_meta = [NodeArg(port) for port in outputs]
         self._overridable = [NodeArg(port) for port in overridable]
         self._feeds = _Feeds((port.name, port) for port in self._inputs_meta + self._overridable)
-        producer, domain, description, graph_name, graph_description = fields
-        self._model_meta = ModelMetadata(
-            producer, domain, description, graph_name, graph_description, version, dict(properties)
-        )
+        self._model_meta = metadata_of(signature)
 
     def _run(
         self,
@@ -169,6 +188,26 @@ class InferenceSession:
     def get_overridable_initializers(self) -> list[NodeArg]:
         return list(self._overridable)
 
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        """The host's, which suits every session. A run also takes values on any device."""
+        return [host_memory() for _ in self._inputs_meta]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [host_memory() for _ in self._outputs_meta]
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return [cpu_device() for _ in self._inputs_meta]
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: DTypeLike | int,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
+
     def get_modelmeta(self) -> ModelMetadata:
         return self._model_meta
 
@@ -199,6 +238,9 @@ class InferenceSession:
     def disable_fallback(self) -> None:
         """Has no effect: a run that fails is never repeated on other providers."""
 
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """Has no effect: no graph is ever captured."""
+
     def end_profiling(self) -> str:
         """Writes the trace and returns its path, which is empty if profiling is off."""
         return self._native.end_profile()
@@ -210,6 +252,7 @@ class InferenceSession:
         options = self.get_session_options()
         options.optimized_model_filepath = ""  # It has been written, and on this machine.
         options._entries.pop(OPTIMIZED_PATH, None)
+        options._selection = None  # It has chosen the providers.
         return {
             "path_or_bytes": self._source.reload().serialize(),
             "sess_options": options,

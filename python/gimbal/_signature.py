@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ._types import MAP, SEQUENCE, TENSOR, TYPE_NAMES
 
 if TYPE_CHECKING:
-    from ._native import _Port
+    from ._native import _Port, _Signature
 
 
 class NodeArg:
@@ -46,3 +46,22 @@ class ModelMetadata:
     graph_description: str
     version: int
     custom_metadata_map: dict[str, str]
+
+    def _as_dict(self) -> dict[str, str]:
+        """Under the names that a selection delegate expects."""
+        return self.custom_metadata_map | {
+            "producer_name": self.producer_name,
+            "domain": self.domain,
+            "doc_string": self.description,
+            "graph_name": self.graph_name,
+            "graph_description": self.graph_description,
+            "model_version": str(self.version),
+        }
+
+
+def metadata_of(signature: _Signature) -> ModelMetadata:
+    producer, domain, description, graph_name, graph_description = signature[3]
+    version, properties = signature[4:]
+    return ModelMetadata(
+        producer, domain, description, graph_name, graph_description, version, dict(properties)
+    )

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from . import _dlpack
 from ._convert import from_array, raw_bytes, to_array
 from ._devices import Memory, device_name, is_on_device, memory_named, moved_to, new_on
+from ._memory import OrtDevice, OrtMemoryInfo
 from ._native import Value
 from ._types import MAP, OPTIONAL, SEQUENCE, STRING, TENSOR, TYPE_NAMES, bytes_of, type_named
-
-_DLPACK_CPU = 1
 
 
 def _type_text(value: Value) -> str:
@@ -45,15 +45,20 @@ def value_at(memory: Memory | None, address: int, element_type: Any, shape: Sequ
 class OrtValue:
     """A tensor, sequence, map or empty optional. Make one with the class methods."""
 
-    def __init__(self, value: Value) -> None:
-        self._value = value
+    def __init__(self, value: Value | OrtValue, numpy_obj: object = None) -> None:
+        self._value: Value = value._value if isinstance(value, OrtValue) else value
+
+    @property
+    def _ortvalue(self) -> OrtValue:
+        """ONNX Runtime has an inner class of this name, for DLPack. Here they are one."""
+        return self
 
     @classmethod
     def ortvalue_from_numpy(
         cls,
         numpy_obj: NDArray[Any],
         /,
-        device_type: str = "cpu",
+        device_type: str | OrtDevice = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> OrtValue:
@@ -72,11 +77,14 @@ class OrtValue:
         cls,
         shape: Sequence[int],
         element_type: DTypeLike | int,
-        device_type: str = "cpu",
+        device_type: str | OrtDevice = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> OrtValue:
         """A tensor of zeros."""
+        if memory_info:
+            device_type, device_id = memory_info._place()
         number, memory = type_named(element_type), memory_named(device_type, device_id)
         if not memory:
             return cls(Value.zeros(number, tuple(shape)))
@@ -86,8 +94,12 @@ class OrtValue:
         return cls(value)
 
     @classmethod
-    def from_dlpack(cls, data: Any, /) -> OrtValue:
-        return cls(from_array(np.from_dlpack(data)))
+    def from_dlpack(cls, data: Any, /, is_bool_tensor: bool = False) -> OrtValue:
+        """Takes a tensor or a capsule. `is_bool_tensor` reads uint8 as bool."""
+        return cls(_dlpack.from_dlpack(data, is_bool_tensor))
+
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
 
     def numpy(self) -> NDArray[Any]:
         """A copy if the tensor is on a device."""
@@ -147,10 +159,25 @@ class OrtValue:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        if is_on_device(self._value):
-            raise BufferError("only a tensor on the CPU can be exported")
-        return self.numpy().__dlpack__(**options)
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """`stream` has nothing to wait for: copies and runs return when they are complete."""
+        is_versioned = max_version is not None and max_version[0] >= 1
+        return _dlpack.to_capsule(self._value, is_versioned, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU, 0
+        return _dlpack.device_of(self._value)
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:
+    """Returns when the copies are complete, wherever the tensors are."""
+    if len(src) != len(dst):
+        raise ValueError(f"there are {len(src)} sources, but {len(dst)} destinations")
+    for source, target in zip(src, dst, strict=True):
+        target.update_inplace(source)

@@ -92,6 +92,11 @@ gimbal_value *array_borrow(PyObject *object, Py_buffer *view);
 PyObject *array_or_decoded(Value *value, PyObject *decode);
 PyObject *value_shape(const gimbal_value *handle);
 
+// Methods of Value, which _native.pyi describes.
+PyObject *value_dicts(PyObject *self, PyObject *unused);
+PyObject *value_to_dlpack(PyObject *self, PyObject *arguments);
+PyObject *take_dlpack(PyObject *unused, PyObject *capsule);
+
 bool controls_prepare(void);
 // For gimbal_options_poll: whether a signal handler has raised, as that of Ctrl-C does.
 bool loading_interrupted(void *unused);

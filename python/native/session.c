@@ -41,6 +41,7 @@ typedef struct {
   Hold *holds;
   const char **names;
   gimbal_value **values;
+  size_t given_count; // The inputs that are not None, which come first
 } Call;
 
 static bool call_start(Call *call, size_t input_count, size_t output_count) {
@@ -87,11 +88,12 @@ static bool set_inputs(Call *call, PyObject *feeds, PyObject *encode) {
   // `encode` lets other code run, so the dictionary is read first.
   PyObject *name, *object;
   Py_ssize_t position = 0;
-  for (size_t index = 0; PyDict_Next(feeds, &position, &name, &object); index++) {
-    if (!set_name(call, index, name)) return false;
-    call->holds[index].value = Py_NewRef(object);
+  while (PyDict_Next(feeds, &position, &name, &object)) {
+    if (object == Py_None) continue; // As if it were left out, even where the name is unknown
+    if (!set_name(call, call->given_count, name)) return false;
+    call->holds[call->given_count++].value = Py_NewRef(object);
   }
-  for (size_t index = 0; index < call->input_count; index++) {
+  for (size_t index = 0; index < call->given_count; index++) {
     Hold *hold = &call->holds[index];
     call->values[index] = array_borrow(hold->value, &hold->view);
     if (call->values[index]) continue;
@@ -146,10 +148,10 @@ static PyObject *run(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
   if (call_start(&call, input_count, output_count) && set_inputs(&call, feeds, encode) &&
       set_outputs(&call, names, buffers)) {
     gimbal_error *error;
-    WITHOUT_GIL(error = gimbal_session_run(handle_of(self), options, call.names,
-                                           (const gimbal_value *const *)call.values, input_count,
-                                           named ? call.names + input_count : NULL,
-                                           call.values + input_count, output_count));
+    WITHOUT_GIL(error = gimbal_session_run(
+                    handle_of(self), options, call.names, (const gimbal_value *const *)call.values,
+                    call.given_count, named ? call.names + input_count : NULL,
+                    call.values + input_count, output_count));
     if (error) raise_error(error);
     if (!PyErr_Occurred()) results = results_of(&call, decode);
   }

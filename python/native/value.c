@@ -78,9 +78,9 @@ static PyObject *new_on(PyObject *unused, PyObject *arguments) {
   gimbal_memory memory;
   int pinned, type;
   Shape shape;
-  PyObject *address;
-  if (!PyArg_ParseTuple(arguments, "(sip)iO&O", &memory.provider, &memory.device_id, &pinned, &type,
-                        parse_shape, &shape, &address))
+  PyObject *address, *lender = NULL;
+  if (!PyArg_ParseTuple(arguments, "(sip)iO&O|O", &memory.provider, &memory.device_id, &pinned,
+                        &type, parse_shape, &shape, &address, &lender))
     return NULL;
   memory.pinned = pinned;
   void *buffer = PyLong_AsVoidPtr(address);
@@ -88,7 +88,7 @@ static PyObject *new_on(PyObject *unused, PyObject *arguments) {
   gimbal_value *handle;
   gimbal_error *error =
       gimbal_value_new_on(&memory, type, shape.sizes, shape.rank, buffer, &handle);
-  return error ? raise_error(error) : value_object(handle, NULL);
+  return error ? raise_error(error) : value_object(handle, lender);
 }
 
 static PyObject *copy_from(PyObject *self, PyObject *arguments) {
@@ -224,6 +224,9 @@ static PyMethodDef methods[] = {
     {"set_string", set_string, METH_VARARGS},
     {"strings", strings, METH_NOARGS},
     {"items", items, METH_NOARGS},
+    {"dicts", value_dicts, METH_NOARGS},
+    {"to_dlpack", value_to_dlpack, METH_VARARGS},
+    {"take_dlpack", take_dlpack, METH_O | METH_STATIC},
     {NULL},
 };
 

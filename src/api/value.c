@@ -75,10 +75,29 @@ static Status keep_strings(void *context) {
   return OK;
 }
 
+// The maps that ZipMap makes all have one tensor of keys, and so do their copies.
+static bool has_same_keys(const Tensor *item, const Tensor *first) {
+  return item->kind == KIND_MAP && first->kind == KIND_MAP &&
+         container_items(item)[0] == container_items(first)[0];
+}
+
+static Status copy_map_with_keys(const Tensor *map, const gimbal_value *keys,
+                                 gimbal_value **handle) {
+  gimbal_value *values;
+  TRY(value_handle_copy(container_items(map)[1], &values));
+  Status status = gimbal_value_new_map(keys, values, handle);
+  gimbal_value_free(values);
+  return status;
+}
+
 static Status copy_items(const Tensor *container, gimbal_value *copy) {
   for (int64_t i = 0; i < container->count; i++) {
+    const Tensor *source = container_items(container)[i];
     gimbal_value *item;
-    TRY(value_handle_copy(container_items(container)[i], &item));
+    if (i && has_same_keys(source, container_items(container)[0]))
+      TRY(copy_map_with_keys(source, copy->items[0]->items[0], &item));
+    else
+      TRY(value_handle_copy(source, &item));
     append_item(copy, item);
   }
   return OK;

@@ -15,7 +15,23 @@ from .._errors import (
     NotImplemented,
     RuntimeException,
 )
-from .._log import set_default_logger_severity, set_default_logger_verbosity
+from .._log import (
+    set_default_logger_callback,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from .._memory import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtDevice,
+    OrtDeviceMemoryType,
+    OrtDeviceVendorId,
+    OrtMemoryInfo,
+    OrtMemoryInfoDeviceType,
+    OrtMemType,
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+)
 from .._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -23,11 +39,21 @@ from .._options import (
     RunOptions,
     SessionOptions,
     set_global_thread_pool_sizes,
+    set_seed,
 )
 from .._providers import get_all_providers, get_available_providers, get_device
+from .._selection import (
+    OrtEpDevice,
+    OrtExecutionProviderDevicePolicy,
+    OrtHardwareDevice,
+    OrtHardwareDeviceType,
+    get_ep_devices,
+)
 from .._session import InferenceSession
 from .._signature import ModelMetadata, NodeArg
-from .._value import OrtValue
+from .._value import OrtValue, copy_tensors
+
+SessionIOBinding = IOBinding
 
 __all__ = [
     "EPFail",
@@ -48,14 +74,33 @@ __all__ = [
     "NoSuchFile",
     "NodeArg",
     "NotImplemented",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtDeviceVendorId",
+    "OrtEpDevice",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "OrtMemoryInfoDeviceType",
     "OrtValue",
     "RunOptions",
     "RuntimeException",
+    "SessionIOBinding",
     "SessionOptions",
+    "copy_tensors",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "get_all_providers",
     "get_available_providers",
     "get_device",
+    "get_ep_devices",
+    "set_default_logger_callback",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_global_thread_pool_sizes",
+    "set_seed",
 ]

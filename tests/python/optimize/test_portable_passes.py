@@ -1,5 +1,6 @@
 """Each portable rewrite happens where it may, and only there."""
 
+import gimbal
 import numpy as np
 import pytest
 from model_files import save_optimized
@@ -244,3 +245,24 @@ def test_folding_reuses_only_memory_that_nothing_else_needs(also):
     ]
     constants = {"weights": weights, "shape": np.int64([50, 400]), "one": np.float32(1)}
     assert_agrees(make_model(nodes, {}, f"y {also}", constants), {})
+
+
+def test_disabled_optimizers_keep_the_patterns_of_a_saved_model(tmp_path):
+    nodes = [node("Shape", "x", "shape"), node("Gather", "shape first", "rows")]
+    nodes += [node("Concat", "rows rest", "target", axis=0), node("Reshape", "x target", "r")]
+    nodes += [node("Neg", "one", "folded"), node("Mul", "r folded", "m"), node("Add", "m same")]
+    constants = {"first": [0], "rest": [2, 2], "one": np.float32(1), "same": np.float32(-1)}
+    feeds = {"x": reals(3, 4)}
+    model = make_model(nodes, feeds, constants=constants, shapes={"x": ["n", 4]})
+    assert len(save_optimized(model, tmp_path).graph.node) == 3
+    options = gimbal.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "kept.onnx")
+    content = model.SerializeToString()
+    session = gimbal.InferenceSession(content, options, disabled_optimizers=["ConstantSharing"])
+    kept = onnx.load(options.optimized_model_filepath)
+    assert (
+        " ".join(made.op_type for made in kept.graph.node) == "Shape Gather Concat Reshape Mul Add"
+    )
+    assert kept.graph.node[-1].input[1] != kept.graph.node[-2].input[1]
+    assert_same(session.run(None, feeds), run_ort(model, feeds))
+    assert_same(run_ort(kept, feeds), run_ort(model, feeds))
