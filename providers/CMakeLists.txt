@@ -22,9 +22,6 @@ function(gimbal_add_provider name)
                                ../../../providers/$<TARGET_FILE_NAME:${target}>
                                ${package}/$<TARGET_FILE_NAME:${target}>)
   endif()
-  if(SKBUILD)
-    install(TARGETS ${target} DESTINATION gimbal/providers COMPONENT wheel)
-  endif()
 endfunction()
 
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)

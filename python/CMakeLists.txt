@@ -17,17 +17,47 @@ endif()
 target_link_options(gimbal_python PRIVATE LINKER:--exclude-libs,ALL)
 
 file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-     gimbal/*.py gimbal/*.pyi gimbal/py.typed)
+     gimbal/*.py gimbal/*.pyi gimbal/py.typed gimbal/*.egg-info)
 foreach(file ${package_files})
   configure_file(${file} ${file} COPYONLY)
 endforeach()
 
-# Where ONNX Runtime's package has its C library, onnxruntime-genai looks for it.
-file(CREATE_LINK ../../../compat/libonnxruntime.so.1
-     ${CMAKE_CURRENT_BINARY_DIR}/gimbal/capi/libonnxruntime.so.1 SYMBOLIC)
+# Where ONNX Runtime's package has its C library, native clients look for it: in `gimbal` once
+# `onnxruntime` has been imported, and in the stand-in before.
+set(stand_in gimbal/_stand_in/onnxruntime)
+foreach(package gimbal ${stand_in})
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${package}/capi)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/compat/libonnxruntime.so.1
+       ${CMAKE_CURRENT_BINARY_DIR}/${package}/capi/libonnxruntime.so.1 SYMBOLIC)
+endforeach()
 
+# The C library, and the plug-ins where it looks for them.
+function(install_libraries component package)
+  install(TARGETS onnxruntime LIBRARY DESTINATION ${package}/capi COMPONENT ${component} NAMELINK_SKIP)
+  get_target_property(providers gimbal_providers MANUALLY_ADDED_DEPENDENCIES)
+  install(TARGETS ${providers} DESTINATION ${package}/providers COMPONENT ${component})
+endfunction()
+
+# The component `wheel` is the distribution gimbal-onnx, and `stand_in` is onnxruntime.
 if(SKBUILD)
-  install(TARGETS onnxruntime LIBRARY DESTINATION gimbal/capi COMPONENT wheel NAMELINK_SKIP)
   install(TARGETS gimbal_python DESTINATION gimbal COMPONENT wheel)
-  install(TARGETS gimbal_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  install_libraries(wheel gimbal)
+  install_libraries(wheel ${stand_in})
+
+  install(FILES ${stand_in}/__init__.py DESTINATION onnxruntime COMPONENT stand_in)
+  install(FILES ../LICENSE DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT stand_in)
+  install_libraries(stand_in onnxruntime)
+
+  set(GIMBAL_BUNDLED_LICENCES "" CACHE PATH "The licences of the libraries that go into the wheels")
+  if(GIMBAL_BUNDLED_LICENCES)
+    foreach(component wheel stand_in)
+      install(DIRECTORY ${GIMBAL_BUNDLED_LICENCES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses
+              COMPONENT ${component})
+    endforeach()
+    # auditwheel would write a launcher too, but one that `pip install --user` breaks.
+    install(TARGETS gimbal_command DESTINATION gimbal/bin COMPONENT wheel)
+    install(PROGRAMS launcher.py RENAME gimbal DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  else()
+    install(TARGETS gimbal_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  endif()
 endif()

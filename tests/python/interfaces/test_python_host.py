@@ -136,37 +136,6 @@ except KeyboardInterrupt:
     assert python("-c", script, tmp_path / "m.onnx", tmp_path / "saved.onnx") == "False\n"
 
 
-@pytest.mark.parametrize("before", ["", "import onnxruntime"])
-def test_replace_onnxruntime(before):
-    script = f"""
-{before}
-import gimbal
-gimbal.replace_onnxruntime()
-gimbal.replace_onnxruntime()
-import importlib.util
-import onnxruntime
-import onnxruntime.capi._pybind_state as state
-from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
-from onnxruntime.capi.onnxruntime_pybind11_state import NoSuchFile
-assert onnxruntime is gimbal and InferenceSession is gimbal.InferenceSession
-assert state.NoSuchFile is NoSuchFile is gimbal.NoSuchFile
-assert importlib.util.find_spec("onnxruntime")
-print(onnxruntime.__version__)
-"""
-    assert python("-c", script) == "1.26.0\n"
-
-
-def test_the_c_library_is_where_onnxruntime_genai_looks():
-    script = """
-import ctypes, importlib.util, pathlib, gimbal
-gimbal.replace_onnxruntime()
-folder = importlib.util.find_spec("onnxruntime").submodule_search_locations[0]
-(path,) = pathlib.Path(folder, "capi").glob("libonnxruntime.so*")
-assert ctypes.CDLL(path).OrtGetApiBase and b"Gimbal" in path.read_bytes()
-"""
-    python("-c", script)
-
-
 def test_onnxruntimes_quantizer_works_after_the_replacement(model):
     script = """
 import sys, gimbal
