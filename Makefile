@@ -4,6 +4,7 @@ JOBS ?= $(shell nproc)
 PYTHON ?= python3
 VENV ?= .venv
 MODELS ?= build/models
+ARCHITECTURE ?= $(shell uname -m)
 # ONNX Runtime's headers and library, which the tests of libonnxruntime.so are built against.
 export ORT_PREFIX ?= $(CURDIR)/build/onnxruntime
 export ORT_DISABLE_TELEMETRY = 1
@@ -20,7 +21,7 @@ endef
 
 .PHONY: all demo for-tests test test-slow slow-pytest test-sanitizers test-threads test-arm \
         test-fuzz test-models test-families test-clients test-gpu lint bench bench-wide \
-        bench-core clean
+        bench-core wheels clean
 
 all:
 	@tools/require-packages build
@@ -136,6 +137,10 @@ test-gpu: for-tests
 	$(call in_build,build) GIMBAL_MODELS=$(MODELS) $(python) -m pytest \
 	  tests/python/providers/test_gpu_provider.py tests/models/test_providers.py
 	$(call in_build,build) $(python) bench/providers.py $(MODELS)
+
+wheels:
+	@tools/require-packages build
+	@CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) tools/build-wheels $(ARCHITECTURE)
 
 build/clients/ready: tests/clients/requirements.txt
 	$(PYTHON) -m venv build/clients
