@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "platform/file.h"
 #include "values.h"
 
 static int trimmed_length(const char *text) {
@@ -14,21 +15,31 @@ static int trimmed_length(const char *text) {
   return length;
 }
 
-static Words read_labels(const char *path) {
-  FILE *file = fopen(path, "rb");
-  char *text = NULL;
-  size_t capacity = 0;
-  ssize_t size = file ? getdelim(&text, &capacity, '\0', file) : -1;
+static Text read_stream(const char *path) {
+  FILE *file = file_open_stream(path);
+  Text text = {command_arena};
+  char part[4096];
+  // A zero shows that this is no text, and a device may give them without end.
+  for (size_t size; file && (size = fread(part, 1, sizeof part, file));) {
+    text_add_bytes(&text, part, size);
+    if (memchr(part, 0, size)) break;
+  }
   if (!file || ferror(file)) fatal("cannot read \"%s\": %s", path, strerror(errno));
   fclose(file);
-  if (size <= 0) fatal("\"%s\" is empty; expected a label on each line", path);
-  if (!text[size - 1] || !utf8_is_valid(text, size))
+  return text;
+}
+
+static Words read_labels(const char *path) {
+  const Text contents = read_stream(path);
+  const size_t size = contents.length;
+  char *text = FORMAT("%s", text_string(&contents));
+  if (!size) fatal("\"%s\" is empty; expected a label on each line", path);
+  if (strlen(text) < size || !utf8_is_valid(text, size))
     fatal("\"%s\" is not UTF-8 text; save it as that, with a label on each line", path);
 
   text[trimmed_length(text)] = '\0';
   const char *line_end = strchr(text, '\n') ? "\n" : "\r";
   Words labels = split_words(text + (strncmp(text, "\xEF\xBB\xBF", 3) ? 0 : 3), line_end);
-  free(text);
   for (int index = 0; index < labels.count; index++) {
     const char *label = labels.items[index];
     labels.items[index] = FORMAT("%.*s", trimmed_length(label), label);

@@ -3,7 +3,8 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "platform/terminal.h"
 
 Arena *command_arena;
 
@@ -26,7 +27,7 @@ static char *format_list(const char *pattern, va_list arguments) {
 
 static bool is_terminal(FILE *stream) {
   const char *terminal = getenv("TERM");
-  return isatty(fileno(stream)) && !(terminal && !strcmp(terminal, "dumb"));
+  return terminal_shows(stream) && !(terminal && !strcmp(terminal, "dumb"));
 }
 
 bool has_color(FILE *stream) {

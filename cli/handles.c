@@ -1,7 +1,8 @@
 #include "handles.h"
 
 #include <string.h>
-#include <sys/stat.h>
+
+#include "platform/folder.h"
 
 gimbal_model *load_model(const char *path) {
   gimbal_model *model;
@@ -152,8 +153,7 @@ void require_symbols(const Arguments *arguments, gimbal_model *const *models, in
 }
 
 void protect_file(const char *original, const char *path) {
-  struct stat a, b;
-  if (!stat(original, &a) && !stat(path, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino)
+  if (path_same(original, path))
     fatal("writing \"%s\" would overwrite the input \"%s\"; choose another name", path, original);
 }
 

@@ -1,11 +1,11 @@
 #include "inputs.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "base/map.h"
 #include "handles.h"
 #include "image.h"
+#include "platform/folder.h"
 #include "values.h"
 
 typedef struct {
@@ -51,7 +51,7 @@ static Slot *slot_named_in(Slots slots, const char *word, const char **path) {
     found = slot;
     *path = word + length + 1;
   }
-  if (!found && strchr(word, '=') && access(word, F_OK))
+  if (!found && strchr(word, '=') && path_kind(word) == PATH_ABSENT)
     fatal("there is no input \"%.*s\"; %s", (int)strcspn(word, "="), word, inputs_text(slots));
   return found;
 }

@@ -1,8 +1,8 @@
 #include <errno.h>
-#include <locale.h>
 #include <string.h>
 
 #include "commands.h"
+#include "platform/terminal.h"
 
 static const Command *const commands[] = {
     &command_run,
@@ -70,15 +70,14 @@ typedef struct {
 static Status invoke(Arena *arena, void *context) {
   Invocation *invocation = context;
   command_arena = arena;
-  invocation->status = dispatch(invocation->count, invocation->words);
+  terminal_start(arena, &invocation->count, &invocation->words);
+  invocation->status = dispatch(invocation->count - 1, invocation->words + 1);
   if (fflush(stdout) || ferror(stdout)) fatal("cannot write the result: %s", strerror(errno));
   return OK;
 }
 
 int main(int count, char **words) {
-  // Names in models are UTF-8, whatever the user's locale.
-  setlocale(LC_CTYPE, "C.UTF-8");
-  Invocation invocation = {count - 1, words + 1};
+  Invocation invocation = {count, words};
   require(with_scratch(invoke, &invocation));
   return invocation.status;
 }

@@ -1,19 +1,15 @@
 #include "measure.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "console.h"
+#include "platform/system.h"
+#include "platform/thread.h"
 
 enum { LEAST_RUNS = 3, MOST_RUNS = 1 << 20 };
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec + time.tv_nsec * 1e-9;
-}
+static double now(void) { return system_nanoseconds() * 1e-9; }
 
 // `outputs` is room for the results, which are dropped.
 static gimbal_error *run_once(Workload workload, const gimbal_run_options *options,
@@ -74,7 +70,7 @@ typedef struct {
   Costs costs;
   size_t capacity;
   size_t expected; // Steps mostly come in the order of the last run
-  pthread_mutex_t lock;
+  Lock lock;
 } Ledger;
 
 static Cost *cost_of(Ledger *ledger, const char *node, const char *op_type) {
@@ -109,10 +105,10 @@ static Status enter_step(void *context) {
 // On any thread of the session, so with a guard of its own.
 static void record_step(void *user, const char *node, const char *op_type, double seconds) {
   Ledger *ledger = user;
-  pthread_mutex_lock(&ledger->lock);
+  lock_acquire(&ledger->lock);
   require(guarded(enter_step,
                   &(Entry){ledger, {.node = node, .op_type = op_type, .seconds = seconds}}));
-  pthread_mutex_unlock(&ledger->lock);
+  lock_release(&ledger->lock);
 }
 
 static int dearest_first(const void *a, const void *b) {
@@ -127,7 +123,7 @@ static Costs sorted(Costs costs) {
 }
 
 Costs measure_nodes(Workload workload, double seconds) {
-  Ledger ledger = {.lock = PTHREAD_MUTEX_INITIALIZER};
+  Ledger ledger = {.lock = LOCK_READY};
   gimbal_run_options *options;
   require(gimbal_run_options_new(&options));
   gimbal_run_options_time(options, record_step, &ledger);

@@ -1,27 +1,29 @@
 #include "output_files.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/map.h"
 #include "handles.h"
+#include "platform/folder.h"
+#include "platform/mapping.h"
 
 enum { LONGEST_STEM = 200 };
 
-// A name from a model can neither leave the folder, hide the file, nor pass for a flag.
+// A name from a model can neither leave the folder, hide the file, nor pass for a flag or a device.
 static const char *stem_of(const char *name) {
   size_t size = strlen(name);
   char *stem = ALLOCATE(char, LONGEST_STEM + 8), *end = stem;
   int length;
   for (size_t at = 0; at < size && at < LONGEST_STEM; at += length) {
     if (is_printable(utf8_decode(name + at, size - at, &length)) &&
-        !strchr(at ? "/\\" : "/\\.-", name[at]))
+        !strchr(at ? NOT_IN_FILE_NAMES "\\" : NOT_IN_FILE_NAMES "\\.-", name[at]))
       end = mempcpy(end, name + at, length);
     else
       *end++ = '_';
   }
-  return *stem ? stem : "_";
+  return *stem && !path_name_is_reserved(stem) ? stem : FORMAT("_%s", stem);
 }
 
 typedef struct {
@@ -54,13 +56,6 @@ static void plan_files(Plan *plan, const char *stem, const gimbal_value *value) 
   }
 }
 
-static void make_folder(const char *folder) {
-  for (const char *slash = folder; (slash = strchr(slash + 1, '/'));)
-    mkdir(FORMAT("%.*s", (int)(slash - folder), folder), 0777);
-  if (mkdir(folder, 0777) && errno != EEXIST)
-    fatal("cannot make the folder \"%s\": %s", folder, strerror(errno));
-}
-
 static void protect_inputs(const Arguments *arguments, const gimbal_model *model,
                            const char *path) {
   for (int operand = 0; operand < arguments->operands.count; operand++) {
@@ -76,8 +71,9 @@ static void protect_inputs(const Arguments *arguments, const gimbal_model *model
 
 // The same for all paths of one file; "" if there is none.
 static const char *identity_of(const char *path) {
-  struct stat info;
-  return stat(path, &info) ? "" : FORMAT("%jx %jx", (uintmax_t)info.st_dev, (uintmax_t)info.st_ino);
+  FileStamp stamp;
+  if (!file_stamp(path, &stamp)) return "";
+  return FORMAT("%" PRId64 " %" PRId64, stamp.identity.device, stamp.identity.inode);
 }
 
 // Where the file system takes two names for one, as "Y.npy" and "y.npy", the second gets a number.
@@ -107,14 +103,15 @@ Words *save_outputs(const Arguments *arguments, const gimbal_model *model, const
                .tensors = ALLOCATE(const gimbal_value *, total),
                .taken = {command_arena}};
   Words *written = ALLOCATE(Words, count);
-  const char *separator = folder[strlen(folder) - 1] == '/' ? "" : "/";
+  const char *separator = strchr(PATH_SEPARATORS, folder[strlen(folder) - 1]) ? "" : "/";
   for (size_t index = 0; index < count; index++) {
     written[index] = (Words){plan.paths + plan.count, tensors_in(values[index])};
     plan_files(&plan, FORMAT("%s%s%s", folder, separator, stem_of(names[index])), values[index]);
   }
   for (size_t index = 0; index < total; index++)
     protect_inputs(arguments, model, plan.paths[index]);
-  make_folder(folder);
+  if (!folder_make(command_arena, folder, false))
+    fatal("cannot make the folder \"%s\": %s", folder, strerror(errno));
   write_files(arguments, model, &plan);
   return written;
 }

@@ -1,7 +1,11 @@
 # The engine, as gimbal_internal (every symbol, for tests), gimbal_shared and gimbal_static.
 
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER engine_sources EXCLUDE REGEX "/src/kernels/.*/simd/")
+list(FILTER engine_sources EXCLUDE REGEX "/src/kernels/.*/simd/|/src/platform/(linux|macos|posix|windows)/")
+foreach(folder ${system_folders})
+  file(GLOB system_sources CONFIGURE_DEPENDS src/platform/${folder}/*.c)
+  list(APPEND engine_sources ${system_sources})
+endforeach()
 
 # The registry learns of each `const Operator NAME_operators[]` through families.inc.
 set(families "")
@@ -31,7 +35,7 @@ set_source_files_properties(src/api/error.c PROPERTIES
                             COMPILE_DEFINITIONS GIMBAL_VERSION="${PROJECT_VERSION}")
 set(engine_objects $<TARGET_OBJECTS:gimbal_objects>)
 set(engine_targets gimbal_objects)
-set(engine_libraries Threads::Threads m ${CMAKE_DL_LIBS})
+set(engine_libraries ${system_libraries})
 include(cmake/kernels.cmake)
 include(cmake/optional_libraries.cmake)
 
@@ -44,14 +48,24 @@ set_target_properties(gimbal_shared PROPERTIES OUTPUT_NAME gimbal SOVERSION 0)
 target_include_directories(gimbal_shared INTERFACE include)
 target_link_libraries(gimbal_shared PRIVATE ${engine_libraries})
 
-# One object with its hidden symbols made local, so that internal names cannot clash with a user's.
-add_custom_command(
-  OUTPUT gimbal.o
-  COMMAND ${CMAKE_LINKER} -r ${engine_objects} -o gimbal.o
-  COMMAND ${CMAKE_OBJCOPY} --localize-hidden gimbal.o
-  DEPENDS ${engine_targets} ${engine_objects}
-  COMMAND_EXPAND_LISTS VERBATIM)
-add_library(gimbal_static STATIC ${PROJECT_BINARY_DIR}/gimbal.o)
-set_target_properties(gimbal_static PROPERTIES OUTPUT_NAME gimbal LINKER_LANGUAGE C)
+# Where the linker can, one object with its hidden symbols made local, so that internal names cannot
+# clash with a user's. Elsewhere the static library is for the front ends alone.
+if(system STREQUAL linux)
+  add_custom_command(
+    OUTPUT gimbal.o
+    COMMAND ${CMAKE_LINKER} -r ${engine_objects} -o gimbal.o
+    COMMAND ${CMAKE_OBJCOPY} --localize-hidden gimbal.o
+    DEPENDS ${engine_targets} ${engine_objects}
+    COMMAND_EXPAND_LISTS VERBATIM)
+  add_library(gimbal_static STATIC ${PROJECT_BINARY_DIR}/gimbal.o)
+  set_target_properties(gimbal_static PROPERTIES OUTPUT_NAME gimbal LINKER_LANGUAGE C)
+else()
+  add_library(gimbal_static STATIC ${engine_objects})
+endif()
 target_include_directories(gimbal_static INTERFACE include)
 target_link_libraries(gimbal_static INTERFACE ${engine_libraries})
+
+# The functions of platform/host.h, which the static library hides from the front ends.
+list(FILTER engine_sources INCLUDE REGEX "/src/platform/[a-z]+/host.c$")
+add_library(gimbal_host OBJECT ${engine_sources})
+target_include_directories(gimbal_host PUBLIC src)

@@ -3,8 +3,13 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-install(TARGETS gimbal_command gimbal_shared gimbal_static)
+install(TARGETS gimbal_command gimbal_shared)
 install(DIRECTORY include/ TYPE INCLUDE)
+if(NOT system STREQUAL linux)
+  return()
+endif()
+
+install(TARGETS gimbal_static)
 install(FILES cli/completion.bash RENAME gimbal
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 

@@ -1,5 +1,19 @@
 # libonnxruntime.so: ONNX Runtime's binary interface on top of gimbal.h.
 
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(onnxruntime SHARED ${sources})
+target_link_libraries(onnxruntime PRIVATE gimbal_static gimbal_host)
+
+if(WIN32)
+  target_sources(onnxruntime PRIVATE onnxruntime.def)
+  install(TARGETS onnxruntime DESTINATION lib/gimbal/compat COMPONENT compat EXCLUDE_FROM_ALL)
+  return()
+elseif(APPLE)
+  set_target_properties(onnxruntime PROPERTIES SOVERSION 1)
+  install(TARGETS onnxruntime DESTINATION lib/gimbal/compat COMPONENT compat EXCLUDE_FROM_ALL)
+  return()
+endif()
+
 # Clients that were linked to any release up to 1.${newest} load, and then ask for an API version.
 set(newest 40)
 
@@ -14,9 +28,6 @@ endforeach()
 file(CONFIGURE OUTPUT versions.map CONTENT "${nodes}")
 set(version_script ${CMAKE_CURRENT_BINARY_DIR}/versions.map)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(onnxruntime SHARED ${sources})
-target_link_libraries(onnxruntime PRIVATE gimbal_static)
 target_link_options(onnxruntime PRIVATE LINKER:--version-script=${version_script}
                     LINKER:--exclude-libs,ALL)
 if(NOT GIMBAL_SANITIZE)

@@ -118,10 +118,9 @@ uint32_t MemoryInfoGetVendorId(const OrtMemoryInfo *info) { return info->vendor;
 // ---- Allocators
 
 static void *allocate_aligned(OrtAllocator *self, size_t size) {
-  void *memory;
-  return size && posix_memalign(&memory, ALIGNMENT, size) == 0 ? memory : NULL;
+  return size ? host_allocate_aligned(ALIGNMENT, size) : NULL;
 }
-static void release(OrtAllocator *self, void *memory) { free(memory); }
+static void release(OrtAllocator *self, void *memory) { host_free_aligned(memory); }
 static const OrtMemoryInfo *describe(const OrtAllocator *self) { return host_memory(); }
 
 OrtAllocator *default_allocator(void) {

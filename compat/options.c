@@ -202,11 +202,11 @@ OrtStatus *SetSessionGraphOptimizationLevel(OrtSessionOptions *options, Choice l
   return NULL;
 }
 
-OrtStatus *SetOptimizedModelFilePath(OrtSessionOptions *options, const char *path) {
-  return replace_string(&options->optimized_path, path && *path ? path : NULL);
+OrtStatus *SetOptimizedModelFilePath(OrtSessionOptions *options, Path path) {
+  return replace_path(&options->optimized_path, path && *path ? path : NULL);
 }
-OrtStatus *EnableProfiling(OrtSessionOptions *options, const char *prefix) {
-  return replace_string(&options->profile_prefix, prefix);
+OrtStatus *EnableProfiling(OrtSessionOptions *options, Path prefix) {
+  return replace_path(&options->profile_prefix, prefix);
 }
 OrtStatus *DisableProfiling(OrtSessionOptions *options) { return EnableProfiling(options, NULL); }
 

@@ -2,11 +2,9 @@
 #include "allocator.h"
 #include "options.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define SUFFIX "ExecutionProvider"
 
@@ -172,8 +170,7 @@ OrtStatus *SessionOptionsAppendExecutionProvider_TensorRT(OrtSessionOptions *opt
 // All releases share one table, so the struct itself must tell its layout. A flag and the padding
 // after it, which clients leave as they find it, do not make the address of a string.
 static bool has_old_layout(const OrtOpenVINOProviderOptions *vino) {
-  return vino->cache_folder && vino->uses_blobs <= 1 && access(vino->cache_folder, F_OK) &&
-         errno == EFAULT;
+  return vino->cache_folder && vino->uses_blobs <= 1 && !host_can_read(vino->cache_folder);
 }
 
 OrtStatus *SessionOptionsAppendExecutionProvider_OpenVINO(OrtSessionOptions *options,

@@ -142,9 +142,13 @@ OrtStatus *RunOptionsGetRunLogVerbosityLevel(const OrtRunOptions *options, int *
   return NULL;
 }
 
-OrtStatus *RunOptionsEnableProfiling(OrtRunOptions *options, const char *prefix) {
+OrtStatus *RunOptionsEnableProfiling(OrtRunOptions *options, Path prefix) {
   if (!prefix) return failure(CODE_INVALID_ARGUMENT, "the profile's prefix is NULL");
-  return translate(gimbal_run_options_profile(options->engine, prefix));
+  char *text = NULL;
+  TRY(replace_path(&text, prefix));
+  gimbal_error *error = gimbal_run_options_profile(options->engine, text);
+  free(text);
+  return translate(error);
 }
 OrtStatus *RunOptionsDisableProfiling(OrtRunOptions *options) {
   return translate(gimbal_run_options_profile(options->engine, NULL));

@@ -54,12 +54,16 @@ static const char *data_folder(const OrtSessionOptions *options) {
   return folder && *folder ? folder : NULL;
 }
 
-OrtStatus *CreateSession(const OrtEnv *env, const char *path, const OrtSessionOptions *options,
+OrtStatus *CreateSession(const OrtEnv *env, Path path, const OrtSessionOptions *options,
                          OrtSession **session) {
   *session = NULL;
   if (!path) return failure(CODE_INVALID_ARGUMENT, "the model's path is NULL");
   gimbal_model *model;
-  TRY(translate(gimbal_model_load_with_data(path, data_folder(options), &model)));
+  char *text = NULL;
+  TRY(replace_path(&text, path));
+  gimbal_error *error = gimbal_model_load_with_data(text, data_folder(options), &model);
+  free(text);
+  TRY(translate(error));
   return open_session(env, model, options, session);
 }
 
@@ -71,7 +75,7 @@ OrtStatus *CreateSessionFromArray(const OrtEnv *env, const void *bytes, size_t s
   return open_session(env, model, options, session);
 }
 
-OrtStatus *CreateSessionWithPrepackedWeightsContainer(const OrtEnv *env, const char *path,
+OrtStatus *CreateSessionWithPrepackedWeightsContainer(const OrtEnv *env, Path path,
                                                       const OrtSessionOptions *options,
                                                       OrtPrepackedWeightsContainer *container,
                                                       OrtSession **session) {

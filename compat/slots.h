@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "platform/host.h"
+
 typedef struct OrtAllocator OrtAllocator;
 typedef struct OrtArenaCfg OrtArenaCfg;
 typedef struct OrtCUDAProviderOptions OrtCUDAProviderOptions;
@@ -36,6 +38,8 @@ typedef struct OrtValue OrtValue;
 // Any enumeration without negative members.
 typedef unsigned Choice;
 typedef const char *const *Names;
+// Of wide characters on Windows. See replace_path.
+typedef const PathCharacter *Path;
 typedef void (*LogFunction)(void *user, Choice level, const char *category, const char *log_id,
                             const char *place, const char *message);
 typedef const struct OrtCustomHandleType *ThreadHandle;

@@ -18,16 +18,16 @@ CALL(CreateEnv, Choice, const char *, OrtEnv **)
 CALL(CreateEnvWithCustomLogger, LogFunction, void *, Choice, const char *, OrtEnv **)
 ACCEPTED(EnableTelemetryEvents)
 ACCEPTED(DisableTelemetryEvents)
-CALL(CreateSession, const OrtEnv *, const char *, const OrtSessionOptions *, OrtSession **)
+CALL(CreateSession, const OrtEnv *, Path, const OrtSessionOptions *, OrtSession **)
 CALL(CreateSessionFromArray, const OrtEnv *, const void *, size_t, const OrtSessionOptions *,
      OrtSession **)
 CALL(Run, OrtSession *, const OrtRunOptions *, Names, const OrtValue *const *, size_t, Names,
      size_t, OrtValue **)
 CALL(CreateSessionOptions, OrtSessionOptions **)
-CALL(SetOptimizedModelFilePath, OrtSessionOptions *, const char *)
+CALL(SetOptimizedModelFilePath, OrtSessionOptions *, Path)
 CALL(CloneSessionOptions, const OrtSessionOptions *, OrtSessionOptions **)
 CALL(SetSessionExecutionMode, OrtSessionOptions *, Choice)
-CALL(EnableProfiling, OrtSessionOptions *, const char *)
+CALL(EnableProfiling, OrtSessionOptions *, Path)
 CALL(DisableProfiling, OrtSessionOptions *)
 CALL(EnableMemPattern, OrtSessionOptions *)
 CALL(DisableMemPattern, OrtSessionOptions *)
@@ -203,7 +203,7 @@ CALL(CreateArenaCfgV2, Names, const size_t *, size_t, OrtArenaCfg **)
 CALL(AddRunConfigEntry, OrtRunOptions *, const char *, const char *)
 CALL(CreatePrepackedWeightsContainer, OrtPrepackedWeightsContainer **)
 ZERO(ReleasePrepackedWeightsContainer)
-CALL(CreateSessionWithPrepackedWeightsContainer, const OrtEnv *, const char *,
+CALL(CreateSessionWithPrepackedWeightsContainer, const OrtEnv *, Path,
      const OrtSessionOptions *, OrtPrepackedWeightsContainer *, OrtSession **)
 CALL(CreateSessionFromArrayWithPrepackedWeightsContainer, const OrtEnv *, const void *, size_t,
      const OrtSessionOptions *, OrtPrepackedWeightsContainer *, OrtSession **)
@@ -490,7 +490,7 @@ CALL(GetTensorElementTypeAndShapeDataReference, const OrtValue *, Choice *, cons
      size_t *)
 
 // Version 25
-CALL(RunOptionsEnableProfiling, OrtRunOptions *, const char *)
+CALL(RunOptionsEnableProfiling, OrtRunOptions *, Path)
 CALL(RunOptionsDisableProfiling, OrtRunOptions *)
 ABSENT(KernelInfoGetAttributeArray_string)
 ABSENT(SetPerSessionThreadPoolCallbacks)

@@ -1,5 +1,6 @@
 #include "status.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,6 +53,16 @@ OrtStatus *replace_string(char **field, const char *text) {
   if (text) TRY(allocated(copy));
   free(*field);
   *field = copy;
+  return NULL;
+}
+
+OrtStatus *replace_path(char **field, Path path) {
+  char *text = path ? host_path_to_text(path) : NULL;
+  if (path && !text)
+    return errno == EILSEQ ? failure(CODE_INVALID_ARGUMENT, "the path is not valid UTF-16")
+                           : allocated(NULL);
+  free(*field);
+  *field = text;
   return NULL;
 }
 

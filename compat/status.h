@@ -33,3 +33,5 @@ OrtStatus *translate_as(Choice code, gimbal_error *error);
 
 // Replaces the string that `*field` owns by a copy of `text`, which may be NULL.
 OrtStatus *replace_string(char **field, const char *text);
+// The same for a path, which becomes one as gimbal.h takes them.
+OrtStatus *replace_path(char **field, Path path);

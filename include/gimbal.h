@@ -10,6 +10,7 @@
 //            in any order. Only the memory given to gimbal_value_wrap has to outlive its value.
 // Threads    Any number of threads may use a handle at once through `const` parameters. A call
 //            that takes it without `const` needs it alone, unless its comment says otherwise.
+// Paths      On Windows they are UTF-8.
 #ifndef GIMBAL_H
 #define GIMBAL_H
 
@@ -21,7 +22,11 @@
 extern "C" {
 #endif
 
+#ifdef _WIN32
+#define GIMBAL_API __declspec(dllexport)
+#else
 #define GIMBAL_API __attribute__((visibility("default")))
+#endif
 
 // "major.minor.patch"
 GIMBAL_API const char *gimbal_version(void);

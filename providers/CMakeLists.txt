@@ -1,7 +1,6 @@
 # The plug-ins. Each is built on the public headers alone, and opens its vendor's libraries itself.
 
 include(GNUInstallDirs)
-add_custom_target(gimbal_providers)
 
 # gimbal_add_provider(NAME SOURCE...) makes the target gimbal_provider_NAME.
 function(gimbal_add_provider name)

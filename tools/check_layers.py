@@ -24,8 +24,8 @@ ROWS = (
 )
 ROW_OF = {room: row for row, rooms in enumerate(ROWS) for room in rooms}
 FRONT_ENDS = ("cli", "compat", "python", "examples", "providers")
-# The command is linked with the engine's objects, and shares their text and their file readers.
-OPEN_TO_THE_COMMAND = ("base/", "formats/", "api/input_files.h")
+# The command is linked with the engine's objects, and shares their text and their files.
+OPEN_TO_THE_COMMAND = ("base/", "platform/", "formats/", "api/input_files.h")
 ISO_C = re.compile(
     r"(assert|complex|ctype|errno|fenv|float|inttypes|iso646|limits|locale|math|setjmp|stdalign"
     r"|stdarg|stdatomic|stdbool|stddef|stdint|stdio|stdlib|stdnoreturn|string|tgmath|time|uchar"
@@ -53,7 +53,8 @@ def may_include(room: str, header: str) -> bool:
     if other == "..":
         return False
     if room in FRONT_ENDS:
-        return other not in ROW_OF or (room == "cli" and header.startswith(OPEN_TO_THE_COMMAND))
+        is_open = header.startswith(OPEN_TO_THE_COMMAND if room == "cli" else "platform/host.h")
+        return other not in ROW_OF or is_open
     if (ROOT / "include" / header).exists():
         return room == "api" or (room, header) == ("partition", "gimbal_provider.h")
     # The first row's two folders are one layer: a file lives in an arena, an arena in memory.

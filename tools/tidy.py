@@ -25,6 +25,12 @@ def flags_outside_the_build(source: Path) -> list[str]:
     return ["--", standard, "-D_GNU_SOURCE", *folders, "-isystem", str(onnxruntime)]
 
 
+def has_its_headers(source: Path) -> bool:
+    """Those of other systems, and NVIDIA's for the TensorRT provider, may be missing."""
+    folder = source.parent.name
+    return folder not in ("macos", "windows") and (folder, source.suffix) != ("tensorrt", ".cpp")
+
+
 def with_headers(source: Path) -> set[Path]:
     found, pending = set(), [source]
     while pending:
@@ -63,10 +69,7 @@ def main() -> None:
     listing = ["git", "ls-files", *(sys.argv[1:] or ["*.c", "*.cpp"])]
     names = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
     sources = [ROOT / name for name in names]
-    # The TensorRT provider is in the build only where NVIDIA's headers are.
-    sources = [
-        s for s in sources if s in commands or (s.parent.name, s.suffix) != ("tensorrt", ".cpp")
-    ]
+    sources = [source for source in sources if source in commands or has_its_headers(source)]
 
     with tempfile.TemporaryDirectory() as folder:
         # clang-tidy reads a file once for each of its commands.

@@ -1,9 +1,9 @@
 // Stops runs and loading: on request, and when a signal handler raises, as Ctrl-C does.
 #include "native.h"
 
-#include <sys/syscall.h>
 #include <time.h>
-#include <unistd.h>
+
+#include "platform/host.h"
 
 typedef struct {
   PyObject base;
@@ -15,7 +15,7 @@ static gimbal_run_options *default_options;
 // The handler's exception stays pending on this thread until the run has ended.
 static bool signal_handler_raised(void *unused) {
   // Handlers run on the main thread alone, so no other should wait for the GIL.
-  if (syscall(SYS_gettid) != getpid()) return false;
+  if (!host_is_main_thread()) return false;
   PyGILState_STATE state = PyGILState_Ensure();
   bool raised = PyErr_Occurred() || PyErr_CheckSignals() < 0;
   PyGILState_Release(state);

@@ -26,9 +26,6 @@ struct gimbal_options {
   bool strict_keys; // Refuse the keys of others, too
 };
 
-// The defaults for a user's session, as opposed to one that Gimbal makes for itself.
-SessionOptions options_from_environment(void);
-
 struct gimbal_value {
   atomic_int references;
   Tensor tensor;

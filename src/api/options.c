@@ -4,12 +4,11 @@
 
 #include "api/handles.h"
 #include "platform/memory.h"
+#include "platform/path.h"
 
-SessionOptions options_from_environment(void) {
-  SessionOptions options = session_default_options();
-  const char *cache = getenv("GIMBAL_CACHE_DIR");
-  options.cache_folder = cache && *cache ? cache : NULL;
-  return options;
+static Status read_environment(Arena *scratch, void *options) {
+  const char *cache = path_setting(scratch, "GIMBAL_CACHE_DIR");
+  return *cache ? gimbal_options_configure(options, "gimbal.cache_dir", cache) : OK;
 }
 
 gimbal_error *gimbal_options_new(gimbal_options **options) {
@@ -21,10 +20,8 @@ gimbal_error *gimbal_options_new(gimbal_options **options) {
     arena_free(arena);
     return fail_out_of_memory(sizeof **options);
   }
-  **options = (gimbal_options){arena, options_from_environment(), .strict_keys = true};
-  // The environment may change before a session is made.
-  const char *cache = (*options)->session.cache_folder;
-  Status status = cache ? gimbal_options_configure(*options, "gimbal.cache_dir", cache) : OK;
+  **options = (gimbal_options){arena, session_default_options(), .strict_keys = true};
+  Status status = with_scratch(read_environment, *options);
   if (!status) return OK;
   gimbal_options_free(*options);
   *options = NULL;

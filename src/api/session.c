@@ -26,7 +26,14 @@ static Status create(void *context) {
 gimbal_error *gimbal_session_new(const gimbal_model *model, const gimbal_options *options,
                                  gimbal_session **session) {
   *session = NULL;
-  Creation creation = {NULL, model, options ? options->session : options_from_environment()};
+  if (!options) {
+    gimbal_options *defaults;
+    TRY(gimbal_options_new(&defaults));
+    Status status = gimbal_session_new(model, defaults, session);
+    gimbal_options_free(defaults);
+    return status;
+  }
+  Creation creation = {NULL, model, options->session};
   TRY(arena_create(&creation.arena));
   Status status = guarded(create, &creation);
   if (status)

@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <wchar.h>
 
 #include "base/integers.h"
+#include "platform/terminal.h"
 
 enum { WIDEST_PROSE = 64, GAP = 2, BAR_WIDTH = 24 };
 
@@ -26,7 +26,7 @@ const char *without_colors(Arena *arena, const char *colored) {
 static int cell_width(const char *cell) {
   int width = 0, length;
   for (const char *at = skip_color(cell); *at; at = skip_color(at + length)) {
-    const int columns = wcwidth(utf8_decode(at, strnlen(at, 4), &length));
+    const int columns = terminal_columns(utf8_decode(at, strnlen(at, 4), &length));
     width += columns < 0 ? 1 : columns;
   }
   return width;

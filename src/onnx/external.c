@@ -9,20 +9,20 @@
 
 static bool climbs_out(const char *location) {
   int depth = 0;
-  for (const char *part = location; *part && depth >= 0; part += strspn(part, "/")) {
-    const size_t length = strcspn(part, "/");
+  for (const char *part = location; *part && depth >= 0; part += strspn(part, PATH_SEPARATORS)) {
+    const size_t length = strcspn(part, PATH_SEPARATORS);
     if (length == 2 && !strncmp(part, "..", 2))
       depth--;
     else if (length != 1 || *part != '.')
       depth++;
     part += length;
   }
-  return *location == '/' || depth < 0;
+  return path_root_length(location) || depth < 0;
 }
 
 static bool lies_under(const char *path, const char *folder) {
   const size_t length = strlen(folder);
-  return !strncmp(path, folder, length) && (path[length] == '/' || length == 1);
+  return !strncmp(path, folder, length) && (path[length] == '/' || folder[length - 1] == '/');
 }
 
 // In Hugging Face's cache the model and its data are both links into one folder of blobs.

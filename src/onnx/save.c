@@ -149,9 +149,15 @@ static Status rename_data(const Saving *saving) {
   return status;
 }
 
+static bool goes_up(const char *path) {
+  for (size_t length; *path; path += length + (path[length] != 0))
+    if ((length = strcspn(path, PATH_SEPARATORS)) == 2 && !strncmp(path, "..", 2)) return true;
+  return false;
+}
+
 static Status check_data_name(const Saving *saving) {
   const char *name = saving->wanted_name, *path = beside(saving, name);
-  if (*name == '/' || strstr(arena_format(saving->arena, "/%s/", name), "/../"))
+  if (path_root_length(name) || goes_up(name))
     return fail(INVALID_ARGUMENT, "the data file \"%s\" is outside the model's folder", name);
   if (path_same(path_folder(saving->arena, path), saving->folder) &&
       !strcmp(path_name(path), path_name(saving->path)))

@@ -36,7 +36,7 @@ static Status plugin_file_name(Arena *arena, const char *name, const char **file
     char *stem = arena_copy(arena, name, stem_length), *next = stem;
     for (; isalnum((unsigned char)*next); next++)
       *next = (char)tolower((unsigned char)*next);
-    *file = arena_format(arena, "libgimbal_provider_%s.so", stem);
+    *file = arena_format(arena, "libgimbal_provider_%s" LIBRARY_SUFFIX, stem);
     if (!*next) return OK;
   }
   return fail(INVALID_ARGUMENT, "\"%s\" is not a provider's name, such as " CPU_PROVIDER, name);
@@ -61,10 +61,11 @@ static Status find_plugin(Arena *arena, void *context) {
   const char *package = library_first_match(
       arena, arena_format(arena, "%s/../lib/python3*/*-packages/gimbal/providers", own));
   // In a build or a package, beside libonnxruntime.so in a build, and in installed trees.
-  const char *folders =
-      arena_format(arena, "%s:%s/providers:%s/../providers:%s/../lib/gimbal:%s/../gimbal:%s",
-                   library_path_setting("GIMBAL_PROVIDER_PATH"), own, own, own, own, package);
-  const char *path = library_find(arena, folders, file);
+  static const char *const nearby[] = {"providers", "../providers", "../lib/gimbal", "../gimbal"};
+  const char *path = library_find(arena, library_path_setting(arena, "GIMBAL_PROVIDER_PATH"), file);
+  for (int i = 0; !path && i < COUNT_OF(nearby); i++)
+    path = library_find(arena, arena_format(arena, "%s/%s", own, nearby[i]), file);
+  if (!path) path = library_find(arena, package, file);
   if (path) return load_plugin(path, search);
   return fail(UNSUPPORTED, "%s: its plug-in %s is not in this build, nor in GIMBAL_PROVIDER_PATH",
               search->name, file);

@@ -1,77 +1,70 @@
 #include "platform/cpu.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
+#include "platform/native.h"
 #include "platform/thread.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+
+typedef struct {
+  unsigned a, b, c, d;
+} Leaf;
+
+// Zeros if the processor has no such leaf.
+static Leaf read_leaf(unsigned number, unsigned part) {
+  Leaf leaf = {0};
+  __get_cpuid_count(number, part, &leaf.a, &leaf.b, &leaf.c, &leaf.d);
+  return leaf;
+}
+
+static bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
+
+// The kinds of registers that the system saves when it switches threads.
+enum { SAVES_AVX = 0x6, SAVES_AVX512 = 0xe0, SAVES_TILES = 0x60000 };
+static unsigned saved_registers(void) {
+  const unsigned can_be_asked = 1U << 27;
+  unsigned low = 0;
+  if (read_leaf(1, 0).c & can_be_asked) __asm__ volatile("xgetbv" : "=a"(low) : "c"(0) : "edx");
+  return low;
+}
 
 // The first palette must have eight tiles of 16 rows of 64 bytes.
 static bool has_tiles(void) {
   const unsigned bfloat16 = 1U << 22, tiles = 1U << 24, bytes = 1U << 25;
-  unsigned a, b, c, d;
-  return __get_cpuid_count(7, 0, &a, &b, &c, &d) && !(~d & (bfloat16 | tiles | bytes)) &&
-         __get_cpuid_count(0x1d, 1, &a, &b, &c, &d) && (b & 0xffff) >= 64 && b >> 16 >= 8 &&
-         (c & 0xffff) >= 16;
+  const Leaf palette = read_leaf(0x1d, 1);
+  return has_all(read_leaf(7, 0).d, bfloat16 | tiles | bytes) && (palette.b & 0xffff) >= 64 &&
+         palette.b >> 16 >= 8 && (palette.c & 0xffff) >= 16;
 }
 
-// Linux refuses if it is older than 5.16, does not save the tiles, or finds a small signal stack.
-bool cpu_request_tiles(void) {
-  enum { REQUEST_STATE_PERMISSION = 0x1023, TILE_DATA_STATE = 18 };
-  return cpu_description()->features & CPU_AMX &&
-         syscall(SYS_arch_prctl, (long)REQUEST_STATE_PERMISSION, (long)TILE_DATA_STATE) == 0;
+static CpuFeatures habits_of_the_make(void) {
+  const unsigned vendor = read_leaf(0, 0).b, model = read_leaf(1, 0).a;
+  const unsigned family = (model >> 8 & 0xf) + (model >> 20 & 0xff);
+  if (vendor == signature_INTEL_ebx) return CPU_COSTLY_LOADS;
+  if (vendor != signature_AMD_ebx) return 0;
+  return CPU_SPARE_ADDERS | (family == 0x19 ? CPU_COSTLY_BROADCASTS : 0);
 }
-
-// __builtin_cpu_supports also checks that the system saves the registers.
-static CpuFeatures find_features(void) {
-  CpuFeatures features = 0;
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return features;
-  features |= CPU_AVX2;
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-    features |= CPU_AVX512;
-  unsigned a, b, c, d;
-  if (features & CPU_AVX512 && __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 11 & 1)
-    features |= CPU_AVX512_VNNI;
-  if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1) features |= CPU_AVX_VNNI;
-  if (features & CPU_AVX512 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1)
-    features |= CPU_AVX512_BF16;
-  if (features & CPU_AVX512_BF16 && has_tiles()) features |= CPU_AMX;
-  if (__builtin_cpu_is("intel")) features |= CPU_COSTLY_LOADS;
-  if (__builtin_cpu_is("amd")) features |= CPU_SPARE_ADDERS;
-  if (__builtin_cpu_is("amdfam19h")) features |= CPU_COSTLY_BROADCASTS;
-  return features;
-}
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
 
 static CpuFeatures find_features(void) {
-  const unsigned long i8mm = 1UL << 13; // Older C libraries lack its name
-  if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return CPU_NEON;
-  return CPU_NEON | CPU_NEON_DOT | (getauxval(AT_HWCAP2) & i8mm ? CPU_NEON_MATRIX : 0);
+  const unsigned vnni512 = 1U << 11, vnni = 1U << 4, bfloat16 = 1U << 5;
+  const unsigned saved = saved_registers();
+  const Leaf first = read_leaf(7, 0), second = read_leaf(7, 1);
+  if (!has_all(saved, SAVES_AVX) || !has_all(read_leaf(1, 0).c, bit_FMA | bit_F16C) ||
+      !(first.b & bit_AVX2))
+    return 0;
+  CpuFeatures features = CPU_AVX2 | habits_of_the_make() | (second.a & vnni ? CPU_AVX_VNNI : 0);
+  if (!has_all(saved, SAVES_AVX512) ||
+      !has_all(first.b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
+    return features;
+  features |= CPU_AVX512 | (first.c & vnni512 ? CPU_AVX512_VNNI : 0);
+  if (!(second.a & bfloat16)) return features;
+  return features | CPU_AVX512_BF16 | (has_tiles() && has_all(saved, SAVES_TILES) ? CPU_AMX : 0);
 }
 #else
-static CpuFeatures find_features(void) { return 0; }
+static CpuFeatures find_features(void) { return native_cpu_features(); }
 #endif
 
-#ifndef __x86_64__
-bool cpu_request_tiles(void) { return false; }
-#endif
-
-enum { LINE_ROOM = 32 };
-
-static bool read_cache_entry(int index, const char *name, char line[LINE_ROOM]) {
-  char path[80];
-  snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/%s", index, name);
-  FILE *file = fopen(path, "re");
-  if (!file) return false;
-  const bool has_line = fgets(line, LINE_ROOM, file);
-  fclose(file);
-  return has_line;
+bool cpu_request_tiles(void) {
+  return cpu_description()->features & CPU_AMX && native_request_tiles();
 }
 
 static Cpu description;
@@ -81,16 +74,7 @@ static void describe(void) {
                       .first_cache = 32 << 10,
                       .second_cache = 512 << 10,
                       .last_cache = 8 << 20};
-  char type[LINE_ROOM], level[LINE_ROOM], size[LINE_ROOM];
-  for (int index = 0; read_cache_entry(index, "size", size); index++) {
-    const int64_t bytes = strtoll(size, NULL, 10) << 10;
-    if (bytes <= 0 || !read_cache_entry(index, "type", type) || *type == 'I' ||
-        !read_cache_entry(index, "level", level))
-      continue;
-    if (*level == '1') description.first_cache = bytes;
-    if (*level == '2') description.second_cache = bytes;
-    if (*level > '1') description.last_cache = bytes;
-  }
+  native_cpu_caches(&description);
 }
 
 const Cpu *cpu_description(void) {

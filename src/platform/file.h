@@ -1,7 +1,9 @@
 // Reading files, and writing them whole or not at all.
 #pragma once
 
-#include "base/arena.h"
+#include <stdio.h>
+
+#include "platform/path.h"
 
 typedef struct {
   const uint8_t *data;
@@ -14,11 +16,15 @@ Status file_error(const char *action, const char *path, int error);
 // A copy of the contents, in the arena.
 Status file_read(Arena *arena, const char *path, Bytes *contents);
 
+// For what may be a pipe as well as a file. NULL, with `errno` set, if it cannot be opened.
+FILE *file_open_stream(const char *path);
+
 // Writes go to a temporary file beside `path`, which replaces it in output_commit. Without a commit
 // it is removed when the arena goes. A failed write is reported by the commit.
 typedef struct OutputFile OutputFile;
 Status output_open(Arena *arena, const char *path, OutputFile **file);
-// Takes away the permission to write it, and unless it `is_public` also others' to read it.
+// Takes away the permission to write it, and unless it `is_public` also others' to read it. On
+// Windows a file keeps the permissions of its folder.
 void output_protect(OutputFile *file, bool is_public);
 void output_write(OutputFile *file, const void *data, size_t size);
 // Completes the temporary file, so that several files can be known good before any is committed.
@@ -26,11 +32,3 @@ Status output_finish(OutputFile *file);
 Status output_commit(OutputFile *file);
 
 Status file_write(Arena *arena, const char *path, const void *data, size_t size);
-
-// Makes a folder and those above it, for the user alone, as far as they are missing and can be
-// made.
-void folder_make_private(Arena *arena, const char *path);
-
-// "a/b.onnx" gives "a" and "b.onnx"; a bare name is in ".".
-const char *path_folder(Arena *arena, const char *path);
-const char *path_name(const char *path);

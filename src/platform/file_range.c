@@ -1,17 +1,14 @@
 #include "platform/file_range.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/integers.h"
-#include "platform/mapping.h"
+#include "platform/native.h"
 
 enum { SAMPLES = 16, SAMPLE_BYTES = 256 };
 
 struct FileRange {
-  int descriptor;
+  Descriptor descriptor;
   const char *path;
   FileStamp stamp;
   int64_t start, size;
@@ -20,17 +17,11 @@ struct FileRange {
 
 static void close_file(void *resource) {
   const FileRange *range = resource;
-  if (range->descriptor >= 0) close(range->descriptor);
+  descriptor_close(range->descriptor);
 }
 
 bool file_range_read(const FileRange *range, int64_t offset, void *to, int64_t size) {
-  for (int64_t done = 0; done < size;) {
-    const ssize_t count =
-        pread(range->descriptor, (char *)to + done, size - done, range->start + offset + done);
-    if (count == 0 || (count < 0 && errno != EINTR)) return false;
-    done += max_i64(count, 0);
-  }
-  return true;
+  return descriptor_read(range->descriptor, range->start + offset, to, size) == size;
 }
 
 static bool read_samples(const FileRange *range, uint8_t (*samples)[SAMPLE_BYTES]) {
@@ -47,9 +38,9 @@ static bool read_samples(const FileRange *range, uint8_t (*samples)[SAMPLE_BYTES
 static bool is_unchanged(const FileRange *range) {
   const FileStamp *then = &range->stamp;
   FileStamp now;
-  if (!descriptor_stamp(range->descriptor, &now) || now.identity.device != then->identity.device ||
-      now.identity.inode != then->identity.inode || now.identity.size != then->identity.size ||
-      now.identity.modified != then->identity.modified)
+  if (descriptor_stamp(range->descriptor, &now) != FILE_PLAIN ||
+      now.identity.device != then->identity.device || now.identity.inode != then->identity.inode ||
+      now.identity.size != then->identity.size || now.identity.modified != then->identity.modified)
     return false;
   if (now.identity.changed == then->identity.changed) return true;
   uint8_t samples[SAMPLES][SAMPLE_BYTES] = {0};
@@ -60,11 +51,12 @@ const FileRange *file_range_open(Arena *arena, Bytes mapped) {
   FileStamp stamp;
   if (!mapping_stamp(mapped.data, &stamp) || !stamp.is_reliable) return NULL;
   FileRange *range = NEW(arena, FileRange);
-  *range = (FileRange){.descriptor = -1, .stamp = stamp, .size = (int64_t)mapped.size};
+  *range = (FileRange){.descriptor = NO_DESCRIPTOR, .stamp = stamp, .size = (int64_t)mapped.size};
   range->path = arena_string(arena, mapping_place(mapped.data, &range->start));
   arena_defer(arena, close_file, range);
-  range->descriptor = open(range->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  return range->descriptor >= 0 && read_samples(range, range->samples) && is_unchanged(range)
+  range->descriptor = descriptor_open(range->path);
+  return range->descriptor != NO_DESCRIPTOR && read_samples(range, range->samples) &&
+                 is_unchanged(range)
              ? range
              : NULL;
 }

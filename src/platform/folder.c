@@ -1,56 +1,19 @@
 #include "platform/folder.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <string.h>
 
-static void close_folder(void *folder) { closedir(folder); }
-
-bool folder_list(Arena *arena, const char *folder, PathList *paths) {
-  Arena *reading = arena_child(arena);
-  DIR *entries = opendir(folder);
-  if (!entries) return false;
-  arena_defer(reading, close_folder, entries);
-  for (const struct dirent *entry; errno = 0, (entry = readdir(entries));)
-    PUSH(arena, *paths, arena_format(arena, "%s/%s", folder, entry->d_name));
-  const int error = errno;
-  arena_free(reading);
-  errno = error;
-  return !error;
-}
-
-PathKind path_kind(const char *path) {
-  struct stat info;
-  if (lstat(path, &info) != 0) return PATH_ABSENT;
-  return S_ISREG(info.st_mode) ? PATH_FILE : S_ISLNK(info.st_mode) ? PATH_LINK : PATH_OTHER;
-}
-
-bool is_folder(const char *path) {
-  struct stat info;
-  return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
-}
-
-const char *path_resolve(Arena *arena, const char *path) {
-  char resolved[PATH_MAX];
-  return realpath(path, resolved) ? arena_string(arena, resolved) : NULL;
-}
+#include "platform/native.h"
 
 bool path_same(const char *a, const char *b) {
-  struct stat first, second;
-  return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
+  FileStamp first, second;
+  return a && b && file_stamp(a, &first) && file_stamp(b, &second) &&
+         first.identity.device == second.identity.device &&
+         first.identity.inode == second.identity.inode;
 }
 
-bool path_claim(const char *path) {
-  const int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor < 0) return errno != EEXIST;
-  close(descriptor);
-  return true;
+bool folder_make(Arena *arena, const char *path, bool is_private) {
+  for (const char *end = path; *end && (end = strpbrk(end + 1, PATH_SEPARATORS));)
+    native_make_folder(arena_copy(arena, path, end - path), is_private);
+  return is_folder(path) || native_make_folder(path, is_private) || errno == EEXIST;
 }
-
-bool path_link(const char *existing, const char *path) { return link(existing, path) == 0; }
-void path_remove(const char *path) { unlink(path); }

@@ -1,7 +1,7 @@
 // The entries of folders, as opposed to the contents of files.
 #pragma once
 
-#include "base/arena.h"
+#include "platform/path.h"
 
 typedef LIST(const char *) PathList;
 
@@ -13,10 +13,14 @@ typedef enum { PATH_ABSENT, PATH_FILE, PATH_LINK, PATH_OTHER } PathKind;
 PathKind path_kind(const char *path);
 // Links are followed.
 bool is_folder(const char *path);
-// The absolute path without links. NULL, with `errno` set, if it leads nowhere.
+// The absolute path without links, with slashes. NULL, with `errno` set, if it leads nowhere.
 const char *path_resolve(Arena *arena, const char *path);
 // Whether both lead to one file or folder. False if either is NULL.
 bool path_same(const char *a, const char *b);
+
+// Makes a folder and those above it, as far as they are missing. False, with `errno` set, if it is
+// still missing. A private one is for the user alone, except on Windows.
+bool folder_make(Arena *arena, const char *path, bool is_private);
 
 // Makes an empty file. False only if the name is taken.
 bool path_claim(const char *path);

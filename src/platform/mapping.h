@@ -3,6 +3,8 @@
 // A read past the end of a file that has been cut raises SIGBUS. While any file is mapped here, a
 // handler turns such a read into one of zeros, and passes other faults on to the host's handler.
 // Whoever has read a mapping then asks mapping_check whether to believe what it saw.
+//
+// On Windows nobody can write to a file while it is mapped here.
 #pragma once
 
 #include "platform/file.h"
@@ -29,7 +31,6 @@ Status file_map_payloads(Arena *arena, const char *path, FindPayloads *find, Byt
 Status file_map_unguarded(Arena *arena, const char *path, Bytes *contents, FileStamp *stamp);
 // False if there is no such file.
 bool file_stamp(const char *path, FileStamp *stamp);
-bool descriptor_stamp(int descriptor, FileStamp *stamp);
 
 // These accept any address, and do nothing for one that file_map has not given.
 

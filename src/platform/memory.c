@@ -1,9 +1,10 @@
 #include "platform/memory.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "base/integers.h"
+#include "platform/host.h"
+#include "platform/native.h"
 
 // No machine has this much, and sums of sizes below it cannot overflow.
 #define LARGEST_REQUEST ((size_t)1 << 46)
@@ -48,17 +49,8 @@ void budget_charge(Budget *budget, int64_t bytes) {
 static size_t mapped_size(size_t bytes) { return round_up(bytes, 1 << 16); }
 
 static void *ask_system(size_t bytes) {
-  if (bytes < HUGE_PAGE) return aligned_alloc(CACHE_LINE, round_up(bytes + !bytes, CACHE_LINE));
-
-  const size_t size = mapped_size(bytes);
-  char *mapping =
-      mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return NULL;
-  const size_t lead = -(uintptr_t)mapping % HUGE_PAGE;
-  if (lead) munmap(mapping, lead);
-  munmap(mapping + lead + size, HUGE_PAGE - lead);
-  madvise(mapping + lead, size, MADV_HUGEPAGE);
-  return mapping + lead;
+  if (bytes >= HUGE_PAGE) return pages_allocate(mapped_size(bytes));
+  return host_allocate_aligned(CACHE_LINE, round_up(bytes + !bytes, CACHE_LINE));
 }
 
 // Charged before it is checked, so that two threads cannot both take the last room.
@@ -74,7 +66,7 @@ void block_free(Budget *budget, void *block, size_t bytes) {
   if (!block) return;
   budget_charge(budget, -(int64_t)bytes);
   if (bytes < HUGE_PAGE)
-    free(block);
+    host_free_aligned(block);
   else
-    munmap(block, mapped_size(bytes));
+    pages_free(block, mapped_size(bytes));
 }

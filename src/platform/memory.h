@@ -27,8 +27,8 @@ bool budget_has_room(const Budget *budget, int64_t bytes);
 // The limit that this thread's last refusal was due to, if any, and otherwise 0. Forgets it.
 int64_t budget_last_exceeded(void);
 
-// Memory aligned to a cache line, or NULL. A large block sits on huge pages, and goes back to the
-// system when it is freed. `budget` and `bytes` must be the same in both calls.
+// Memory aligned to a cache line, or NULL. A large block goes back to the system when it is freed,
+// and on Linux sits on huge pages. `budget` and `bytes` must be the same in both calls.
 void *block_allocate(Budget *budget, size_t bytes);
 void block_free(Budget *budget, void *block, size_t bytes);
 

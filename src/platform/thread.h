@@ -1,30 +1,16 @@
 // Threads, locks, and the state that a thread or a fork carries.
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/status.h"
 
-// ---- Locks. Each starts as its _READY value, and needs no destruction.
-
-typedef pthread_mutex_t Lock;
-#define LOCK_READY PTHREAD_MUTEX_INITIALIZER
-static inline void lock_acquire(Lock *lock) { pthread_mutex_lock(lock); }
-static inline void lock_release(Lock *lock) { pthread_mutex_unlock(lock); }
-
-typedef pthread_cond_t Condition;
-#define CONDITION_READY PTHREAD_COND_INITIALIZER
-// Releases `lock` while it waits, and may return without having been woken.
-static inline void condition_wait(Condition *condition, Lock *lock) {
-  pthread_cond_wait(condition, lock);
-}
-static inline void condition_wake_one(Condition *condition) { pthread_cond_signal(condition); }
-static inline void condition_wake_all(Condition *condition) { pthread_cond_broadcast(condition); }
-
-typedef pthread_once_t Once;
-#define ONCE_READY PTHREAD_ONCE_INIT
-static inline void once_run(Once *once, void (*work)(void)) { pthread_once(once, work); }
+// Lock, Condition and Once. Each starts as its _READY value, and needs no destruction.
+#if defined(_WIN32)
+#include "platform/windows/locks.h"
+#else
+#include "platform/posix/locks.h"
+#endif
 
 // ---- Threads
 
@@ -39,7 +25,7 @@ typedef struct {
 typedef struct {
   void (*work)(void *argument);
   void *argument;
-  pthread_t own;
+  SystemThread own;
   const void *hosts;
 } Thread;
 
@@ -49,6 +35,12 @@ Status thread_start(Thread *thread, const ThreadFactory *factory, void (*work)(v
 void thread_join(Thread *thread, const ThreadFactory *factory);
 // In place of thread_join, for a thread that has to outlive its owner.
 void thread_detach(Thread *thread, const ThreadFactory *factory);
+
+// What those three do without a factory.
+enum { THREAD_STACK_BYTES = 8 << 20 }; // musl's 128 kB is too little for nested bodies
+Status system_thread_start(Thread *thread);
+void system_thread_join(Thread *thread);
+void system_thread_detach(Thread *thread);
 
 // The number by which the system's tools know the calling thread.
 int64_t thread_id(void);
@@ -67,7 +59,8 @@ typedef struct {
   uint64_t words[MOST_PROCESSORS / 64]; // A bit for each logical processor, counted from 0
 } ProcessorSet;
 
-// Keeps the calling thread to those processors. False if the process may use none of them.
+// Keeps the calling thread to those processors. False if the process may use none of them. macOS
+// has no way to, and says true.
 bool thread_pin(const ProcessorSet *processors);
 
 // ---- The floating-point mode: the rounding, and whether subnormal numbers count as zero

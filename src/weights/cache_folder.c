@@ -29,7 +29,7 @@ static bool is_cache_file(const char *path, const char *suffix) {
 
 Status cache_create_file(const StoreOptions *options, Arena *arena, const char *path,
                          bool is_public, OutputFile **file) {
-  folder_make_private(arena, options->cache_folder);
+  folder_make(arena, options->cache_folder, true);
   TRY(output_open(arena, path, file));
   output_protect(*file, is_public);
   return OK;

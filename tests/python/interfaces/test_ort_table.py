@@ -25,7 +25,7 @@ CHECKS = """
 
 def compile_with_header(source, *flags):
     headers = Path(os.environ["ORT_PREFIX"]) / "include/onnxruntime/core/session"
-    command = ["cc", "-xc", "-I", headers, "-I", ROOT / "compat", *flags, "-"]
+    command = ["cc", "-xc", "-I", headers, "-I", ROOT / "compat", "-I", ROOT / "src", *flags, "-"]
     done = subprocess.run(command, input=source, text=True, capture_output=True)
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -1,0 +1,55 @@
+#include "platform/host.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <stdatomic.h>
+
+#include "platform/windows/calls.h"
+
+#include <tlhelp32.h>
+
+char *host_path_to_text(const PathCharacter *path) {
+  const int size =
+      WideCharToMultiByte(CP_UTF8, WC_ERR_INVALID_CHARS, path, -1, NULL, 0, NULL, NULL);
+  char *text = size ? malloc(size) : NULL;
+  if (text) WideCharToMultiByte(CP_UTF8, 0, path, -1, text, size, NULL, NULL);
+  if (!text) errno = size ? ENOMEM : EILSEQ;
+  return text;
+}
+
+PathCharacter *host_path_from_text(const char *text) {
+  const int length = MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, text, -1, NULL, 0);
+  PathCharacter *path = length ? malloc(length * sizeof *path) : NULL;
+  if (path) MultiByteToWideChar(CP_UTF8, 0, text, -1, path, length);
+  if (!path) errno = length ? ENOMEM : EILSEQ;
+  return path;
+}
+
+void *host_allocate_aligned(size_t alignment, size_t bytes) {
+  return _aligned_malloc(bytes, alignment);
+}
+
+void host_free_aligned(void *memory) { _aligned_free(memory); }
+
+// Threads are listed from the oldest on.
+static DWORD first_thread(void) {
+  HANDLE snapshot = CreateToolhelp32Snapshot(TH32CS_SNAPTHREAD, 0);
+  if (snapshot == INVALID_HANDLE_VALUE) return 0;
+  THREADENTRY32 entry = {sizeof entry};
+  BOOL is_listed = Thread32First(snapshot, &entry);
+  while (is_listed && entry.th32OwnerProcessID != GetCurrentProcessId())
+    is_listed = Thread32Next(snapshot, &entry);
+  CloseHandle(snapshot);
+  return is_listed ? entry.th32ThreadID : 0;
+}
+
+bool host_is_main_thread(void) {
+  static _Atomic DWORD known;
+  if (!known) known = first_thread();
+  return known == GetCurrentThreadId();
+}
+
+bool host_can_read(const char *text) {
+  char first;
+  return ReadProcessMemory(GetCurrentProcess(), text, &first, 1, NULL);
+}
