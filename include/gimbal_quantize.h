@@ -26,6 +26,11 @@ GIMBAL_API gimbal_error *gimbal_quantize_options_percentile(gimbal_quantize_opti
 // Leaves the node of that name in float. A name that the model lacks is an error when quantizing.
 GIMBAL_API gimbal_error *gimbal_quantize_options_keep_float(gimbal_quantize_options *options,
                                                             const char *node);
+// Leaves in float each node of which `is_wanted` says false. NULL turns it off.
+GIMBAL_API void gimbal_quantize_options_filter(gimbal_quantize_options *options,
+                                               bool (*is_wanted)(void *user, const char *node,
+                                                                 const char *op_type),
+                                               void *user);
 // The samples to calibrate on and to measure the error on; without any, it is measured on made-up
 // inputs. They are asked for one at a time, each up to three times. `load` sets an entry of
 // `inputs` for each of the signature's GIMBAL_INPUTS to a value that Gimbal frees, and returns a
@@ -49,7 +54,8 @@ GIMBAL_API void gimbal_quantize_options_progress(gimbal_quantize_options *option
 // Checks the batch axis, then quantizes, keeping symbols and node names. For a model that silently
 // mixes rows `*quantized` is NULL, which is no error: the report is then that of
 // gimbal_model_check. Otherwise it has the verdict, the sizes, the outputs' errors and the layers
-// that lose most. `axes` (may be NULL) serves the check and made-up inputs.
+// that lose most. `axes` (may be NULL) serves the check and made-up inputs. With NULL for `report`,
+// nothing is checked or measured.
 GIMBAL_API gimbal_error *gimbal_model_quantize(const gimbal_model *model,
                                                const gimbal_quantize_options *options,
                                                const gimbal_axes_options *axes,

@@ -62,6 +62,14 @@ gimbal_error *gimbal_quantize_options_keep_float(gimbal_quantize_options *option
   return guarded(keep_node, &(Setting){options, node});
 }
 
+void gimbal_quantize_options_filter(gimbal_quantize_options *options,
+                                    bool (*is_wanted)(void *user, const char *node,
+                                                      const char *op_type),
+                                    void *user) {
+  options->quantize.is_wanted = is_wanted;
+  options->quantize.user = user;
+}
+
 static Status set_folder(void *context) {
   const Setting *setting = context;
   setting->options->folder = arena_string(setting->options->arena, setting->text);
@@ -94,6 +102,7 @@ typedef struct {
   const gimbal_model *model;
   const gimbal_quantize_options *options;
   const gimbal_axes_options *axes;
+  bool wants_report;
   InputReader reader;
   SampleFolder folder;
   size_t sample_count; // 0 for made-up inputs
@@ -158,11 +167,14 @@ static Status quantize_and_report(Arena *scratch, void *context) {
   Quantizing *job = context;
   const gimbal_quantize_options *options = job->options;
   const Samples samples = {max_i64((int64_t)job->sample_count, 1), load_sample, job};
+  QuantizeOptions settings = options->quantize;
+  settings.skips_measuring = !job->wants_report;
   Quantized quantized;
   const Model *model = job->model->model;
-  TRY(model_check_files(model, quantize_model(scratch, job->model_arena, model, &options->quantize,
-                                              &samples, &quantized)));
+  TRY(model_check_files(
+      model, quantize_model(scratch, job->model_arena, model, &settings, &samples, &quantized)));
   job->made = quantized.model;
+  if (!job->wants_report) return OK;
   const QuantizeSummary summary = {model, options->quantize.method, job->sample_count,
                                    job->verdict};
   const Report report = report_quantization(scratch, &summary, &quantized);
@@ -186,12 +198,14 @@ static Status check_and_quantize(Arena *scratch, void *context) {
   if (options->quantize.method == METHOD_STATIC && !job->sample_count)
     return fail(INVALID_ARGUMENT, "static quantization needs at least one sample to calibrate on");
 
-  TRY(gimbal_model_check(job->model, job->axes, &job->report));
-  const gimbal_verdict verdict = gimbal_report_verdict(job->report);
-  if (verdict == GIMBAL_SILENT) return OK;
-  gimbal_report_free(job->report);
-  job->report = NULL;
-  job->verdict = (Verdict)verdict;
+  if (job->wants_report) {
+    TRY(gimbal_model_check(job->model, job->axes, &job->report));
+    const gimbal_verdict verdict = gimbal_report_verdict(job->report);
+    if (verdict == GIMBAL_SILENT) return OK;
+    gimbal_report_free(job->report);
+    job->report = NULL;
+    job->verdict = (Verdict)verdict;
+  }
   return model_handle_new(job->model, make_quantized, job, &job->quantized);
 }
 
@@ -199,11 +213,11 @@ gimbal_error *gimbal_model_quantize(const gimbal_model *model,
                                     const gimbal_quantize_options *options,
                                     const gimbal_axes_options *axes, gimbal_model **quantized,
                                     gimbal_report **report) {
-  Quantizing job = {.model = model, .options = options, .axes = axes};
+  Quantizing job = {.model = model, .options = options, .axes = axes, .wants_report = report};
   Status status = with_scratch(check_and_quantize, &job);
   if (status) gimbal_report_free(job.report);
   *quantized = job.quantized;
-  *report = status ? NULL : job.report;
+  if (report) *report = status ? NULL : job.report;
   return status;
 }
 

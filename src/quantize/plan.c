@@ -38,7 +38,8 @@ static bool is_layer(const Node *node, Method method) {
 }
 
 static bool is_kept(const Node *node, const QuantizeOptions *options, bool *is_found) {
-  bool kept = false;
+  bool kept = options->is_wanted &&
+              !options->is_wanted(options->user, origin_name(node->origin), node->op_type);
   for (int i = 0; i < options->kept_nodes.count; i++)
     if (!strcmp(origin_name(node->origin), options->kept_nodes.items[i])) is_found[i] = kept = true;
   return kept;
@@ -99,9 +100,11 @@ Status plan_create(Arena *arena, const Model *model, const QuantizeOptions *opti
                  NEW_ARRAY(arena, Role, model->node_limit),
                  NEW_ARRAY(arena, Rounding, model->value_limit)};
   bool *is_found = NEW_ARRAY(arena, bool, options->kept_nodes.count), has_layer = false;
+  bool is_any_layer_kept = false;
   FOR_EACH_NODE(node, model->graph) {
-    if (is_kept(node, options, is_found)) continue;
-    if (is_layer(node, method)) {
+    if (is_kept(node, options, is_found)) {
+      is_any_layer_kept = is_any_layer_kept || is_layer(node, method);
+    } else if (is_layer(node, method)) {
       plan->roles[node->id] = ROLE_LAYER;
       has_layer = true;
       if (method == METHOD_STATIC) round_around_layer(plan, node);
@@ -114,6 +117,8 @@ Status plan_create(Arena *arena, const Model *model, const QuantizeOptions *opti
       return fail(INVALID_ARGUMENT, "there is no node \"%s\" to keep in float",
                   options->kept_nodes.items[i]);
   if (has_layer) return OK;
+  if (is_any_layer_kept)
+    return fail(INVALID_ARGUMENT, "there is nothing to quantize: every layer is to stay in float");
   return fail(
       UNSUPPORTED,
       "there is nothing to quantize: no MatMul%s outside control flow has constant float weights%s",

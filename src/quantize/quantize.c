@@ -91,6 +91,7 @@ Status quantize_model(Arena *arena, Arena *model_arena, const Model *model,
 
   *result = (Quantized){model_copy(model_arena, folded), .per_channel = plan.per_channel};
   plan_apply(arena, &plan, result->model);
+  if (options->skips_measuring) return OK;
   TRY(onnx_serialize(model, arena, NULL, &result->size_before));
   TRY(onnx_serialize(result->model, arena, NULL, &result->size_after));
   return measure(arena, folded, &plan, samples, result);

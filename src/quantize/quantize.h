@@ -18,6 +18,9 @@ typedef struct {
   Method method;
   double percentile;
   LIST(const char *) kept_nodes;
+  bool (*is_wanted)(void *user, const char *node, const char *op_type); // May be NULL
+  void *user;
+  bool skips_measuring; // The result then has only its model
 } QuantizeOptions;
 
 // How far a tensor is from its reference, summed over samples.
