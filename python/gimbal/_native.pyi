@@ -139,6 +139,8 @@ class Axes:
         count: int,
         load: Callable[[int], tuple[str, tuple[Value, ...]]],
         progress: Callable[[str, int, int], object],
+        is_wanted: Callable[[str, str], bool] = ...,
+        wants_report: bool = True,
         /,
     ) -> tuple[Model | None, _Texts]: ...
     def compare(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ._axes import BatchAxes, Dims, Path, Report, _load_to_rewrite, _options, _saved
 from ._convert import from_feed
 from ._errors import InvalidArgument, error
-from ._native import Model, Value
+from ._native import Axes, Model, Value
 from ._signature import NodeArg
 from ._source import PathOrBytes, Source
 
@@ -66,6 +66,30 @@ def quantize(
         progress or (lambda *_: None),
     )
     return _saved(quantized, Report(*texts), output)
+
+
+def quantize_unchecked(
+    model: Model,
+    samples: Sequence[Any] | None,
+    percentile: float,
+    is_wanted: Callable[[str, str], bool],
+) -> Model:
+    """Int8 without a report, so the model runs on nothing but the samples."""
+    inputs, given = _inputs(model), samples or ()
+    quantized, _ = Axes().quantize(
+        model,
+        _METHODS.index("dynamic" if samples is None else "static"),
+        percentile,
+        (),
+        None,
+        len(given),
+        lambda index: (str(index), _values(given[index], inputs)),
+        lambda *_: None,
+        is_wanted,
+        False,
+    )
+    assert quantized
+    return quantized
 
 
 def compare(

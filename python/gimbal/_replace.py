@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from . import capi
+from ._tools import serve_tools
 
 # The release whose interface this package follows.
 _ONNXRUNTIME_VERSION = "1.32.0"
@@ -22,8 +23,7 @@ _ENGINE_LOADERS = ("onnxruntime", "onnxruntime_genai")
 def register_as_onnxruntime() -> None:
     """Stand-ins of every version call this when they are imported."""
     package = sys.modules["gimbal"]
-    # Tools written in Python, such as onnxruntime.quantization, are found where they are installed.
-    package.__path__.extend(pkgutil.extend_path([], "onnxruntime"))
+    serve_tools(pkgutil.extend_path([], "onnxruntime"))
     vars(package)["__version__"] = _ONNXRUNTIME_VERSION
     sys.modules["onnxruntime"] = package
     sys.modules["onnxruntime.capi"] = capi

@@ -3,7 +3,8 @@
 
 typedef struct {
   PyObject *load, *progress;
-  PyObject *sample; // The last one, whose values and name are borrowed
+  PyObject *is_wanted; // May be NULL
+  PyObject *sample;    // The last one, whose values and name are borrowed
   Py_ssize_t input_count;
 } Callbacks;
 
@@ -43,6 +44,19 @@ static void report_progress(void *user, const char *stage, size_t done, size_t t
   PyGILState_Release(state);
 }
 
+static bool ask_if_wanted(void *user, const char *node, const char *op_type) {
+  const Callbacks *callbacks = user;
+  const PyGILState_STATE state = PyGILState_Ensure();
+  PyObject *answer = PyErr_Occurred()
+                         ? NULL
+                         : PyObject_CallFunction(callbacks->is_wanted, "NN", text_object(node),
+                                                 text_object(op_type));
+  const bool is_wanted = answer == Py_True;
+  Py_XDECREF(answer);
+  PyGILState_Release(state);
+  return is_wanted;
+}
+
 static gimbal_error *keep_float(gimbal_quantize_options *options, PyObject *names) {
   gimbal_error *error = NULL;
   for (Py_ssize_t index = 0; !error && !PyErr_Occurred() && index < PyTuple_Size(names); index++) {
@@ -58,14 +72,14 @@ static Py_ssize_t input_count(const Model *model) {
 
 PyObject *axes_quantize(PyObject *self, PyObject *arguments) {
   Model *model;
-  int method;
+  int method, wants_report = true;
   double percentile;
   PyObject *kept, *folder;
   Py_ssize_t count;
   Callbacks callbacks = {0};
-  if (!PyArg_ParseTuple(arguments, "O!idO!OnOO", model_class.type, &model, &method, &percentile,
-                        &PyTuple_Type, &kept, &folder, &count, &callbacks.load,
-                        &callbacks.progress))
+  if (!PyArg_ParseTuple(arguments, "O!idO!OnOO|Op", model_class.type, &model, &method, &percentile,
+                        &PyTuple_Type, &kept, &folder, &count, &callbacks.load, &callbacks.progress,
+                        &callbacks.is_wanted, &wants_report))
     return NULL;
   callbacks.input_count = input_count(model);
   gimbal_quantize_options *options;
@@ -81,8 +95,9 @@ PyObject *axes_quantize(PyObject *self, PyObject *arguments) {
     error = gimbal_quantize_options_folder(options, path);
   if (!error && !PyErr_Occurred()) {
     gimbal_quantize_options_progress(options, report_progress, &callbacks);
+    if (callbacks.is_wanted) gimbal_quantize_options_filter(options, ask_if_wanted, &callbacks);
     WITHOUT_GIL(error = gimbal_model_quantize(model->handle, options, axes_handle(self), &quantized,
-                                              &report));
+                                              wants_report ? &report : NULL));
   }
   gimbal_quantize_options_free(options);
   Py_XDECREF(callbacks.sample);

@@ -1,6 +1,16 @@
 """Where ONNX Runtime keeps its exceptions and classes."""
 
 from .._binding import IOBinding
+
+# ONNX Runtime's quantizers import these from here. They are no part of the package's top level.
+from .._blocks import (  # noqa: F401
+    quantize_matmul_2bits,
+    quantize_matmul_4bits,
+    quantize_matmul_8bits,
+    quantize_matmul_bnb4,
+    quantize_qdq_matmul_2bits,
+    quantize_qdq_matmul_4bits,
+)
 from .._errors import (
     EngineError,
     EPFail,

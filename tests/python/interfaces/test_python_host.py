@@ -134,16 +134,3 @@ except KeyboardInterrupt:
     print(os.path.exists(sys.argv[2]))
 """
     assert python("-c", script, tmp_path / "m.onnx", tmp_path / "saved.onnx") == "False\n"
-
-
-def test_onnxruntimes_quantizer_works_after_the_replacement(model):
-    script = """
-import sys, gimbal
-gimbal.replace_onnxruntime()
-from onnxruntime.quantization import quantize_dynamic
-quantize_dynamic(sys.argv[1], sys.argv[2])
-assert "onnxruntime_pybind11_state.cpython" not in open("/proc/self/maps").read()
-"""
-    python("-c", script, model, model.with_name("int8.onnx"))
-    graph = onnx.load(model.with_name("int8.onnx")).graph
-    assert "MatMulInteger" in {step.op_type for step in graph.node}

@@ -1,0 +1,1 @@
+"""What clients import from `onnxruntime.transformers` in order to run a model."""

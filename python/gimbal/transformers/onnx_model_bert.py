@@ -1,0 +1,5 @@
+from .._tools import Absent
+
+
+class BertOnnxModel(Absent):
+    pass
