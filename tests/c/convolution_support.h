@@ -42,11 +42,7 @@ static inline Filter pack_for(Pool *pool, Arena *arena, const ConvolutionMethod 
       .shares = shape->transposed ? NULL : survey_filters(pool, arena, shape, weights),
       .matrix = filter_matrix(shape, OPERAND_F32, weights),
       .packed = packed});
-  return (Filter){.method = method,
-                  .weights = packed,
-                  .packed = packed->parts[0],
-                  .groups = shape->groups,
-                  .model_groups = shape->groups};
+  return (Filter){.method = method, .weights = packed, .packed = packed->parts[0]};
 }
 
 static inline double *plain_sums(Arena *arena, const ConvolutionShape *shape, const double *input,

@@ -84,6 +84,22 @@ static void depthwise_matches_the_definition(void **state) {
       if (round % 3 && shape.window.rank < 3)
         shape.window.axes[shape.window.rank - 1] = fitted_axis(
             random_between(1, 30), 1 + 2 * random_between(1, 3), random_between(1, 2), 1);
+      if (round % 6 == 3 && shape.window.rank < 3)
+        shape.window.axes[shape.window.rank - 1] =
+            fitted_axis(random_between(14, 130), 3, 1, random_between(2, 4));
+      check_method(*state, &depthwise_convolution, shape);
+    }
+  }
+}
+
+static void small_groups_match_the_definition(void **state) {
+  for (int set = 0; isa_select(set); set++) {
+    for (int round = 0; round < 24; round++) {
+      const int64_t size = min_i64(2 << round % 4, gemm_kernels()->lanes);
+      ConvolutionShape shape = random_shape(random_between(2, 2 + 48 / size), size, size);
+      if (round % 3 && shape.window.rank < 3)
+        shape.window.axes[shape.window.rank - 1] =
+            fitted_axis(random_between(1, 20), 3, random_between(1, 2), 1);
       check_method(*state, &depthwise_convolution, shape);
     }
   }
@@ -220,7 +236,7 @@ static void an_infinite_weight_makes_nan_of_the_padding(void **state) {
   static const struct {
     int64_t groups, inputs, outputs, dilation;
   } layers[] = {{1, 32, 32, 1}, {1, 64, 64, 6}, {32, 32, 32, 1}, {32, 32, 32, 2},
-                {1, 3, 32, 1},  {1, 2, 2, 1},   {1, 80, 1, 1}};
+                {1, 3, 32, 1},  {1, 2, 2, 1},   {1, 80, 1, 1},   {8, 32, 32, 1}};
   for (int set = 0; isa_select(set); set++) {
     for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) {
       const int64_t reach = layers[i].dilation, outputs = layers[i].outputs;
@@ -264,6 +280,7 @@ int main(void) {
                                      cmocka_unit_test(taps_match_the_definition),
                                      cmocka_unit_test(dots_match_the_definition),
                                      cmocka_unit_test(depthwise_matches_the_definition),
+                                     cmocka_unit_test(small_groups_match_the_definition),
                                      cmocka_unit_test(depthwise_rows_match_the_definition),
                                      cmocka_unit_test(expansions_and_means_match_separate_steps),
                                      cmocka_unit_test(shallow_products_match_the_definition),

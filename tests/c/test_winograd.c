@@ -41,22 +41,6 @@ static void grouped_and_dilated_winograd_matches_the_definition(void **state) {
   }
 }
 
-static void joined_groups_match_the_definition(void **state) {
-  for (int set = 0; isa_select(set); set++) {
-    for (int round = 0; round < 12; round++) {
-      const int64_t inputs = random_between(3, 4), groups = 24;
-      const Window window = {
-          2, {fitted_axis(random_between(12, 16), 3, 1, 1 + round % 2), fitted_axis(16, 3, 1, 1)}};
-      check_odd_data(*state, NULL,
-                     (ConvolutionShape){.window = window,
-                                        .batch = 1,
-                                        .groups = groups,
-                                        .input_channels = groups * inputs,
-                                        .output_channels = groups * random_between(3, 4)});
-    }
-  }
-}
-
 static void strided_winograd_matches_the_definition(void **state) {
   for (int set = 0; isa_select(set); set++) {
     for (int round = 0; round < 20; round++) {
@@ -184,8 +168,6 @@ static void odd_data_changes_no_bit_of_other_images_and_groups(void **state) {
                                               random_floats(arena, 9 * size * WIDE), true),
                          .input = input,
                          .output = before};
-      if (shape.groups == 24 && gemm_kernels()->lanes >= 8)
-        assert_true(job.filter.groups < shape.groups);
       convolve(NULL, arena, &job);
       float *changed = random_floats(arena, COUNT);
       make_odd(changed, COUNT / 2);
@@ -204,7 +186,6 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(winograd_matches_the_definition),
       cmocka_unit_test(grouped_and_dilated_winograd_matches_the_definition),
-      cmocka_unit_test(joined_groups_match_the_definition),
       cmocka_unit_test(strided_winograd_matches_the_definition),
       cmocka_unit_test(folded_kernels_match_the_definition),
       cmocka_unit_test(volumes_match_the_definition),

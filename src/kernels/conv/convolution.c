@@ -46,18 +46,23 @@ void filter_visit(const FilterSource *source, int64_t channels,
                   ceil_div(1 << 15, inputs * taps * width), visit_panels, &visit);
 }
 
-void store_planar(const Convolution *job, const float *results, int64_t first, int64_t count,
-                  Interval channels) {
-  const int64_t pixels = window_output_pixels(&job->shape.window),
-                stride = job->shape.output_channels;
-  const int64_t together = gemm_kernels()->lanes; // So few that each plane is written in one run
+// A few planes at a time are gathered in the cache, and then written in whole runs.
+void store_planar(const Convolution *job, const float *results, int64_t stride, int64_t first,
+                  int64_t count, Interval channels) {
+  enum { PLANES = 16, RUN = 256 };
+  _Alignas(CACHE_LINE) float runs[PLANES][RUN];
+  const int64_t pixels = window_output_pixels(&job->shape.window);
   for (int64_t done = 0, length; done < count; done += length) {
     const int64_t image = (first + done) / pixels, pixel = (first + done) % pixels;
-    length = min_i64(count - done, pixels - pixel);
-    for (int64_t channel = channels.begin; channel < channels.end; channel += together)
-      transpose_kernels()->transpose(results + done * stride + channel, stride,
-                                     job->output + (image * stride + channel) * pixels + pixel,
-                                     pixels, length, min_i64(together, channels.end - channel));
+    length = min_i64(min_i64(count - done, pixels - pixel), RUN);
+    for (int64_t channel = channels.begin; channel < channels.end; channel += PLANES) {
+      const int64_t planes = min_i64(PLANES, channels.end - channel);
+      float *to = job->output + (image * job->shape.output_channels + channel) * pixels + pixel;
+      prefetch_planes(to, pixels, planes, length);
+      transpose_kernels()->transpose(results + done * stride + channel - channels.begin, stride,
+                                     runs, RUN, length, planes);
+      activation_kernels()->apply(&(Activation){0}, runs[0], RUN, to, pixels, planes, length);
+    }
   }
 }
 
@@ -102,7 +107,6 @@ static void convolve_planar(Pool *pool, Arena *scratch, const Convolution *whole
 
 void convolve(Pool *pool, Arena *scratch, const Convolution *convolution) {
   Convolution job = *convolution;
-  job.shape.groups = job.filter.groups;
   // With one channel or one pixel, the layouts are the same.
   job.planar_input &= job.shape.input_channels > 1 && window_input_pixels(&job.shape.window) > 1;
   job.planar_output &= job.shape.output_channels > 1 && window_output_pixels(&job.shape.window) > 1;

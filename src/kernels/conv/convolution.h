@@ -18,10 +18,8 @@ typedef struct {
 typedef struct {
   const struct ConvolutionMethod *method;
   const Packed *weights;
-  const float *packed;  // Their first part
-  int64_t groups;       // Small ones may have been joined
-  int64_t model_groups; // Before that
-  bool may_be_sparse;   // The input is likely to have many zeros
+  const float *packed; // Their first part
+  bool may_be_sparse;  // The input is likely to have many zeros
 } Filter;
 
 // What the shape alone says of the method. The batch and the image's sizes only guide this choice,
@@ -53,6 +51,8 @@ typedef struct {
   const float *bias;    // Or NULL
   Activation activation;
 } Expansion;
+// Whether one from so many channels is faster inside this depthwise convolution than before it.
+bool expansion_pays(const ConvolutionShape *depthwise, int64_t channels);
 
 // output = epilogue(input * filter). The output overlaps nothing else, and is not empty.
 typedef struct {

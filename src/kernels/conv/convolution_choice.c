@@ -51,9 +51,6 @@ bool is_depthwise_convolution(const ConvolutionShape *shape) {
 // fetch and finish one weight, and the fewest tiles that keep the FMA units busy.
 static const double sum_overhead = 5, transform_cost = 20, weight_cost = 3, fewest_tiles = 4;
 
-// Testing one channel of one tile, where groups are joined.
-static const double joined_guard_cost = 400;
-
 static const double strip_factor = 1.2; // Laying out the strips, on top of their product
 
 static double product_cost(const ConvolutionShape *shape) {
@@ -123,18 +120,17 @@ static double taps_cost(const ConvolutionShape *shape) {
   return rows * (factor * (inputs + sum_overhead) * columns + copy_cost * (inputs + 2 * columns));
 }
 
-static double winograd_cost(const ConvolutionShape *shape, int tile, bool is_joined) {
+static double winograd_cost(const ConvolutionShape *shape, int tile) {
   const int64_t inputs = shape->input_channels / shape->groups;
   const int64_t columns =
       round_up(shape->output_channels / shape->groups, gemm_kernels()->panel_width);
   if (inputs < WINOGRAD_CHANNELS) return INFINITY;
   const double tiles = (double)shape->batch * (double)winograd_tiles(&shape->window.axes[0], tile) *
                        (double)winograd_tiles(&shape->window.axes[1], tile);
-  const double guard = is_joined ? tiles * joined_guard_cost * (double)shape->input_channels : 0;
-  return guard + (tile + 2) * (tile + 2) * (double)shape->groups *
-                     ((fmax(tiles, fewest_tiles) + weight_cost) * ((double)inputs + sum_overhead) *
-                          (double)columns +
-                      tiles * transform_cost * (double)(inputs + columns));
+  return (tile + 2) * (tile + 2) * (double)shape->groups *
+         ((fmax(tiles, fewest_tiles) + weight_cost) * ((double)inputs + sum_overhead) *
+              (double)columns +
+          tiles * transform_cost * (double)(inputs + columns));
 }
 
 static bool waits_for_weights(const ConvolutionShape *shape) {
@@ -159,14 +155,6 @@ static double strided_winograd_cost(const ConvolutionShape *shape) {
                                   tiles * transform_cost / 2 * (double)(25 * inputs + 9 * columns));
 }
 
-int64_t joined_groups(const ConvolutionShape *shape) {
-  const int64_t size = max_i64(shape->input_channels, shape->output_channels) / shape->groups;
-  int64_t together = max_i64(JOINED_CHANNELS / size, 1);
-  while (shape->groups % together)
-    together--;
-  return shape->groups / together;
-}
-
 // With costly loads, half of the elements being zeros gains nothing.
 static bool gains_from_zeros(const ConvolutionShape *shape) {
   return shape->zeros > 0 && shape->groups == 1 && !has_costly_loads() &&
@@ -188,14 +176,13 @@ static const ConvolutionMethod *winograd_method(ConvolutionShape shape) {
                    fmin(fmin(product_cost(&shape), lines_cost(&shape)), taps_cost(&shape) / 0.85),
                limit = 0.85 * direct;
   if (native) {
-    const bool is_joined = joined_groups(&shape) < shape.groups;
-    shape.groups = joined_groups(&shape);
-    const double small = winograd_cost(&shape, 2, is_joined),
-                 large = winograd_cost(&shape, 4, is_joined);
+    const double small = winograd_cost(&shape, 2), large = winograd_cost(&shape, 4);
     if (fmin(small, large) < limit)
       return small < large               ? &winograd_2_convolution
              : waits_for_weights(&shape) ? &winograd_bare_convolution
                                          : &winograd_4_convolution;
+  } else if (halves && has_costly_loads()) {
+    return NULL; // On Ice Lake, a product with double tiles is 5 to 25% faster
   } else if (halves && strided_winograd_cost(&shape) < 0.9 * direct) {
     return &winograd_strided_convolution;
   } else if (folds) {
@@ -204,7 +191,7 @@ static const ConvolutionMethod *winograd_method(ConvolutionShape shape) {
     shape.batch = folded_images_at_once(&shape, 1);
     const double gathering =
         transform_cost * (double)window_input_pixels(&shape.window) * (double)shape.input_channels;
-    if (images * (winograd_cost(&shape, 4, false) / (double)shape.batch + gathering) < limit)
+    if (images * (winograd_cost(&shape, 4) / (double)shape.batch + gathering) < limit)
       return &folded_convolution;
   }
   return NULL;

@@ -1,4 +1,4 @@
-// Convolution with one input channel in each group.
+// Convolution with one input channel in each group, or with groups that share a vector evenly.
 //
 // A task takes a patch of the output. For one slice of channels at a time, it moves down the patch
 // a few rows at a step, and keeps the input under them, with its padding, in a buffer that fits the
@@ -8,6 +8,7 @@
 #include "kernels/elementwise/clamp.h"
 #include "kernels/image/pixel_rows.h"
 #include "kernels/image/pooling.h"
+#include "kernels/image/transpose.h"
 #include "kernels/matmul/gemm.h"
 
 #include <string.h>
@@ -16,13 +17,20 @@ enum {
   LONGEST_STRIDE = 8,
   LARGEST_WINDOW = 1 << 16, // In pixels, with the gaps that dilation leaves
   PATCH_COLUMNS = 112,
+  TALL_KERNEL = 7,         // Under so many rows, a whole patch would not fit the first-level cache
   PATCH_FLOATS = 32 << 10, // Of the input
   STEP_FLOATS = 4 << 10,
   MOST_SLICE_CHANNELS = 64,
   TASK_PRODUCTS = 1 << 16,
+  FEWEST_TAPS_PER_TURN = 3,
+  TILE_HEIGHT = 2,
 };
 
 static int64_t span_of(const WindowAxis *axis) { return (axis->kernel - 1) * axis->dilation + 1; }
+
+static int64_t group_size(const ConvolutionShape *shape) {
+  return shape->input_channels / shape->groups;
+}
 
 bool depthwise_serves(const ConvolutionShape *shape) {
   int64_t pixels = 1;
@@ -30,8 +38,18 @@ bool depthwise_serves(const ConvolutionShape *shape) {
     if (shape->window.axes[i].stride > LONGEST_STRIDE) return false;
     pixels = saturating_mul(pixels, span_of(&shape->window.axes[i]));
   }
-  return !shape->transposed && shape->groups > 1 && shape->input_channels == shape->groups &&
+  const int64_t size = group_size(shape);
+  const bool turns = shape->input_channels == shape->output_channels &&
+                     gemm_kernels()->lanes % size == 0 &&
+                     window_taps(&shape->window) >= FEWEST_TAPS_PER_TURN;
+  return !shape->transposed && shape->groups > 1 && (size == 1 || turns) &&
          pixels <= LARGEST_WINDOW;
+}
+
+// Long sums gain more from a product's larger tiles than from staying in the cache. The limits were
+// measured on Ice Lake.
+bool expansion_pays(const ConvolutionShape *depthwise, int64_t channels) {
+  return group_size(depthwise) > 1 ? channels <= 64 : channels <= 128 || !has_costly_loads();
 }
 
 typedef struct {
@@ -78,10 +96,29 @@ static void expand_rows(const Plan *plan, const Patch *patch, int64_t pixel, int
                                 rows, length * plan->width);
 }
 
+// Copies `rows` rows of the input, which start at `pixel`.
+static void copy_rows(const Plan *plan, const Patch *patch, int64_t pixel, int64_t rows,
+                      float *to) {
+  const ConvolutionShape *shape = &plan->job->shape;
+  const int64_t length = patch->inside.end - patch->inside.begin, step = plan->across.input;
+  const int64_t channels = shape->output_channels, first = patch->slice * plan->width;
+  if (!plan->job->planar_input) {
+    for (int64_t row = 0; row < rows; row++)
+      activation_kernels()->apply(&(Activation){0},
+                                  plan->input + (pixel + row * step) * channels + first, channels,
+                                  to + row * plan->row_size, plan->width, length, patch->channels);
+    return;
+  }
+  const int64_t pixels = window_input_pixels(&shape->window);
+  const float *from = plan->input + (pixel / pixels * channels + first) * pixels + pixel % pixels;
+  for (int64_t row = 0; row < rows; row++)
+    transpose_kernels()->transpose(from + row * step, pixels, to + row * plan->row_size,
+                                   plan->width, patch->channels, length);
+}
+
 // Fills the buffer's rows from `first` to `end`, where its row 0 is row `top` of the input.
 static void fill_buffer(const Plan *plan, const Patch *patch, int64_t top, int64_t first,
                         int64_t end) {
-  const int64_t channels = plan->job->shape.output_channels;
   const int64_t length = patch->inside.end - patch->inside.begin;
   const int64_t left = patch->columns.begin * plan->across.stride - plan->across.pad;
   for (int64_t i = 0; i < plan->buffer_planes; i++) {
@@ -96,15 +133,9 @@ static void fill_buffer(const Plan *plan, const Patch *patch, int64_t top, int64
     const int64_t pixel =
         (plane * plan->down.input + top + first + rows.begin) * plan->across.input + left +
         patch->inside.begin;
-    if (plan->job->expansion) {
-      expand_rows(plan, patch, pixel, rows.end - rows.begin, to);
-      continue;
-    }
-    for (int64_t row = 0; row < rows.end - rows.begin; row++)
-      activation_kernels()->apply(
-          &(Activation){0},
-          plan->input + (pixel + row * plan->across.input) * channels + patch->slice * plan->width,
-          channels, to + row * plan->row_size, plan->width, length, patch->channels);
+    if (rows.begin < rows.end)
+      (plan->job->expansion ? expand_rows : copy_rows)(plan, patch, pixel, rows.end - rows.begin,
+                                                       to);
   }
 }
 
@@ -113,6 +144,12 @@ static void store_sums(const Plan *plan, const Patch *patch, float *sums, int64_
                        int64_t pixels) {
   const int64_t stride = plan->job->shape.output_channels, first = patch->slice * plan->width;
   const Epilogue epilogue = epilogue_at(plan->job->epilogue, pixel, first);
+  if (plan->job->planar_output) {
+    activate(&epilogue.activation, sums, sums, pixels * plan->width);
+    store_planar(plan->job, sums, plan->width, pixel, pixels,
+                 (Interval){first, first + patch->channels});
+    return;
+  }
   float *to = plan->job->output + pixel * stride + first;
   if (epilogue.residual && !epilogue.residual_last)
     pixel_row_kernels()->add(epilogue.residual, stride, NULL, sums, plan->width, pixels,
@@ -140,14 +177,15 @@ static void convolve_step(const Plan *plan, Patch *patch, int64_t row, int64_t r
   const int64_t pixel = (patch->plane * plan->down.output + row) * width + patch->columns.begin;
   DepthwisePlane plane = plan->plane;
   plane.input = patch->buffer;
-  plane.weights += first * plan->taps;
+  plane.weights += first * plan->taps * plane.group_size;
+  plane.channels = round_up(patch->channels, gemm_kernels()->lanes);
   plane.bias += first;
   plane.rows = rows;
   plane.columns = max_i64(columns, SHORTEST_DEPTHWISE_TILE);
   plane.upcoming = patch->upcoming;
   patch->upcoming += rows * columns * plane.upcoming_step;
-  const bool direct =
-      plane.columns == columns && patch->channels == plan->width && !job->epilogue.residual;
+  const bool direct = plane.columns == columns && patch->channels == plane.channels &&
+                      !job->epilogue.residual && !job->planar_output;
   if (direct) plane.activation = job->epilogue.activation;
   plane.output = direct ? job->output + pixel * stride + first : patch->sums;
   plane.output_pixel_stride = direct ? stride : plan->width;
@@ -161,7 +199,7 @@ static void convolve_step(const Plan *plan, Patch *patch, int64_t row, int64_t r
       store_sums(plan, patch, sums, pixel + i * width, together * columns);
     else if (!clamp_of(&plane.activation).is_all)
       activation_kernels()->apply(&plane.activation, sums, stride, sums, stride, together * columns,
-                                  plan->width);
+                                  patch->channels);
     if (job->means) add_to_means(plan, patch, pixel + i * width, together * columns);
   }
 }
@@ -230,7 +268,8 @@ static int64_t cut_into_patches(Plan *plan, int workers) {
   const WindowAxis *down = &plan->down, *across = &plan->across;
   const int64_t planes =
       job->shape.batch * window_output_pixels(&job->shape.window) / (down->output * across->output);
-  plan->patch_columns = even_share(across->output, max_i64(PATCH_COLUMNS, 4 * span_of(across)));
+  plan->patch_columns = even_share(
+      across->output, max_i64(down->kernel < TALL_KERNEL ? PATCH_COLUMNS : 0, 4 * span_of(across)));
   const int64_t columns =
       (max_i64(plan->patch_columns, SHORTEST_DEPTHWISE_TILE) - 1) * across->stride +
       span_of(across);
@@ -242,12 +281,14 @@ static int64_t cut_into_patches(Plan *plan, int workers) {
   plan->step_rows = even_share(
       plan->patch_rows,
       ceil_div(max_i64(STEP_FLOATS / plan->row_size, span_of(down) - 1) + 1, down->stride));
+  plan->patch_rows = round_up(plan->patch_rows, TILE_HEIGHT);
+  plan->step_rows = round_up(plan->step_rows, TILE_HEIGHT);
   plan->patches_down = ceil_div(down->output, plan->patch_rows);
   plan->patches_across = ceil_div(across->output, plan->patch_columns);
 
   const int64_t patches = planes * plan->patches_down * plan->patches_across;
   const int64_t products = plan->patch_rows * plan->patch_columns * job->shape.output_channels *
-                           (plan->taps + (job->expansion ? depth : 0));
+                           (plan->taps * group_size(&job->shape) + (job->expansion ? depth : 0));
   plan->slice_pieces = workers > 1 ? clamp_i64(products / TASK_PRODUCTS, 1, plan->slices) : 1;
   return patches;
 }
@@ -262,14 +303,16 @@ static const float *padded_bias(const Plan *plan, Arena *scratch, const float *b
 
 static void describe_taps(Plan *plan, Arena *scratch) {
   const WindowAxis *down = &plan->down, *across = &plan->across;
-  const int64_t length =
-      across->dilation == 1 ? depthwise_run_length(across->kernel, across->stride) : 1;
+  const int64_t narrowest = across->output - (plan->patches_across - 1) * plan->patch_columns;
+  const int64_t length = depthwise_run_length(across, narrowest);
   int64_t *offsets = NEW_BUFFER(scratch, int64_t, plan->taps / length);
   plan->plane = (DepthwisePlane){.row_stride = down->stride * plan->row_size,
                                  .stride = across->stride,
+                                 .dilation = across->dilation,
                                  .run_offsets = offsets,
                                  .runs = plan->taps / length,
                                  .run_length = length,
+                                 .group_size = group_size(&plan->job->shape),
                                  .weights = plan->job->filter.packed};
   for (int64_t plane = 0; plane < plan->buffer_planes; plane++)
     for (int64_t y = 0; y < down->kernel; y++)
@@ -279,20 +322,22 @@ static void describe_taps(Plan *plan, Arena *scratch) {
   plan->plane.bias = padded_bias(plan, scratch, plan->job->epilogue.bias);
   if (plan->job->expansion)
     plan->expansion_bias = padded_bias(plan, scratch, plan->job->expansion->bias);
-  else if (plan->patches_across == 1 && plan->patches_down > 1)
+  else if (!plan->job->planar_input && plan->patches_across == 1 && plan->patches_down > 1)
     plan->plane.upcoming_step = down->stride * across->stride * plan->width * sizeof(float);
 }
 
 // Repeats each channel for every output that it has.
 static const float *widened_input(Arena *scratch, const Convolution *job) {
   const ConvolutionShape *shape = &job->shape;
-  const int64_t repeats = shape->output_channels / shape->groups;
+  const int64_t repeats = shape->output_channels / shape->input_channels;
   if (repeats == 1) return job->input;
   const int64_t count = shape->batch * window_input_pixels(&shape->window) * shape->groups;
-  float *widened = NEW_BUFFER(scratch, float, saturating_mul(count, repeats));
-  for (int64_t i = 0; i < count; i++)
+  const int64_t run = job->planar_input ? window_input_pixels(&shape->window) : 1;
+  float *widened = NEW_BUFFER(scratch, float, saturating_mul(count, repeats)), *to = widened;
+  for (int64_t first = 0; first < count; first += run)
     for (int64_t repeat = 0; repeat < repeats; repeat++)
-      widened[i * repeats + repeat] = job->input[i];
+      for (int64_t i = first; i < first + run; i++)
+        *to++ = job->input[i];
   return widened;
 }
 
@@ -338,13 +383,29 @@ static void run_depthwise(Pool *pool, Arena *scratch, const Convolution *job) {
   if (job->means) gather_means(&plan, patches);
 }
 
-// [slice][tap][channel]
-static void pack_depthwise(const FilterSource *source) {
-  const int64_t taps = window_taps(&source->shape->window);
-  const int64_t channels = source->shape->output_channels;
-  gemm_kernels()->pack((MatrixView){source->weights, 1, taps}, taps, channels, 1,
-                       filter_floats(source, gemm_packed_size(taps, channels)),
-                       taps * gemm_kernels()->panel_width);
+// From [output][input of its group][tap] to [input][turn][tap].
+static const void *turned_weights(const FilterSource *source) {
+  const int64_t size = group_size(source->shape), channels = source->shape->output_channels;
+  if (size == 1) return source->weights;
+  const int64_t bytes = window_taps(&source->shape->window) * (int64_t)sizeof(float);
+  char *turned = NEW_BUFFER(source->packer->scratch, char, (channels * size * bytes));
+  for (int64_t lane = 0; lane < channels; lane++)
+    for (int64_t turn = 0; turn < size; turn++)
+      memcpy(turned + (lane * size + turn) * bytes,
+             (const char *)source->weights +
+                 (turned_lane(lane, turn, size) * size + lane % size) * bytes,
+             bytes);
+  return turned;
 }
 
-const ConvolutionMethod depthwise_convolution = {pack_depthwise, run_depthwise};
+// [slice][turn][tap][channel]
+static void pack_depthwise(const FilterSource *source) {
+  const int64_t terms = window_taps(&source->shape->window) * group_size(source->shape);
+  const int64_t channels = source->shape->output_channels;
+  gemm_kernels()->pack((MatrixView){turned_weights(source), 1, terms}, terms, channels, 1,
+                       filter_floats(source, gemm_packed_size(terms, channels)),
+                       terms * gemm_kernels()->panel_width);
+}
+
+const ConvolutionMethod depthwise_convolution = {pack_depthwise, run_depthwise,
+                                                 .reads_planar = true, .writes_planar = true};

@@ -16,8 +16,9 @@ bool depthwise_rows_serve(const Convolution *job) {
   const ConvolutionShape *shape = &job->shape;
   const WindowAxis across = window_horizontal(&shape->window);
   const bool is_cached = window_input_pixels(&shape->window) * shape->groups < CACHED_FLOATS;
-  return !job->expansion && (!is_cached || across.dilation > 1) && shape->window.rank == 2 &&
-         across.kernel == 3 && shape->window.axes[0].kernel <= MOST_TAP_ROWS &&
+  return !job->expansion && !job->planar_input && !job->planar_output &&
+         (!is_cached || across.dilation > 1) && shape->window.rank == 2 && across.kernel == 3 &&
+         shape->window.axes[0].kernel <= MOST_TAP_ROWS &&
          (across.stride == 1 || (across.stride == 2 && across.dilation == 1)) &&
          shape->output_channels == shape->groups && shape->groups % gemm_kernels()->lanes == 0;
 }

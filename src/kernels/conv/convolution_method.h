@@ -34,7 +34,7 @@ extern const ConvolutionMethod strip_convolution;
 extern const ConvolutionMethod tap_convolution;
 // For so few outputs in a group that vectors are better spent on the input channels.
 extern const ConvolutionMethod dot_convolution;
-// One input channel in each group.
+// One input channel in each group, or groups that share a vector evenly.
 extern const ConvolutionMethod depthwise_convolution;
 // Fewer outputs in a group than two vectors have lanes.
 extern const ConvolutionMethod line_convolution;
@@ -50,8 +50,6 @@ extern const ConvolutionMethod winograd_strided_convolution;
 extern const ConvolutionMethod folded_convolution;
 
 const ConvolutionMethod *choose_method(ConvolutionShape shape, bool allow_winograd);
-// How many groups are left when Winograd's methods have joined the small ones.
-int64_t joined_groups(const ConvolutionShape *shape);
 
 // How many weights one of Winograd's methods keeps for each 3x3 kernel.
 int winograd_matrices(const ConvolutionMethod *method);
@@ -81,10 +79,18 @@ void filter_visit(const FilterSource *source, int64_t channels,
                                 float *packed),
                   float *packed);
 
-// Writes some channels of `count` pixels, from `first` on, to a planar output. `results` has those
-// pixels with all their channels last.
-void store_planar(const Convolution *job, const float *results, int64_t first, int64_t count,
-                  Interval channels);
+// Writes some channels of `count` pixels, from `first` on, to a planar output. `results` starts at
+// the first of those channels, and has its pixels `stride` apart.
+void store_planar(const Convolution *job, const float *results, int64_t stride, int64_t first,
+                  int64_t count, Interval channels);
+
+// The processor does not foresee a short run in each of many planes.
+static inline void prefetch_planes(const float *first, int64_t pixels, int64_t planes,
+                                   int64_t length) {
+  for (int64_t plane = 0; plane < planes; plane++)
+    for (int64_t i = 0; i < length; i += CACHE_LINE / sizeof(float))
+      __builtin_prefetch(first + plane * pixels + i, 0, 2);
+}
 
 // Applies all of an epilogue but its bias to whole pixels of the output.
 static inline void finish_biased_sums(Epilogue epilogue, float *sums, int64_t count) {

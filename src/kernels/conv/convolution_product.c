@@ -16,7 +16,8 @@ typedef struct {
 
 static void store_results(const void *context, const float *results, int64_t first, int64_t count,
                           Interval channels) {
-  store_planar(((const Strips *)context)->job, results, first, count, channels);
+  const Convolution *job = ((const Strips *)context)->job;
+  store_planar(job, results + channels.begin, job->shape.output_channels, first, count, channels);
 }
 
 static Gemm product_of(Strips *context) {

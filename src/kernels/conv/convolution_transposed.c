@@ -168,7 +168,7 @@ static void convolve_band(void *context, int64_t index, int worker) {
     }
   }
   finish_biased_sums(epilogue_at(job->epilogue, first, 0), band, pixels * channels);
-  if (plan->results) store_planar(job, band, first, pixels, (Interval){0, channels});
+  if (plan->results) store_planar(job, band, channels, first, pixels, (Interval){0, channels});
 }
 
 static void run_transposed(Pool *pool, Arena *scratch, const Convolution *job) {

@@ -24,8 +24,8 @@ enum {
 
 typedef struct {
   int64_t image, y, x;
-  WinogradOutput output;              // At the first channel
-  OutputSet spoiled[JOINED_CHANNELS]; // For each of the groups that were joined
+  WinogradOutput output; // At the first channel
+  OutputSet spoiled;
 } Tile;
 
 typedef struct {
@@ -48,7 +48,6 @@ typedef struct {
   int64_t pieces;                   // Blocks of tiles
   int64_t input_stride, sum_stride; // From one point to the next
   Block *blocks;                    // Per worker
-  int64_t joined;                   // How many of the model's groups make one
   const float *zeros, *shares;
 } Plan;
 
@@ -108,12 +107,6 @@ static void point_at_pixels(const Plan *plan, const Tile *tile, const float **pi
   }
 }
 
-// The channels of one of the model's groups, where a joined group has `channels`.
-static Interval part_of(const Plan *plan, int64_t channels, int64_t group, int64_t part) {
-  const int64_t size = channels / plan->joined;
-  return (Interval){group * channels + part * size, group * channels + (part + 1) * size};
-}
-
 static void guard_tile(const Plan *plan, Block *block, int64_t index, const float *const *pixels) {
   Tile *tile = &block->tiles[index];
   const TileInputs inputs = {
@@ -126,21 +119,8 @@ static void guard_tile(const Plan *plan, Block *block, int64_t index, const floa
       .squares = block->squares,
       .shares = plan->shares,
       .share_stride = plan->job->shape.input_channels};
-  if (plan->joined == 1) {
-    tile->spoiled[0] = winograd_guard_kernels()->find_spoiled(&inputs);
-    block->has_spoiled |= tile->spoiled[0] != 0;
-    return;
-  }
-  winograd_guard_kernels()->find_spoiled_in_groups(&inputs, plan->joined, tile->spoiled);
-  for (int64_t part = 0; part < plan->joined; part++) {
-    block->has_spoiled |= tile->spoiled[part] != 0;
-    if (tile->spoiled[part] != ALL_OUTPUTS) continue;
-    // The zeros among the weights would not keep a NaN from the other groups.
-    const Interval channels = part_of(plan, plan->inputs, 0, part);
-    for (int point = 0; point < plan->size * plan->size; point++)
-      memset(block->points + point * plan->input_stride + index * WINOGRAD_SLICE + channels.begin,
-             0, (channels.end - channels.begin) * sizeof(float));
-  }
+  tile->spoiled = winograd_guard_kernels()->find_spoiled(&inputs);
+  block->has_spoiled |= tile->spoiled != 0;
 }
 
 // Writes [slice][point][tile][WINOGRAD_SLICE], the order in which the products read them.
@@ -163,14 +143,13 @@ static void transform_inputs(const Plan *plan, Block *block) {
   }
 }
 
-static void list_spoiled(const Plan *plan, const Tile *tile, OutputSet spoiled,
-                         PlainOutputs *list) {
+static void list_spoiled(const Plan *plan, const Tile *tile, PlainOutputs *list) {
   const WindowAxis *down = &plan->job->shape.window.axes[0], *across = down + 1;
   const float *pixels[MOST_WINOGRAD_POINTS];
   point_at_pixels(plan, tile, pixels);
   for (int y = 0; y < tile->output.rows; y++) {
     for (int x = 0; x < tile->output.columns; x++) {
-      if (!(spoiled >> (y * 4 + x) & 1)) continue;
+      if (!(tile->spoiled >> (y * 4 + x) & 1)) continue;
       const int64_t row = tile->image * down->output + tile->y + y * down->dilation;
       const float **window = pixels + (y * plan->size + x) * down->stride;
       for (int tap = 0; tap < WINOGRAD_TAPS; tap++)
@@ -183,19 +162,18 @@ static void list_spoiled(const Plan *plan, const Tile *tile, OutputSet spoiled,
 static void replace_spoiled(const Plan *plan, const Block *block, int64_t panel) {
   const int64_t width = gemm_kernels()->panel_width;
   const int64_t first = block->group * plan->outputs + panel % plan->panels * width;
-  PlainOutputs list = {.job = plan->job, .shares = plan->shares, .panel = panel};
-  for (int64_t part = 0; part < plan->joined; part++) {
-    const Interval outputs = part_of(plan, plan->outputs, block->group, part);
-    list.inputs = part_of(plan, plan->inputs, block->group, part);
-    list.outputs = (Interval){max_i64(outputs.begin, first), min_i64(outputs.end, first + width)};
-    for (int64_t i = 0; i < block->count && list.outputs.begin < list.outputs.end; i++) {
-      const Tile *tile = &block->tiles[i];
-      if (tile->spoiled[part]) list_spoiled(plan, tile, tile->spoiled[part], &list);
-      const bool is_full = list.count + plan->tile * plan->tile > MOST_PLAIN_PIXELS;
-      if (is_full || (list.count > 0 && i == block->count - 1)) {
-        compute_plainly(&list);
-        list.count = 0;
-      }
+  PlainOutputs list = {
+      .job = plan->job,
+      .shares = plan->shares,
+      .panel = panel,
+      .first_input = block->group * plan->inputs,
+      .outputs = {first, min_i64(first + width, (block->group + 1) * plan->outputs)}};
+  for (int64_t i = 0; i < block->count; i++) {
+    if (block->tiles[i].spoiled) list_spoiled(plan, &block->tiles[i], &list);
+    const bool is_full = list.count + plan->tile * plan->tile > MOST_PLAIN_PIXELS;
+    if (is_full || (list.count > 0 && i == block->count - 1)) {
+      compute_plainly(&list);
+      list.count = 0;
     }
   }
 }
@@ -341,7 +319,6 @@ static void run_winograd(Pool *pool, Arena *scratch, const Convolution *job) {
                winograd_tiles(&shape->window.axes[1], tile),
                .inputs = shape->input_channels / shape->groups,
                .outputs = shape->output_channels / shape->groups,
-               .joined = job->filter.model_groups / shape->groups,
                .zeros = NEW_ARRAY(scratch, float, shape->input_channels),
                .shares = job->filter.packed + packed_size(job->filter.method, shape)};
   plan.panels = ceil_div(plan.outputs, width);

@@ -4,8 +4,6 @@
 #include "kernels/elementwise/conversion.h"
 #include "kernels/matmul/subnormals.h"
 
-#include <string.h>
-
 // Packed weights name their method by its place here.
 static const ConvolutionMethod *const methods[] = {&product_convolution,
                                                    &strip_convolution,
@@ -25,12 +23,6 @@ static int index_of(const ConvolutionMethod *method) {
   while (methods[index] != method)
     index++;
   return index;
-}
-
-static int64_t packed_groups(const ConvolutionShape *shape, const ConvolutionMethod *method) {
-  const bool joins = method == &winograd_2_convolution || method == &winograd_4_convolution ||
-                     method == &winograd_bare_convolution;
-  return joins ? joined_groups(shape) : shape->groups;
 }
 
 FilterPlan plan_filter(const ConvolutionShape *shape, bool allow_winograd) {
@@ -73,18 +65,6 @@ static const void *as_floats(Arena *arena, OperandType type, const void *weights
   return floats;
 }
 
-// The weights of fewer, larger groups, with zeros between the channels of different old ones.
-static const float *join_weights(Arena *arena, const ConvolutionShape *shape, int64_t groups,
-                                 const char *weights) {
-  const int64_t together = shape->groups / groups, outputs = shape->output_channels / shape->groups;
-  const int64_t size = shape->input_channels / shape->groups * window_taps(&shape->window);
-  float *joined = NEW_ARRAY(arena, float, (shape->output_channels * together * size));
-  for (int64_t i = 0; i < shape->output_channels; i++)
-    memcpy(joined + (i * together + i / outputs % together) * size,
-           weights + i * size * sizeof(float), size * sizeof(float));
-  return joined;
-}
-
 // Looks at the weights themselves.
 static const ConvolutionMethod *settle_method(FilterSource *source, FilterPlan plan) {
   const ConvolutionMethod *method = methods[plan.fastest];
@@ -105,19 +85,15 @@ static const ConvolutionMethod *settle_method(FilterSource *source, FilterPlan p
 
 Packed pack_filter(const Packer *packer, const ConvolutionShape *shape, FilterPlan plan,
                    OperandType type, const void *weights) {
-  ConvolutionShape joined = *shape;
   Packed packed = {0};
   FilterSource source = {.packer = packer,
-                         .shape = &joined,
+                         .shape = shape,
                          .matrix = filter_matrix(shape, type, weights),
                          .packed = &packed};
-  const int64_t count = joined.output_channels * source.matrix.column_stride;
+  const int64_t count = shape->output_channels * source.matrix.column_stride;
   source.weights = as_floats(packer->scratch, type, weights, count);
   const bool flushes = packer->lasts && has_ordinary_weight(source.weights, count, sizeof(float));
   const ConvolutionMethod *method = settle_method(&source, plan);
-  joined.groups = packed_groups(shape, method);
-  if (joined.groups < shape->groups)
-    source.weights = join_weights(packer->scratch, shape, joined.groups, source.weights);
   method->pack(&source);
   packed.traits.method = index_of(method);
   if (method != &product_convolution)
@@ -127,12 +103,9 @@ Packed pack_filter(const Packer *packer, const ConvolutionShape *shape, FilterPl
 }
 
 Filter filter_of(const ConvolutionShape *shape, const Packed *weights) {
-  const ConvolutionMethod *method = methods[weights->traits.method];
-  return (Filter){.method = method,
+  return (Filter){.method = methods[weights->traits.method],
                   .weights = weights,
                   .packed = weights->parts[0],
-                  .groups = packed_groups(shape, method),
-                  .model_groups = shape->groups,
                   .may_be_sparse = shape->zeros > 0};
 }
 

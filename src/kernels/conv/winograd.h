@@ -13,7 +13,6 @@
 #include "kernels/matmul/f32/gemm_block.h"
 
 enum { MOST_WINOGRAD_POINTS = 36, WINOGRAD_SLICE = 64 };
-enum { JOINED_CHANNELS = 16 }; // Small groups are joined up to this size
 
 typedef struct {
   float *pixels; // The top left one

@@ -30,14 +30,14 @@ static const float *tap_weights(const ConvolutionMethod *method, const float *sl
   return room;
 }
 
-// The slice has the input channels from `first` on. Zeros that were put among the weights, by
-// joining groups or by folding, are left out.
+// The slice has the input channels from `first` on. Zeros that folding has put among the weights
+// are left out.
 static void add_tap(const PlainOutputs *outputs, int tap, const float *weights, int64_t first,
                     int64_t depth, float *sums) {
   const int64_t width = gemm_kernels()->panel_width;
   const float *shares = outputs->shares + tap * outputs->job->shape.input_channels;
-  const int64_t last = min_i64(first + depth, outputs->inputs.end);
-  for (int64_t begin = max_i64(first, outputs->inputs.begin), end; begin < last; begin = end + 1) {
+  const int64_t last = first + depth;
+  for (int64_t begin = first, end; begin < last; begin = end + 1) {
     for (end = begin; end < last && shares[end] != 0;)
       end++;
     if (end == begin) continue;
@@ -60,7 +60,6 @@ void compute_plainly(const PlainOutputs *outputs) {
   const ConvolutionShape *shape = &job->shape;
   const int64_t width = gemm_kernels()->panel_width, inputs = shape->input_channels / shape->groups;
   const int64_t channel = outputs->outputs.begin, count = outputs->outputs.end - channel;
-  const int64_t column = channel % (shape->output_channels / shape->groups) % width;
   _Alignas(CACHE_LINE) float sums[MOST_PLAIN_PIXELS * WIDEST_PANEL],
       room[WINOGRAD_SLICE * WIDEST_PANEL];
   memset(sums, 0, outputs->count * width * sizeof(float));
@@ -70,13 +69,13 @@ void compute_plainly(const PlainOutputs *outputs) {
                                                   winograd_matrices(job->filter.method) * width;
     for (int tap = 0; tap < WINOGRAD_TAPS; tap++)
       add_tap(outputs, tap, tap_weights(job->filter.method, slice, depth, tap, room),
-              outputs->inputs.begin / inputs * inputs + first, depth, sums);
+              outputs->first_input + first, depth, sums);
   }
   for (int64_t i = 0; i < outputs->count; i++) {
     const Epilogue epilogue = epilogue_at(job->epilogue, outputs->pixels[i], channel);
     float *to = job->output + outputs->pixels[i] * shape->output_channels + channel;
     for (int64_t j = 0; j < count; j++)
-      to[j] = sums[i * width + column + j] + (epilogue.bias ? epilogue.bias[j] : 0);
+      to[j] = sums[i * width + j] + (epilogue.bias ? epilogue.bias[j] : 0);
     finish_biased_sums(epilogue, to, count);
   }
 }

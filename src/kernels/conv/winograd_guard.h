@@ -13,7 +13,7 @@
 // survey_filters, and zero for a tap that is no part of the real kernel.
 enum { WINOGRAD_TAPS = 9, MEAN_SHARE = WINOGRAD_TAPS, LEAST_SHARE, SHARE_ROWS };
 
-// The channels of one group, or of some that were joined, under one tile.
+// The channels of one group under one tile.
 typedef struct {
   const float *const *pixels; // [size][size]
   int size, stride;
@@ -31,19 +31,18 @@ enum { ALL_OUTPUTS = 0xffff };
 typedef struct {
   // Returns ALL_OUTPUTS if the tile's points may not be finite.
   OutputSet (*find_spoiled)(const TileInputs *tile);
-  // The same for each of several groups, which have up to JOINED_CHANNELS together.
-  void (*find_spoiled_in_groups)(const TileInputs *tile, int64_t groups, OutputSet *spoiled);
 } WinogradGuardKernels;
 DECLARE_KERNELS(WinogradGuardKernels, winograd_guard_kernels)
 
 enum { MOST_PLAIN_PIXELS = 48 };
 
-// Some output pixels, in the channels that one of the model's groups has in one panel.
+// Some output pixels, in the channels that a group has in one panel.
 typedef struct {
   const Convolution *job;
   const float *shares;
-  int64_t panel;            // Counted through all the joined groups
-  Interval inputs, outputs; // Channels, counted through all the groups
+  int64_t panel;       // Counted through all the groups
+  int64_t first_input; // Channels, counted likewise
+  Interval outputs;
   int64_t count;
   int64_t pixels[MOST_PLAIN_PIXELS]; // Counted through all the images
   const float *windows[MOST_PLAIN_PIXELS][WINOGRAD_TAPS];

@@ -26,12 +26,14 @@ static bool is_pointwise(const ConvolutionShape *shape) {
   return shape->groups == 1 && window_is_pointwise(&shape->window);
 }
 
-static Node *find_expansion(Rewriter *rewriter, const Node *depthwise) {
+static Node *find_expansion(Rewriter *rewriter, const Node *depthwise,
+                            const ConvolutionShape *wide) {
   const Value *input = depthwise->inputs[0];
   ConvolutionShape shape;
   if (!value_sole_reader(input) || !is_plain_convolution(rewriter, input->producer, &shape))
     return NULL;
-  return is_pointwise(&shape) ? input->producer : NULL;
+  return is_pointwise(&shape) && expansion_pays(wide, shape.input_channels) ? input->producer
+                                                                            : NULL;
 }
 
 static Node *find_average(const Node *depthwise) {
@@ -99,10 +101,10 @@ Status fuse_depthwise_blocks(Rewriter *rewriter) {
     if (find_shape(rewriter, node, &shape) && is_pointwise(&shape))
       TRY(fuse_gate(rewriter, node, shape.output_channels));
     if (!is_plain_convolution(rewriter, node, &shape) || !is_depthwise_convolution(&shape) ||
-        shape.output_channels != shape.groups)
+        shape.output_channels != shape.input_channels)
       continue;
     // With more axes, each plane of the input would be expanded several times.
-    const Node *expansion = shape.window.rank <= 2 ? find_expansion(rewriter, node) : NULL;
+    const Node *expansion = shape.window.rank <= 2 ? find_expansion(rewriter, node, &shape) : NULL;
     const Node *average = find_average(node);
     if (expansion || average) TRY(make_block(rewriter, node, expansion, average));
   }

@@ -45,7 +45,6 @@ WINOGRAD_LAYERS = {
     "folded 5x5": ((1, 24, 20, 20), (32, 24, 5, 5), {"pad": 2}),
     "folded and strided": ((1, 16, 40, 40), (64, 16, 5, 5), {"stride": 2, "pad": 2}),
     "groups": ((1, 64, 16, 16), (64, 32, 3, 3), {"pad": 1}),
-    "joined groups": ((1, 96, 20, 20), (96, 2, 3, 3), {"pad": 1}),
 }
 DIRECT_LAYERS = {
     "pointwise": ((2, 40, 9, 9), (48, 40, 1, 1), {}),
@@ -53,6 +52,7 @@ DIRECT_LAYERS = {
     "mostly padding": ((1, 70, 8, 8), (70, 70, 3, 3), {"dilation": 6, "pad": 6}),
     "few channels": ((1, 2, 20, 37), (3, 2, 5, 5), {"pad": 2}),
     "one output": ((1, 70, 9, 9), (1, 70, 3, 3), {"pad": 1}),
+    "small groups": ((1, 96, 20, 20), (96, 2, 3, 3), {"pad": 1}),
     "depthwise": ((2, 21, 12, 12), (21, 1, 5, 5), {"stride": 2, "pad": 2}),
     "depthwise and dilated": ((1, 32, 12, 12), (32, 1, 3, 3), {"dilation": 2, "pad": 2}),
     "depthwise with a multiplier": ((1, 12, 9, 9), (24, 1, 4, 4), {"pad": 1}),
@@ -74,7 +74,8 @@ def test_convolution(check, rng, name):
     shape, kernel, geometry = LAYERS[name]
     x, w = floats(rng, *shape), filters(rng, *kernel)
     is_direct = np.array_equal(run_layer(x, w, geometry), run_layer(x, w, geometry, False))
-    assert is_direct == (name in DIRECT_LAYERS)
+    if name != "strided":  # Whose method depends on the processor
+        assert is_direct == (name in DIRECT_LAYERS)
     check(*layer(x, w, geometry), {"Conv": 1}, lambda x: convolve(x, w, **geometry), 3e-5)
 
 

@@ -1,71 +1,151 @@
+// With a region for each loop, GCC would spill the weights of the innermost one.
+#ifndef __clang__
+#pragma GCC optimize("ira-region=one")
+#endif
+
 #include "kernels/conv/depthwise.h"
 
 #include "kernels/matmul/f32/simd/tiles.h"
+#include "platform/memory.h"
 
 enum { LONGEST_RUN = 7, LONGEST_TILE = 8, UNROLLED = 4 };
+// One row's sums are too few to hide the latency of an FMA, and its weights serve too few.
+enum { TALLEST_TILE = VECTOR_REGISTERS >= 32 ? 2 : 1 };
 
-// Neighbouring output pixels, whose runs overlap so that each input is loaded once.
-INLINE void sum_tile(const DepthwisePlane *plane, int length, int run_length, int64_t stride,
-                     const float *input, int lane, Vec *sums) {
-  // Runs of one tap skip the pixels between them.
-  const int64_t gap = run_length == 1 ? stride : 1, step = run_length == 1 ? 1 : stride;
-  const int64_t span = (length - 1) * step + run_length;
-  Vec weights[LONGEST_RUN];
-  UNROLL for (int p = 0; p < length; p++) sums[p] = vec_load(plane->bias + lane);
-  const float *taps = plane->weights + lane;
-  const int64_t *offset = plane->run_offsets, *end = offset + plane->runs;
-  do {
-    const float *from = input + *offset + lane;
-    UNROLL for (int tap = 0; tap < run_length; tap++) weights[tap] =
-        vec_load(taps + tap * PANEL_WIDTH);
+typedef struct {
+  int rows, length, run_length;
+  int64_t stride;
+  int64_t spacing; // Of the pixels of a tile, and of the taps of a run
+} Form;
+typedef Vec TileSums[TALLEST_TILE][LONGEST_TILE];
 
-    UNROLL for (int i = 0; i < span; i++) {
-      const Vec value = vec_load(from + i * gap * PANEL_WIDTH);
-      UNROLL for (int tap = run_length - 1; tap >= 0; tap--) {
-        const int64_t p = (i - tap) / step;
-        if (i >= tap && (i - tap) % step == 0 && p < length)
-          sums[p] = vec_accumulate(sums[p], value, weights[tap]);
-      }
-    }
-    taps += run_length * PANEL_WIDTH;
-  } while (++offset < end);
+// Lane i of the result is lane sources[i] of x.
+INLINE Vec permute(Vec x, VecInt sources) {
+#if defined(SIMD_AVX512)
+  return _mm512_permutexvar_ps((__m512i)sources, x);
+#elif defined(SIMD_AVX2)
+  return _mm256_permutevar8x32_ps(x, (__m256i)sources);
+#elif defined(SIMD_NEON)
+  return (Vec)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(sources * 0x04040404 + 0x03020100));
+#else
+  Vec result = {0};
+  UNROLL for (int i = 0; i < LANES; i++) result[i] = x[sources[i]];
+  return result;
+#endif
 }
 
-// Rows are no shorter than a tile. The last tile of one may overlap the one before it.
-INLINE void run_tiles(const DepthwisePlane *shared, int length, int run_length, int64_t stride) {
-  const DepthwisePlane plane = *shared;
-  const Clamp clamp = clamp_of(&plane.activation);
-  const int64_t pixel_stride = plane.output_pixel_stride;
-  uintptr_t upcoming = plane.upcoming;
-  for (int64_t row = 0; row < plane.rows; row++) {
-    for (int64_t next = 0; next < plane.columns; next += length) {
-      const int64_t x = min_i64(next, plane.columns - length);
-      for (uintptr_t end = upcoming + length * plane.upcoming_step; upcoming < end; upcoming += 64)
-        prefetch_address(upcoming);
-      UNROLL for (int lane = 0; lane < PANEL_WIDTH; lane += LANES) {
-        Vec sums[LONGEST_TILE];
-        sum_tile(&plane, length, run_length, stride,
-                 plane.input + row * plane.row_stride + x * stride * PANEL_WIDTH, lane, sums);
-        if (clamp.is_all) clamp_vectors(sums, length, clamp);
-        float *to = plane.output + row * plane.output_row_stride + x * pixel_stride + lane;
-        UNROLL for (int p = 0; p < length; p++, to += pixel_stride) {
-          OPAQUE(to);
-          vec_store(to, sums[p]);
-          if (lane % LINE_FLOATS == 0)
-            prefetch_address((uintptr_t)to + plane.output_row_stride * sizeof(float));
-        }
+// One run of taps, for neighbouring output pixels. Their runs overlap, so each input is loaded
+// once.
+INLINE void add_run(Form form, const float *from, int64_t row_stride, const float *taps,
+                    TileSums sums) {
+  // Runs of one tap skip the pixels between them.
+  const int64_t gap = form.run_length == 1 ? form.stride : form.spacing,
+                step = form.run_length == 1 ? 1 : form.stride;
+  const int64_t span = (form.length - 1) * step + form.run_length;
+  Vec weights[LONGEST_RUN];
+  UNROLL for (int tap = 0; tap < form.run_length; tap++) weights[tap] =
+      vec_load(taps + tap * PANEL_WIDTH);
+  const float *rows[TALLEST_TILE];
+  UNROLL for (int r = 0; r < form.rows; r++) {
+    rows[r] = from + r * row_stride;
+    OPAQUE(rows[r]);
+  }
+  UNROLL for (int i = 0; i < span; i++) {
+    UNROLL for (int r = 0; r < form.rows; r++) {
+      const Vec value = vec_load(rows[r] + i * gap * PANEL_WIDTH);
+      UNROLL for (int tap = form.run_length - 1; tap >= 0; tap--) {
+        const int64_t p = (i - tap) / step;
+        if (i >= tap && (i - tap) % step == 0 && p < form.length)
+          sums[r][p] = vec_accumulate(sums[r][p], value, weights[tap]);
       }
     }
   }
+}
+
+// A tile's share of the upcoming memory is fetched evenly over its vectors and turns.
+INLINE void prefetch_upcoming(DepthwisePlane *plane, Form form) {
+  const uintptr_t bytes = form.rows * form.length * plane->upcoming_step / TILE_VECTORS;
+  const uintptr_t end = plane->upcoming + (bytes >> __builtin_ctzll(plane->group_size));
+  for (uintptr_t line = plane->upcoming & -CACHE_LINE; line + CACHE_LINE <= end; line += CACHE_LINE)
+    prefetch_address(line);
+  plane->upcoming = end;
+}
+
+INLINE void sum_tile(DepthwisePlane *plane, Form form, const float *input, int64_t lane,
+                     const VecInt *turn, TileSums sums) {
+  const Vec bias = vec_load(plane->bias + lane);
+  UNROLL for (int i = 0; i < form.rows * form.length; i++) sums[i / form.length][i % form.length] =
+      bias;
+  const float *taps = plane->weights + lane;
+  const int64_t *end = plane->run_offsets + plane->runs;
+  int64_t turns = plane->group_size;
+  do {
+    prefetch_upcoming(plane, form);
+    const int64_t *offset = plane->run_offsets;
+    do {
+      add_run(form, input + *offset + lane, plane->row_stride, taps, sums);
+      taps += form.run_length * PANEL_WIDTH;
+    } while (++offset < end);
+    if (plane->group_size == 1) break;
+    UNROLL for (int r = 0; r < form.rows; r++) {
+      UNROLL for (int p = 0; p < form.length; p++) sums[r][p] = permute(sums[r][p], *turn);
+    }
+  } while (--turns);
+}
+
+INLINE void store_tile(const DepthwisePlane *plane, Form form, Clamp clamp, int64_t x, int64_t lane,
+                       TileSums sums) {
+  const int64_t pixel_stride = plane->output_pixel_stride, row_stride = plane->output_row_stride;
+  UNROLL for (int r = 0; r < form.rows; r++) {
+    if (clamp.is_all) clamp_vectors(sums[r], form.length, clamp);
+    float *to = plane->output + r * row_stride + x * pixel_stride + lane;
+    UNROLL for (int p = 0; p < form.length; p++, to += form.spacing * pixel_stride) {
+      OPAQUE(to);
+      vec_store(to, sums[r][p]);
+      if (lane % LINE_FLOATS == 0)
+        prefetch_address((uintptr_t)to + form.rows * row_stride * sizeof(float));
+    }
+  }
+}
+
+// Rows are no shorter than a tile. The last tile of one may overlap the one before it.
+INLINE void run_band(DepthwisePlane *plane, Form form, Clamp clamp, const VecInt *turn) {
+  for (int64_t phase = 0; phase < form.spacing; phase++) {
+    const int64_t count = ceil_div(plane->columns - phase, form.spacing);
+    for (int64_t next = 0; next < count; next += form.length) {
+      const int64_t x = phase + min_i64(next, count - form.length) * form.spacing;
+      for (int64_t lane = 0; lane < plane->channels; lane += LANES) {
+        TileSums sums;
+        sum_tile(plane, form, plane->input + x * form.stride * PANEL_WIDTH, lane, turn, sums);
+        store_tile(plane, form, clamp, x, lane, sums);
+      }
+    }
+  }
+  plane->input += form.rows * plane->row_stride;
+  plane->output += form.rows * plane->output_row_stride;
+  plane->rows -= form.rows;
+}
+
+INLINE void run_tiles(const DepthwisePlane *shared, int length, int run_length, int64_t stride,
+                      int64_t spacing) {
+  DepthwisePlane plane = *shared;
+  const Clamp clamp = clamp_of(&plane.activation);
+  VecInt turn = {0};
+  for (int i = 0; i < LANES && plane.group_size > 1; i++)
+    turn[i] = (int32_t)turned_lane(i, 1, plane.group_size);
+  while (plane.rows >= TALLEST_TILE)
+    run_band(&plane, (Form){TALLEST_TILE, length, run_length, stride, spacing}, clamp, &turn);
+  if (TALLEST_TILE > 1 && plane.rows)
+    run_band(&plane, (Form){1, length, run_length, stride, spacing}, clamp, &turn);
 }
 
 // Tiles of 7 or 8 pixels, whichever leaves less over.
 #define DEFINE_TILES(name, run_length, stride)                                                     \
   static __attribute__((noinline)) void name(const DepthwisePlane *plane) {                        \
     if (round_up(plane->columns, 7) < round_up(plane->columns, 8))                                 \
-      run_tiles(plane, 7, run_length, stride);                                                     \
+      run_tiles(plane, 7, run_length, stride, 1);                                                  \
     else                                                                                           \
-      run_tiles(plane, 8, run_length, stride);                                                     \
+      run_tiles(plane, 8, run_length, stride, 1);                                                  \
   }
 DEFINE_TILES(any_tiles, 1, plane->stride)
 DEFINE_TILES(tiles_3, 3, 1)
@@ -74,9 +154,15 @@ DEFINE_TILES(tiles_5, 5, 1)
 DEFINE_TILES(tiles_5_strided, 5, 2)
 DEFINE_TILES(tiles_7, 7, 1)
 
+static __attribute__((noinline)) void tiles_3_dilated(const DepthwisePlane *plane) {
+  run_tiles(plane, SHORTEST_DEPTHWISE_TILE, 3, 1, plane->dilation);
+}
+
 static void run_plane(const DepthwisePlane *plane) {
   switch (plane->run_length) {
-  case 3: (plane->stride == 1 ? tiles_3 : tiles_3_strided)(plane); break;
+  case 3:
+    (plane->dilation > 1 ? tiles_3_dilated : plane->stride == 1 ? tiles_3 : tiles_3_strided)(plane);
+    break;
   case 5: (plane->stride == 1 ? tiles_5 : tiles_5_strided)(plane); break;
   case 7: tiles_7(plane); break;
   default: any_tiles(plane);

@@ -27,18 +27,13 @@ static float window_energy(const TileInputs *tile, int y, int x) {
   return vec_sum(sums[0] + sums[1] + sums[2]);
 }
 
-static bool is_all_zero(const TileInputs *tile, Interval channels) {
+static bool is_all_zero(const TileInputs *tile) {
+  const Interval channels = tile->channels;
   VecInt bits = {0};
   for (int pixel = 0; pixel < tile->size * tile->size; pixel++)
     for (int64_t i = channels.begin; i < channels.end; i += LANES)
       bits |= (VecInt)vec_load_up_to(tile->pixels[pixel] + i, channels.end - i);
   return !vec_lane_bits((bits & INT32_MAX) != 0);
-}
-
-static bool is_measurable(float energy) { return energy >= least_energy && energy <= FLT_MAX; }
-
-static OutputSet judge_unmeasured(const TileInputs *tile, Interval channels, float energy) {
-  return energy < least_energy && is_all_zero(tile, channels) ? 0 : ALL_OUTPUTS;
 }
 
 // The first three windows along an axis all hold pixel 2, and the fourth holds pixel 3. So one of
@@ -57,7 +52,8 @@ static OutputSet find_spoiled(const TileInputs *tile) {
     UNROLL for (int p = 0; p < 4; p++) parts[p] = add_energy(parts[p], probes[p], shares, i, left);
   }
   const float energy = vec_sum(whole), enough = energy * fair_part;
-  if (!is_measurable(energy)) return judge_unmeasured(tile, tile->channels, energy);
+  if (energy < least_energy && is_all_zero(tile)) return 0;
+  if (!(energy >= least_energy && energy <= FLT_MAX)) return ALL_OUTPUTS;
   static const OutputSet holders[4] = {0x0777, 0x0888, 0x7000, 0x8000};
   unsigned doubtful = 0, spoiled = 0;
   UNROLL for (int p = 0; p < 4; p++) doubtful |= vec_sum(parts[p]) < enough ? holders[p] : 0;
@@ -69,58 +65,4 @@ static OutputSet find_spoiled(const TileInputs *tile) {
   return (OutputSet)spoiled;
 }
 
-enum { TILE_OUTPUTS = 16, OUTPUT_VECTORS = TILE_OUTPUTS / LANES };
-
-// For a vector of channels, writes each one's energy in all the windows. An output that the tile
-// lacks gets an infinite one.
-INLINE void measure_channels(const TileInputs *tile, int64_t first, int64_t left,
-                             Vec energies[][OUTPUT_VECTORS]) {
-  Vec squares[MOST_WINOGRAD_POINTS], shares[WINOGRAD_TAPS], windows[TILE_OUTPUTS];
-  for (int pixel = 0; pixel < tile->size * tile->size; pixel++) {
-    const Vec x = vec_load_up_to(tile->pixels[pixel] + first, left);
-    squares[pixel] = x * x;
-  }
-  UNROLL for (int tap = 0; tap < WINOGRAD_TAPS; tap++) shares[tap] =
-      vec_load_up_to(tile->shares + tap * tile->share_stride + first, left);
-  UNROLL for (int i = 0; i < TILE_OUTPUTS; i++) windows[i] = vec_splat(__builtin_inff());
-  for (int y = 0; y < tile->rows; y++) {
-    for (int x = 0; x < tile->columns; x++) {
-      const Vec *window = squares + (y * tile->size + x) * tile->stride;
-      Vec sums[3] = {0};
-      UNROLL for (int tap = 0; tap < WINOGRAD_TAPS; tap++) sums[tap / 3] =
-          vec_fma(window[tap / 3 * tile->size + tap % 3], shares[tap], sums[tap / 3]);
-      windows[y * 4 + x] = sums[0] + sums[1] + sums[2];
-    }
-  }
-  UNROLL for (int v = 0; v < OUTPUT_VECTORS; v++) {
-    vec_transpose(windows + v * LANES);
-    UNROLL for (int i = 0; i < LANES; i++) energies[i][v] = windows[v * LANES + i];
-  }
-}
-
-// With so few channels, a single pixel is too often zero to vouch for its windows.
-static void find_spoiled_in_groups(const TileInputs *tile, int64_t groups, OutputSet *spoiled) {
-  const int64_t first = tile->channels.begin, count = tile->channels.end - first,
-                size = count / groups;
-  const float *means = tile->shares + MEAN_SHARE * tile->share_stride + first;
-  Vec energies[JOINED_CHANNELS][OUTPUT_VECTORS];
-  for (int64_t i = 0; i < count; i += LANES)
-    measure_channels(tile, first + i, count - i, energies + i);
-  for (int64_t begin = 0; begin < count; begin += size, spoiled++) {
-    Vec windows[OUTPUT_VECTORS] = {0};
-    float energy = 0;
-    for (int64_t i = begin; i < begin + size; i++) {
-      energy += tile->squares[i] * means[i];
-      UNROLL for (int v = 0; v < OUTPUT_VECTORS; v++) windows[v] += energies[i][v];
-    }
-    unsigned poor = 0;
-    UNROLL for (int v = 0; v < OUTPUT_VECTORS; v++) poor |=
-        vec_lane_bits(windows[v] < energy * fair_part) << v * LANES;
-    *spoiled =
-        is_measurable(energy)
-            ? (OutputSet)poor
-            : judge_unmeasured(tile, (Interval){first + begin, first + begin + size}, energy);
-  }
-}
-
-const WinogradGuardKernels KERNELS(winograd_guard_kernels) = {find_spoiled, find_spoiled_in_groups};
+const WinogradGuardKernels KERNELS(winograd_guard_kernels) = {find_spoiled};
