@@ -29,7 +29,8 @@ static Status check_stop(RunThread *thread) {
 
 static Status place_in_arena(void *context, int output, const Tensor *shape, Location *location) {
   const ArenaSink *sink = context;
-  sink->outputs[output] = tensor_new(sink->arena, shape->type, shape->rank, shape->dims);
+  if (!sink->homes || !sink->outputs[output] || !can_hold(sink->outputs[output], shape))
+    sink->outputs[output] = tensor_new(sink->arena, shape->type, shape->rank, shape->dims);
   location->data = sink->outputs[output]->data;
   return OK;
 }
@@ -46,12 +47,22 @@ static Status copy_to_arena(void *context, int output, const Tensor *value) {
   return OK;
 }
 
+static bool update_at_home(void *context, int output, const Tensor *input) {
+  const ArenaSink *sink = context;
+  if (sink->homes[output] != input) return false;
+  sink->outputs[output] = input;
+  return true;
+}
+
 OutputSink arena_sink(ArenaSink *context) {
-  return (OutputSink){place_in_arena, copy_to_arena, context};
+  return (OutputSink){.place = place_in_arena,
+                      .copy = copy_to_arena,
+                      .context = context,
+                      .updates = context->homes ? update_at_home : NULL};
 }
 
 static Status call_body(RunContext *ctx, int index, const Tensor *const *inputs,
-                        const Tensor **outputs) {
+                        const Tensor *const *homes, const Tensor **outputs) {
   const StepCall *call = ctx->host;
   const Body *body = &call->frame->program->bodies.items[call->bound->step->first_body + index];
   Frame *frame = call->frame->bodies[call->bound->step->first_body + index];
@@ -64,7 +75,9 @@ static Status call_body(RunContext *ctx, int index, const Tensor *const *inputs,
 
   frame->unused_runs = 0;
   frame->turn ^= 1;
-  ArenaSink results = {frame->results[frame->turn], outputs};
+  ArenaSink results = {frame->results[frame->turn], outputs, .homes = homes};
+  for (int i = 0; homes && i < body->program->output_count; i++)
+    outputs[i] = NULL;
   recycle_arena(results.arena);
   const OutputSink sink = arena_sink(&results);
   RunThread thread = *call->thread;

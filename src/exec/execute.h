@@ -20,5 +20,7 @@ typedef struct {
   Arena *arena;
   const Tensor **outputs;
   bool copies_contents; // Of strings and containers, which otherwise last only as long as the run
+  // Optional, by output: the input that may be updated to give it. `outputs` then starts as NULLs.
+  const Tensor *const *homes;
 } ArenaSink;
 OutputSink arena_sink(ArenaSink *context);

@@ -55,10 +55,26 @@ static Status settle_output(Names *names, Graph *graph, int index) {
   return OK;
 }
 
+// ONNX Runtime finds the inputs of a search's bodies by name. So those may hide a value outside,
+// if the body does not read that.
+static void claim_input_names(Names *names, Graph *graph) {
+  const bool may_hide = graph->owner && !strcmp(graph->owner->domain, DOMAIN_MICROSOFT);
+  const ValueList captures = may_hide ? graph_captures(graph->model->arena, graph) : (ValueList){0};
+  for (int i = 0; i < graph->inputs.count; i++) {
+    Value *input = graph->inputs.items[i];
+    bool hides = may_hide;
+    for (int j = 0; hides && j < captures.count; j++)
+      hides = strcmp(captures.items[j]->name, input->name) != 0;
+    if (hides)
+      map_set(&names->holders, input->name, input);
+    else
+      claim_name(names, input);
+  }
+}
+
 static Status settle_names(Graph *graph, const Names *outer) {
   Names names = {{graph->model->arena}, outer};
-  for (int i = 0; i < graph->inputs.count; i++)
-    claim_name(&names, graph->inputs.items[i]);
+  claim_input_names(&names, graph);
   for (int i = 0; i < graph->outputs.count; i++) {
     const GraphOutput *output = &graph->outputs.items[i];
     if (output->value->graph == graph && !strcmp(output->value->name, output->name))

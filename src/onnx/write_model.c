@@ -152,7 +152,24 @@ static bool is_as_declared(const Value *value) {
          declared_equal(value->storage->declared, value->declared);
 }
 
+// ONNX Runtime infers no types into the bodies of its own operators, so they must state those of
+// the weights that they read from outside.
+static void write_captured_weights(Rope *rope, const Graph *graph) {
+  if (!graph->owner || strcmp(graph->owner->domain, DOMAIN_MICROSOFT) != 0) return;
+  const ValueList captures = graph_captures(rope->arena, graph);
+  for (int i = 0; i < captures.count; i++) {
+    const Tensor *weight = value_constant(captures.items[i]);
+    if (!weight) continue;
+    DeclaredAxis *axes = NEW_ARRAY(rope->arena, DeclaredAxis, weight->rank);
+    for (int axis = 0; axis < weight->rank; axis++)
+      axes[axis].size = weight->dims[axis];
+    const Declared declared = {.type = weight->type, .rank = weight->rank, .axes = axes};
+    write_info(rope, TAG_GRAPH_VALUE_INFO, captures.items[i]->name, &declared, NULL, (Bytes){0});
+  }
+}
+
 static void write_claims(Rope *rope, const Graph *graph) {
+  write_captured_weights(rope, graph);
   for (int i = 0; i < graph->initializers.count; i++)
     write_claim(rope, graph->initializers.items[i]);
   FOR_EACH_NODE(node, graph) {

@@ -9,7 +9,8 @@ typedef struct RunContext RunContext;
 // The services of whoever runs the kernel.
 typedef struct {
   void *(*allocate)(RunContext *ctx, int output, int64_t bytes);
-  Status (*body)(RunContext *ctx, int body, const Tensor *const *inputs, const Tensor **outputs);
+  Status (*body)(RunContext *ctx, int body, const Tensor *const *inputs, const Tensor *const *homes,
+                 const Tensor **outputs);
 } Runner;
 
 struct RunContext {
@@ -54,5 +55,12 @@ void run_set_output(RunContext *ctx, int index, const Tensor *value);
 // inputs, and no longer. The last call's may become outputs.
 static inline Status run_body(RunContext *ctx, int body, const Tensor *const *inputs,
                               const Tensor **outputs) {
-  return ctx->runner->body(ctx, body, inputs, outputs);
+  return ctx->runner->body(ctx, body, inputs, NULL, outputs);
+}
+// The same, where `homes` has, for each result, NULL or one of `inputs` that the kernel owns. If
+// the result is that state continued, it may be computed in its memory, and is then that very
+// tensor.
+static inline Status run_body_updating(RunContext *ctx, int body, const Tensor *const *inputs,
+                                       const Tensor *const *homes, const Tensor **outputs) {
+  return ctx->runner->body(ctx, body, inputs, homes, outputs);
 }

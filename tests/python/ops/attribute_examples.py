@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from backend_cases import read_value
+from search_models import VOCABULARY, self_contained
 
 import onnx
 from onnx import helper, numpy_helper
@@ -409,6 +410,26 @@ OPTIMIZERS = {
             mode="standard",
             norm_coefficient=0.1,
         )
+    ],
+}
+
+
+def search(op_type, family, attributes=None, **inputs):
+    operands, stated = self_contained(op_type, family, attributes or {}, **inputs)
+    return Example(operands, stated, outputs=3 if "Beam" in op_type else 1)
+
+
+PRESENT = np.tri(3, VOCABULARY, 10, np.int32)
+CONTRIBUTED |= {
+    "BeamSearch": [search("BeamSearch", "t5", length_penalty=2.0)],
+    "WhisperBeamSearch": [
+        search("WhisperBeamSearch", "whisper", logits_processor=1, length_penalty=2.0),
+        search("WhisperBeamSearch", "whisper", length_penalty=0.0),
+    ],
+    "GreedySearch": [search("GreedySearch", "gpt", min_length=8)],
+    "Sampling": [
+        search("Sampling", "gpt", {"top_p": 0.5}, presence_mask=PRESENT),
+        search("Sampling", "gpt", {"top_p": 0.01, "min_tokens_to_keep": 4}, min_length=8),
     ],
 }
 

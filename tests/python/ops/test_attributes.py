@@ -26,6 +26,7 @@ INERT = {
         ["Add", "And", "Div", "Equal", "Gemm", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor"],
         "broadcast",
     ),
+    **dict.fromkeys(("GreedySearch", "Sampling"), "decoder_start_token_id"),  # They have a prompt
     "GroupNormalization": "stash_type",
     "GroupQueryAttention": "kv_cache_bit_width",
     "LinearAttention": "chunk_size",
@@ -63,6 +64,7 @@ IMPLIED = {
     **dict.fromkeys(("MatMulNBits", "QMoE"), "accuracy_level"),
     "QuantizeLinear": "block_size output_dtype",
     "TensorScatter": "axis mode",
+    "WhisperBeamSearch": "no_speech_token_id",  # test_search.py asks for the output that has it
 }
 # The installed ONNX Runtime may be older than these. test_linear_attention.py varies their options.
 NEWER = {"GatedAdd", "GatedDeltaNet", "GatedRMSNorm", "LinearAttentionGate", "MRotaryEmbedding"}
