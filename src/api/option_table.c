@@ -174,7 +174,7 @@ static const Option table[] = {
     {"session.enable_profiling", text, IN(profile_prefix)},
 
     // Those that ask for what Gimbal cannot do
-    {"session.load_model_format", ONLY(", ONNX", "Gimbal reads only ONNX")},
+    {"session.load_model_format", ONLY(", ONNX, ORT", "Gimbal reads no other format")},
     {"session.save_model_format", ONLY(", ONNX", "Gimbal writes only ONNX")},
     {"ep.context_enable", ONLY("0", "Gimbal saves no compiled models")},
     {"session.compile_only", ONLY("0", "Gimbal saves no compiled models")},

@@ -24,7 +24,7 @@ const char *identify_file(Bytes bytes) {
   } kinds[] = {
       {0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
       {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export or unpack it first"},
-      {4, "ORTM", "an ORT-format model; use the .onnx file that it was converted from"},
+      {4, "ORTM", "an ORT-format model"},
       {4, "TFL3", "a TensorFlow Lite model; convert it to ONNX first"},
       {0, "GGUF", "a GGUF model; use an ONNX export of it"},
       {0, "\x89HDF", "an HDF5 file, such as a Keras model; export it to ONNX first"},

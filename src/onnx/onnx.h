@@ -3,8 +3,8 @@
 
 #include "graph/graph.h"
 
-// The faithful model: nodes in the file's order, every name resolved, external data mapped. A file
-// that is something else is named for what it is.
+// The faithful model: nodes in the file's order, every name resolved, external data mapped. An
+// `.ort` file becomes the ONNX model that it stands for. Any other file is named for what it is.
 Status onnx_load(Arena *arena, const char *path, Model **model);
 // Borrows `bytes`. External data is looked for in `folder`, and is an error if that is NULL.
 Status onnx_parse(Arena *arena, Bytes bytes, const char *folder, Model **model);

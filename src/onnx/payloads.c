@@ -38,6 +38,11 @@ static void search_message(Search *search, Bytes message, Place place, int depth
 
 BytesList find_payloads(Arena *arena, Bytes model) {
   Search search = {arena, max_i64(SMALLEST_PAYLOAD, (int64_t)model.size / MOST_PAYLOADS)};
-  search_message(&search, model, IN_MODEL, 0);
+  // An `.ort` file is checked as it is translated, so none of its body needs a private copy.
+  if (is_ort_format(model))
+    PUSH(arena, search.found,
+         (Bytes){model.data + ORT_HEADER_BYTES, model.size - ORT_HEADER_BYTES});
+  else
+    search_message(&search, model, IN_MODEL, 0);
   return search.found;
 }

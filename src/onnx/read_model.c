@@ -117,6 +117,7 @@ static Status check_is_model(Bytes bytes) {
 
 static Status read_model(Reader *reader, Bytes bytes) {
   Model *model = reader->model;
+  if (is_ort_format(bytes)) TRY(translate_ort_format(reader, &bytes));
   TRY(check_is_model(bytes));
   model->source = bytes;
   model->ir_version = 0;
@@ -154,5 +155,6 @@ Status onnx_load(Arena *arena, const char *path, Model **model) {
   (*model)->path = arena_string(arena, path);
   PUSH(arena, (*model)->mappings, bytes);
   Status status = model_check_files(*model, parse_into(*model, bytes, path_folder(arena, path)));
+  if (is_ort_format(bytes)) (*model)->mappings.count = 0; // Its translation has all the weights
   return status ? status_prefix(status, "cannot load \"%s\": ", printable(arena, path)) : OK;
 }

@@ -5,6 +5,7 @@
 #include "onnx/onnx.h"
 #include "onnx/reader.h"
 #include "tensor/codes.h"
+#include "tensor/convert.h"
 
 enum { LARGEST_COPIED = 4096, MOST_EXPANDED_MEGABYTES = 1024 };
 
@@ -136,8 +137,7 @@ static int64_t dense_position(const Tensor *dense, const Tensor *indices, int64_
   int64_t position = 0;
   for (int64_t axis = 0; axis < axes; axis++) {
     const int64_t size = is_linear ? dense->count : dense->dims[axis];
-    int64_t index;
-    memcpy(&index, (char *)indices->data + (entry * axes + axis) * sizeof index, sizeof index);
+    const int64_t index = tensor_integer_at(indices, entry * axes + axis);
     if (index < 0 || index >= size) return -1;
     position = position * size + index;
   }
@@ -145,7 +145,9 @@ static int64_t dense_position(const Tensor *dense, const Tensor *indices, int64_
 }
 
 static Status scatter_entries(Tensor *dense, const Tensor *values, const Tensor *indices) {
-  const bool fits = indices && indices->type == TYPE_I64 && indices->dims[0] == values->count &&
+  // ONNX Runtime writes the narrowest type that holds them.
+  const bool fits = indices && type_in(indices->type, TYPES_SIGNED) &&
+                    indices->dims[0] == values->count &&
                     (indices->rank == 1 || (indices->rank == 2 && indices->dims[1] == dense->rank));
   if (!fits)
     return fail(INVALID_MODEL,

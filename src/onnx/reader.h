@@ -56,6 +56,11 @@ Status read_graph(Reader *reader, Bytes message, const Scope *outer, Node *owner
 // From a FunctionProto.
 Status read_function_body(Reader *reader, Bytes message, Graph **body);
 
+enum { ORT_HEADER_BYTES = 8 }; // All that is_ort_format looks at
+bool is_ort_format(Bytes bytes);
+// Replaces the bytes of an `.ort` file by those of the same model in ONNX, in the reader's arena.
+Status translate_ort_format(Reader *reader, Bytes *bytes);
+
 // For file_map_payloads.
 BytesList find_payloads(Arena *arena, Bytes model);
 

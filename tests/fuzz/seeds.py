@@ -13,6 +13,8 @@ from model_files import assemble, floats, tensor
 from random_graphs import random_model
 from support import LARGEST_SEED, ROOT, node
 from test_bad_files import CASES
+from test_ort_format import MODELS as ORT_MODELS
+from test_ort_format import converted
 from test_reading import calls_model
 from test_writing import annotated_model
 
@@ -56,6 +58,7 @@ if __name__ == "__main__":
     root = Path(sys.argv[1])
     write(root / "tensor", (stored.SerializeToString() for stored in tensors()))
     write(root / "npy", array_files())
+    write(root / "ort", (converted(build()[0]) for build in ORT_MODELS.values()))
     sound = [model.SerializeToString() for model in models()]
     sound += [path.read_bytes() for path in sorted(ROOT.glob("tests/exports/sample/*.onnx"))]
     for target in "model", "optimize", "run":

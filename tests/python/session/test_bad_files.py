@@ -111,7 +111,7 @@ CASES = {
     "zip checkpoint": checkpoint(),
     "pickle": pickle.dumps({"weights": [1.0]}, protocol=4),
     "safetensors": safetensors(),
-    "ort-format": b"\x14\x00\x00\x00ORTM" + bytes(32),
+    "ort-format damaged": b"\x14\x00\x00\x00ORTM" + bytes(32),
     "json": b'{"error": "not found"}',
     "another format": b"plain words in a file\n",
     "damaged": around(field(1, b"\x0f\x0f")),

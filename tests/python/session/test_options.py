@@ -69,7 +69,7 @@ def test_a_bad_key_or_value_is_named(key, value, words):
     ("key", "refused", "harmless"),
     [
         ("session.save_model_format", "ORT", "ONNX"),
-        ("session.load_model_format", "ORT", ""),
+        ("session.load_model_format", "GGUF", "ORT"),
         ("ep.context_enable", "1", "0"),
         ("session.gqa_value_layout", "BNHS", "BNSH"),
         ("session.collect_node_memory_stats_to_file", "stats.csv", ""),
