@@ -8,7 +8,7 @@
 enum {
   CHAINS = 4, // Independent ones keep the multiplier busy
   STRIPE = CHAINS * 2 * sizeof(uint64_t),
-  PREFETCH_BYTES = 1024,
+  PREFETCH_BYTES = 4096,
   CHUNK = 256 << 10,
   RESIDENT_BYTES = 16 << 20, // Less is about to be packed, and is better left in place
 };
