@@ -173,8 +173,10 @@ static const ConvolutionMethod *winograd_method(ConvolutionShape shape) {
   }
   if (halves && shape.zeros >= 0.5 && gains_from_zeros(&shape)) return NULL;
   const double direct =
-                   fmin(fmin(product_cost(&shape), lines_cost(&shape)), taps_cost(&shape) / 0.85),
-               limit = 0.85 * direct;
+      fmin(fmin(product_cost(&shape), lines_cost(&shape)), taps_cost(&shape) / 0.85);
+  // On Ice Lake, Winograd's methods take about a fifth longer against a product than these costs
+  // say.
+  const double limit = (has_costly_loads() ? 0.8 : 0.85) * direct;
   if (native) {
     const double small = winograd_cost(&shape, 2), large = winograd_cost(&shape, 4);
     if (fmin(small, large) < limit)
