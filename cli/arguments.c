@@ -40,6 +40,7 @@ static const struct {
     [FLAG_LEVEL] = {"level", "disable|basic|extended|all", "how far to optimize (all)"},
     [FLAG_PRECISION] = {"precision", "float32|bfloat16", "what products may round to (float32)"},
     [FLAG_PROVIDER] = {"provider", "NAME", "an execution provider; repeatable"},
+    [FLAG_OPERATORS] = {"operators", "FILE", "a library of custom operators; repeatable"},
     [FLAG_CONFIG] = {"config", "KEY=VALUE", "an option of the session, by its key; repeatable"},
     [FLAG_CACHE] = {"cache", "DIR", "keep packed weights there (GIMBAL_CACHE_DIR)"},
     [FLAG_PROFILE] = {"profile", "PREFIX", "write a Chrome trace to PREFIX_DATE_TIME.json"},

@@ -34,6 +34,7 @@ typedef enum {
   FLAG_LEVEL,
   FLAG_PRECISION,
   FLAG_PROVIDER,
+  FLAG_OPERATORS,
   FLAG_CONFIG,
   FLAG_CACHE,
   FLAG_PROFILE,
@@ -46,7 +47,8 @@ typedef enum {
 #define FLAG(name) ((uint64_t)1 << FLAG_##name)
 #define SESSION_FLAGS                                                                              \
   (FLAG(THREADS) | FLAG(INTER_THREADS) | FLAG(PARALLEL) | FLAG(LEVEL) | FLAG(PRECISION) |          \
-   FLAG(PROVIDER) | FLAG(CONFIG) | FLAG(CACHE) | FLAG(PROFILE) | FLAG(LOG_LEVEL))
+   FLAG(PROVIDER) | FLAG(OPERATORS) | FLAG(CONFIG) | FLAG(CACHE) | FLAG(PROFILE) |                 \
+   FLAG(LOG_LEVEL))
 #define PROBE_FLAGS (FLAG(ROWS) | FLAG(DIM) | FLAG(BATCH_AXIS) | FLAG(SEED) | FLAG(THREADS))
 #define IMAGE_FLAGS (FLAG(RESIZE) | FLAG(SCALE) | FLAG(MEAN) | FLAG(STD) | FLAG(BGR))
 

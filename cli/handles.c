@@ -1,5 +1,7 @@
 #include "handles.h"
 
+#include "gimbal_operator.h"
+
 #include <string.h>
 
 #include "platform/folder.h"
@@ -50,6 +52,13 @@ gimbal_options *session_options(const Arguments *arguments) {
   const Words *providers = &arguments->flags[FLAG_PROVIDER];
   for (int index = 0; index < providers->count; index++)
     require(gimbal_options_add_provider(options, providers->items[index], NULL, NULL, 0));
+  const Words *libraries = &arguments->flags[FLAG_OPERATORS];
+  for (int index = 0; index < libraries->count; index++) {
+    // The system would look for a bare name in its own folders.
+    const char *path = libraries->items[index];
+    require(
+        gimbal_options_load_operators(options, strpbrk(path, "/\\") ? path : FORMAT("./%s", path)));
+  }
   return options;
 }
 

@@ -1,8 +1,22 @@
 # libonnxruntime.so: ONNX Runtime's binary interface on top of gimbal.h.
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(onnxruntime SHARED ${sources})
-target_link_libraries(onnxruntime PRIVATE gimbal_static gimbal_host)
+file(GLOB sources CONFIGURE_DEPENDS *.c custom_ops/*.c)
+add_library(onnxruntime_objects OBJECT ${sources})
+target_include_directories(onnxruntime_objects PUBLIC . ../include ../src)
+if(WIN32)
+  target_sources(onnxruntime_objects PRIVATE windows/exceptions.c)
+  set_source_files_properties(windows/exceptions.c PROPERTIES COMPILE_OPTIONS -fms-extensions)
+else()
+  target_sources(onnxruntime_objects PRIVATE posix/exceptions.cpp)
+  target_compile_options(onnxruntime_objects PRIVATE -fexceptions)
+endif()
+
+# For the Python module, which hands libraries of operators the same table.
+add_library(onnxruntime_static STATIC EXCLUDE_FROM_ALL)
+target_link_libraries(onnxruntime_static PUBLIC onnxruntime_objects gimbal_static gimbal_host)
+
+add_library(onnxruntime SHARED)
+target_link_libraries(onnxruntime PRIVATE onnxruntime_objects gimbal_static gimbal_host)
 
 if(WIN32)
   target_sources(onnxruntime PRIVATE onnxruntime.def)

@@ -24,13 +24,20 @@ static _Thread_local const RunLog *run_log;
 
 void override_log(const RunLog *log) { run_log = log; }
 
+int log_threshold(const Logger *logger) {
+  return run_log && run_log->level >= 0 ? run_log->level : logger->level;
+}
+
 void write_log(void *logger, int level, const char *message) {
-  const Logger *self = logger;
-  if (level < (run_log && run_log->level >= 0 ? run_log->level : self->level)) return;
-  const char *id = self->id ? self->id : "";
+  write_log_from(logger, level, "gimbal", message);
+}
+
+void write_log_from(const Logger *logger, int level, const char *place, const char *message) {
+  if (level < log_threshold(logger)) return;
+  const char *id = logger->id ? logger->id : "";
   if (run_log && run_log->tag && *run_log->tag) id = run_log->tag;
-  if (self->function) {
-    self->function(self->user, level, "onnxruntime", id, "gimbal", message);
+  if (logger->function) {
+    logger->function(logger->user, level, "onnxruntime", id, place, message);
     return;
   }
   struct timespec now;
@@ -38,8 +45,8 @@ void write_log(void *logger, int level, const char *message) {
   char stamp[32];
   clock_gettime(CLOCK_REALTIME, &now);
   strftime(stamp, sizeof stamp, "%F %T", localtime_r(&now.tv_sec, &local));
-  fprintf(stderr, "%s.%09ld [%c:onnxruntime:%s, gimbal] %s\n", stamp, now.tv_nsec, "VIWEF"[level],
-          id, message);
+  fprintf(stderr, "%s.%09ld [%c:onnxruntime:%s, %s] %s\n", stamp, now.tv_nsec, "VIWEF"[level], id,
+          place, message);
 }
 
 OrtStatus *check_log_level(int64_t level) {

@@ -13,6 +13,10 @@ typedef struct {
 
 // A gimbal_logger, whose `logger` is a Logger.
 void write_log(void *logger, int level, const char *message);
+// The same, with the place in the source that the message comes from.
+void write_log_from(const Logger *logger, int level, const char *place, const char *message);
+// The lowest level that this thread logs now.
+int log_threshold(const Logger *logger);
 
 typedef struct {
   int level; // -1 for the session's

@@ -111,6 +111,7 @@ OrtStatus *record_provider(OrtSessionOptions *options, const char *name, Names k
 
 static OrtStatus *copy_options(OrtSessionOptions *copy, const OrtSessionOptions *options) {
   copy->settings = options->settings;
+  copy->operators = registration_retain(options->operators);
   copy->cancels_loading = options->cancels_loading;
   TRY(replace_string(&copy->log_id, options->log_id));
   TRY(replace_string(&copy->profile_prefix, options->profile_prefix));
@@ -147,6 +148,7 @@ void ReleaseSessionOptions(OrtSessionOptions *options) {
   pairs_clear(&options->symbol_sizes);
   pairs_clear(&options->denotation_sizes);
   free_providers(options->providers);
+  registration_release(options->operators);
   free(options);
 }
 

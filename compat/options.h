@@ -1,6 +1,7 @@
 // Session options are kept as given, and become gimbal_options when a session is made.
 #pragma once
 
+#include "custom_ops/operators.h"
 #include "env.h"
 #include "pairs.h"
 
@@ -28,6 +29,7 @@ struct OrtSessionOptions {
   OrtKeyValuePairs config;
   OrtKeyValuePairs symbol_sizes, denotation_sizes; // In decimal
   Provider *providers;
+  Registration *operators;
   atomic_bool cancels_loading; // Set by any thread at any time
 };
 

@@ -12,6 +12,8 @@
 static OrtStatus *start_engine(OrtSession *session, const OrtEnv *env, const gimbal_model *model,
                                const OrtSessionOptions *options, gimbal_options *translated) {
   TRY(apply_options(env, options, &session->logger, translated));
+  OperatorHost host = {options, &session->logger};
+  TRY(apply_operators(&host, translated));
   struct timespec now;
   if (options->profile_prefix && clock_gettime(CLOCK_REALTIME, &now) == 0)
     session->profile_start = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;

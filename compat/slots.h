@@ -12,12 +12,19 @@ typedef struct OrtAllocator OrtAllocator;
 typedef struct OrtArenaCfg OrtArenaCfg;
 typedef struct OrtCUDAProviderOptions OrtCUDAProviderOptions;
 typedef struct OrtCUDAProviderOptionsV2 OrtCUDAProviderOptionsV2;
+typedef struct OrtCustomOp OrtCustomOp;
+typedef struct OrtCustomOpDomain OrtCustomOpDomain;
 typedef struct OrtEnv OrtEnv;
 typedef struct OrtIoBinding OrtIoBinding;
+typedef struct OrtKernelContext OrtKernelContext;
+typedef struct OrtKernelInfo OrtKernelInfo;
 typedef struct OrtKeyValuePairs OrtKeyValuePairs;
+typedef struct OrtLogger OrtLogger;
 typedef struct OrtMapTypeInfo OrtMapTypeInfo;
 typedef struct OrtMemoryInfo OrtMemoryInfo;
 typedef struct OrtModelMetadata OrtModelMetadata;
+typedef struct OrtOp OrtOp;
+typedef struct OrtOpAttr OrtOpAttr;
 typedef struct OrtOpenVINOProviderOptions OrtOpenVINOProviderOptions;
 typedef struct OrtOptionalTypeInfo OrtOptionalTypeInfo;
 typedef struct OrtPrepackedWeightsContainer OrtPrepackedWeightsContainer;
@@ -26,6 +33,7 @@ typedef struct OrtRunOptions OrtRunOptions;
 typedef struct OrtSequenceTypeInfo OrtSequenceTypeInfo;
 typedef struct OrtSession OrtSession;
 typedef struct OrtSessionOptions OrtSessionOptions;
+typedef struct OrtShapeInferContext OrtShapeInferContext;
 typedef struct OrtStatus OrtStatus;
 typedef struct OrtSyncStream OrtSyncStream;
 typedef struct OrtTensorRTProviderOptions OrtTensorRTProviderOptions;
@@ -40,6 +48,7 @@ typedef unsigned Choice;
 typedef const char *const *Names;
 // Of wide characters on Windows. See replace_path.
 typedef const PathCharacter *Path;
+typedef const enum ONNXTensorElementDataType *ElementTypes; // Never read
 typedef void (*LogFunction)(void *user, Choice level, const char *category, const char *log_id,
                             const char *place, const char *message);
 typedef const struct OrtCustomHandleType *ThreadHandle;

@@ -1,5 +1,7 @@
 #include "status.h"
 
+#include "exceptions.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -27,6 +29,10 @@ OrtStatus *failure(Choice code, const char *format, ...) {
 }
 
 OrtStatus *allocated(void *memory) { return memory ? NULL : &out_of_memory; }
+
+OrtStatus *exception_status(const char *message) {
+  return CreateStatus(CODE_RUNTIME_EXCEPTION, message);
+}
 
 OrtStatus *translate_as(Choice code, gimbal_error *error) {
   if (!error) return NULL;

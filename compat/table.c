@@ -1,10 +1,10 @@
 // The table itself, and the way to it.
+#include "table.h"
+
 #include "status.h"
 
 #include <stdio.h>
 
-// The last version in slots.inc.
-#define NEWEST_VERSION 32
 #define QUOTE(text) #text
 #define RELEASE(minor) "1." QUOTE(minor) ".0"
 
@@ -51,10 +51,9 @@ static const char *get_release(void) { return RELEASE(NEWEST_VERSION); }
 
 const char *GetBuildInfoString(void) { return "Gimbal, with ONNX Runtime's binary interface"; }
 
-GIMBAL_API const void *OrtGetApiBase(void) {
-  static const struct {
-    const void *(*get_table)(uint32_t version);
-    const char *(*get_release)(void);
-  } base = {get_table, get_release};
+const ApiBase *api_base(void) {
+  static const ApiBase base = {get_table, get_release};
   return &base;
 }
+
+GIMBAL_API const void *OrtGetApiBase(void) { return api_base(); }

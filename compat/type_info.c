@@ -180,6 +180,15 @@ OrtStatus *GetTypeInfo(const OrtValue *value, OrtTypeInfo **info) {
   return finish(build_from_value(engine_value(value), info), info);
 }
 
+OrtStatus *describe_tensor(gimbal_type type, const int64_t *sizes, int rank, OrtTypeInfo **info) {
+  TRY(new_type(VALUE_TENSOR, type, info));
+  OrtTensorTypeAndShapeInfo *tensor = &(*info)->tensor;
+  tensor->has_shape = rank >= 0;
+  for (; (int)tensor->rank < rank; tensor->rank++)
+    tensor->sizes[tensor->rank] = sizes[tensor->rank] < 0 ? -1 : sizes[tensor->rank];
+  return NULL;
+}
+
 void ReleaseTypeInfo(OrtTypeInfo *info) {
   if (!info) return;
   ReleaseTypeInfo(info->element);

@@ -5,7 +5,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 Python_add_library(gimbal_python MODULE WITH_SOABI ${native_sources})
 set_target_properties(gimbal_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY gimbal)
-target_link_libraries(gimbal_python PRIVATE gimbal_static gimbal_host)
+target_link_libraries(gimbal_python PRIVATE onnxruntime_static)
 # The stable ABI has buffers since 3.11. Pythons without the GIL, such as 313t, lack it.
 if(Python_VERSION VERSION_GREATER_EQUAL 3.11 AND NOT Python_SOABI MATCHES "[0-9]t")
   target_compile_definitions(gimbal_python PRIVATE Py_LIMITED_API=0x030B0000)

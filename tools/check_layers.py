@@ -17,12 +17,13 @@ ROWS = (
     ("onnx", "ops"),
     ("infer",),
     ("exec", "optimize"),
-    ("partition",),
+    ("partition", "custom"),
     ("session",),
     ("axes", "quantize"),
     ("api",),
 )
 ROW_OF = {room: row for row, rooms in enumerate(ROWS) for room in rooms}
+PLUG_IN_HEADERS = {"partition": "gimbal_provider.h", "custom": "gimbal_operator.h"}
 FRONT_ENDS = ("cli", "compat", "python", "examples", "providers")
 # The command is linked with the engine's objects, and shares their text and their files.
 OPEN_TO_THE_COMMAND = ("base/", "platform/", "formats/", "api/input_files.h")
@@ -56,7 +57,7 @@ def may_include(room: str, header: str) -> bool:
         is_open = header.startswith(OPEN_TO_THE_COMMAND if room == "cli" else "platform/host.h")
         return other not in ROW_OF or is_open
     if (ROOT / "include" / header).exists():
-        return room == "api" or (room, header) == ("partition", "gimbal_provider.h")
+        return room == "api" or PLUG_IN_HEADERS.get(room) == header
     # The first row's two folders are one layer: a file lives in an arena, an arena in memory.
     return other not in ROW_OF or other == room or ROW_OF[other] < max(ROW_OF[room], 1)
 

@@ -77,7 +77,7 @@ const Command command_inspect = {
                "With --provider, also where each node of the optimized graph runs, and why.\n",
     .least_operands = 1,
     .most_operands = 1,
-    .flags =
-        FLAG(SHAPES) | FLAG(DIM) | FLAG(BATCH_AXIS) | FLAG(PROVIDER) | FLAG(LEVEL) | FLAG(CONFIG),
+    .flags = FLAG(SHAPES) | FLAG(DIM) | FLAG(BATCH_AXIS) | FLAG(PROVIDER) | FLAG(LEVEL) |
+             FLAG(OPERATORS) | FLAG(CONFIG),
     .run = inspect,
 };

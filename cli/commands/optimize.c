@@ -28,7 +28,8 @@ const Command command_optimize = {
     .details = "Any runtime can load the result. Symbols are kept, unless --dim fixes them.\n",
     .least_operands = 1,
     .most_operands = 1,
-    .flags = FLAG(DIM) | FLAG(LEVEL) | FLAG(THREADS) | FLAG(CONFIG) | FLAG(LOG_LEVEL),
+    .flags =
+        FLAG(DIM) | FLAG(LEVEL) | FLAG(THREADS) | FLAG(OPERATORS) | FLAG(CONFIG) | FLAG(LOG_LEVEL),
     .required_flags = FLAG(OUTPUT),
     .run = optimize,
 };

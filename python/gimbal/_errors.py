@@ -79,3 +79,9 @@ def error(kind: type[Exception], message: str) -> Exception:
 
 def from_native(code: int, message: str) -> Exception:
     return error(_CLASSES.get(code, Fail), message)
+
+
+def from_code(code: int, message: str) -> Exception:
+    """The same for a status of ONNX Runtime's C API."""
+    kinds = (kind for kind, status in _STATUS.items() if status.startswith(f"{code} "))
+    return error(next(kinds, Fail), message)

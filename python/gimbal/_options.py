@@ -10,6 +10,7 @@ from typing import Any
 
 from . import _errors, _log, _native
 from ._memory import with_arena_limit
+from ._operators import OperatorLibraries
 from ._selection import Delegate, OrtEpDevice, Policy, provider_of
 
 
@@ -74,6 +75,7 @@ class SessionOptions:
     _denotations: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _providers: dict[str, dict[str, str]] = field(default_factory=dict, init=False, repr=False)
     _selection: Policy | Delegate | None = field(default=None, init=False, repr=False)
+    _operators: OperatorLibraries = field(default=OperatorLibraries(), init=False, repr=False)
     # A byte that the engine reads without the GIL.
     _cancellation: bytearray = field(default_factory=lambda: bytearray(1), init=False, repr=False)
 
@@ -119,8 +121,9 @@ class SessionOptions:
     def add_external_initializers(self, names: list[str], values: list[Any]) -> None:
         raise _unsupported("external initializers in memory")
 
-    def register_custom_ops_library(self, path: str) -> None:
-        raise _unsupported("libraries of custom operators")
+    def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
+        """Takes a library that was written for ONNX Runtime, or with gimbal_operator.h."""
+        self._operators = self._operators.with_library(os.fsencode(path), self._entries)
 
 
 def _configured(entries: dict[str, str], severity: int = -1, logid: str = "") -> _native.Options:
@@ -180,6 +183,8 @@ def native_options(options: SessionOptions) -> _native.Options:
     native = _configured(entries, options.log_severity_level, options.logid)
     if not options.use_per_session_threads:
         native.share_threads(_global_threads())
+    severity = _log.severity_or_default(options.log_severity_level)
+    options._operators.add_to(native, options._entries, severity)
     for symbol, size in options._symbols.items():
         native.pin_symbol(symbol, size)
     for denotation, size in options._denotations.items():

@@ -29,6 +29,7 @@ typedef struct {
   gimbal_options *handle;
   PyObject *logger;
   PyObject *cancellation; // A bytearray whose only byte stops loading; may be NULL
+  PyObject *operators;    // Keeps what the custom operators need; may be NULL
 } Options;
 
 typedef struct {
@@ -75,6 +76,11 @@ void append_or_clear(PyObject **list, PyObject *item);
 // These take over the handle, also when they fail.
 PyObject *value_object(gimbal_value *handle, PyObject *lender);
 PyObject *model_object(gimbal_model *handle);
+
+// A gimbal_logger, whose `logger` is a Python function.
+void forward_log(void *logger, int level, const char *message);
+PyObject *operators_register(PyObject *module, PyObject *arguments);
+PyObject *options_add_operators(PyObject *self, PyObject *arguments);
 
 PyObject *signature_object(const gimbal_signature *signature);
 

@@ -1,6 +1,6 @@
 #include "native.h"
 
-static void forward_log(void *logger, int level, const char *message) {
+void forward_log(void *logger, int level, const char *message) {
   PyGILState_STATE state = PyGILState_Ensure();
   // A KeyboardInterrupt may be waiting for the run to end.
   PyObject *type, *pending, *traceback;
@@ -38,6 +38,7 @@ static gimbal_options *handle_of(PyObject *self) { return ((Options *)self)->han
 
 static void options_release(PyObject *self) {
   gimbal_options_free(handle_of(self));
+  Py_XDECREF(((Options *)self)->operators);
   Py_XDECREF(((Options *)self)->logger);
   Py_XDECREF(((Options *)self)->cancellation);
   object_free(self);
@@ -103,10 +104,15 @@ static PyObject *add_provider(PyObject *self, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    {"configure", configure, METH_VARARGS},           {"cancel_by", cancel_by, METH_VARARGS},
-    {"share_threads", share_threads, METH_VARARGS},   {"pin_symbol", pin_symbol, METH_VARARGS},
-    {"pin_denotation", pin_denotation, METH_VARARGS}, {"profile", profile, METH_VARARGS},
-    {"add_provider", add_provider, METH_VARARGS},     {NULL},
+    {"configure", configure, METH_VARARGS},
+    {"cancel_by", cancel_by, METH_VARARGS},
+    {"share_threads", share_threads, METH_VARARGS},
+    {"pin_symbol", pin_symbol, METH_VARARGS},
+    {"pin_denotation", pin_denotation, METH_VARARGS},
+    {"profile", profile, METH_VARARGS},
+    {"add_provider", add_provider, METH_VARARGS},
+    {"add_operators", options_add_operators, METH_VARARGS},
+    {NULL},
 };
 
 Class options_class = {

@@ -233,7 +233,9 @@ void value_declare(Value *value, const Declared *declared) {
   graph_touch(value->graph);
 }
 
+// A delegate may do more than make its outputs.
 static bool is_needed(const Node *node) {
+  if (node->delegate) return true;
   for (int i = 0; i < node->output_count; i++)
     if (node->outputs[i] && node->outputs[i]->uses) return true;
   return false;

@@ -3,11 +3,12 @@
 #include <string.h>
 
 bool node_is(const Node *node, const char *op_type) {
-  return node && !*node->domain && !strcmp(node->op_type, op_type);
+  return node && !*node->domain && !strcmp(node->op_type, op_type) && !node->delegate;
 }
 
 bool node_is_in(const Node *node, const char *domain, const char *op_type) {
-  return node && !strcmp(node->op_type, op_type) && !strcmp(node->domain, domain);
+  return node && !strcmp(node->op_type, op_type) && !strcmp(node->domain, domain) &&
+         !node->delegate;
 }
 
 const Attribute *node_attribute(const Node *node, const char *name) {

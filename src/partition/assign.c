@@ -99,6 +99,7 @@ static bool computes_from_shapes(const Partitioner *partitioner, const Node *nod
 
 // Why no provider can be asked, or NULL.
 static const char *find_obstacle(const Partitioner *partitioner, const Node *node) {
+  if (node->delegate) return "it is a custom operator";
   if (node_body_count(node)) return "control flow runs on the CPU";
   for (int i = 0; i < node->input_count + node->output_count; i++) {
     const bool is_input = i < node->input_count;

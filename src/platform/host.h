@@ -20,6 +20,13 @@ PathCharacter *host_path_from_text(const char *text);
 void *host_allocate_aligned(size_t alignment, size_t bytes);
 void host_free_aligned(void *memory);
 
+// A shared library, or NULL with the reason in a buffer of `room` bytes. A bare name is searched
+// for.
+void *host_library_open(const char *path, char *reason, size_t room);
+// NULL if there is none. Without a library, it is looked for in the whole program.
+void *host_library_symbol(void *library, const char *name);
+void host_library_close(void *library);
+
 // Whether this is the thread that the process began with.
 bool host_is_main_thread(void);
 // Whether a pointer that may be garbage leads to memory at all.

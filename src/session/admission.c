@@ -67,7 +67,7 @@ static void find_missing(MissingOperators *missing, const Graph *graph) {
   FOR_EACH_NODE(node, graph) {
     for (int body = 0; body < node_body_count(node); body++)
       find_missing(missing, node_body(node, body));
-    if (operator_is_builtin(node)) continue;
+    if (node->delegate || operator_is_builtin(node)) continue;
     const char *key = arena_format(arena, "%s %s %d", node->domain, node->op_type, node->opset);
     Missing *entry = map_get(&missing->seen, key);
     if (!entry) {
@@ -96,7 +96,7 @@ static void describe_missing(Text *text, const Missing *missing, Inference *infe
 // A node that came from a function has that function's opset.
 static Status require_opsets(const Graph *graph) {
   FOR_EACH_NODE(node, graph) {
-    TRY(status_in_node(require_known_opset(node->domain, node->opset), node));
+    if (!node->delegate) TRY(status_in_node(require_known_opset(node->domain, node->opset), node));
     for (int body = 0; body < node_body_count(node); body++)
       TRY(require_opsets(node_body(node, body)));
   }
@@ -117,6 +117,10 @@ Status require_operators(Arena *scratch, const Model *model) {
   Text text = {scratch};
   for (int i = 0; i < count && i < MOST_LISTED; i++)
     describe_missing(&text, missing.list.items[i], inference);
+  bool is_foreign = false;
+  for (int i = 0; i < count; i++)
+    is_foreign |= !newest_opset(missing.list.items[i]->first->domain);
+  if (is_foreign) text_add(&text, "\nFor custom operators, give the session their library");
   return fail(INVALID_MODEL, "the model needs %d operator%s that Gimbal does not have:%s", count,
               count == 1 ? "" : "s", text_string(&text));
 }

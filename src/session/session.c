@@ -177,7 +177,9 @@ static Status compile(Arena *arena, Model *model, Inference *inference,
 static Status build(Arena *arena, Arena *scratch, const Model *original,
                     const SessionOptions *options, Session *session) {
   Model *model;
+  original = custom_hide_functions(scratch, original, options->operators);
   TRY(model_working_copy(arena, original, operator_is_builtin, &model));
+  TRY(custom_attach(model->graph, options->operators));
   TRY(require_operators(scratch, model));
   apply_axis_overrides(model, options);
   Inference *inference = inference_new(scratch, model, (InferenceOptions){.distinct_axes = true});

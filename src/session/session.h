@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/log.h"
+#include "custom/custom.h"
 #include "exec/run.h"
 #include "optimize/optimize.h"
 #include "partition/partition.h"
@@ -43,6 +44,7 @@ typedef struct {
   const char *disabled_optimizers;             // By ONNX Runtime's names, or NULL
   const char *seed;                            // For random nodes that have none, or NULL
   ProviderList providers;                      // Before the CPU, in order of priority
+  CustomList operators;                        // Before the built-in ones
   const char *cache_folder;                    // Where packed weights are kept, or NULL
   LIST(const char *) unknown_keys;             // To be warned of
   Log log;

@@ -90,7 +90,7 @@ bool operator_is_builtin(const Node *node) {
 
 Arithmetic node_arithmetic(const Node *node) {
   const Operator *op = operator_find(node->domain, node->op_type, node->opset);
-  return op ? op->arithmetic : DOES_OTHER;
+  return op && !node->delegate ? op->arithmetic : DOES_OTHER;
 }
 
 int64_t node_axis(const Node *node) {

@@ -48,7 +48,7 @@ static bool stays_half(Widening *pass, const Node *node, int index) {
 
 static bool should_widen(Widening *pass, const Node *node) {
   const Operation *operation = inference_operation(pass->rewriter->inference, node);
-  if (!operation) return false;
+  if (!operation || node->delegate) return false;
   bool reads_half = false, reads_float_twin = false, leaves_graph = false;
   for (int i = 0; i < node->input_count; i++) {
     if (node->inputs[i] && !is_known_tensor(pass, node->inputs[i])) return false;

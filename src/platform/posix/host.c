@@ -1,6 +1,8 @@
 #include "platform/host.h"
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,5 +16,17 @@ void *host_allocate_aligned(size_t alignment, size_t bytes) {
 }
 
 void host_free_aligned(void *memory) { free(memory); }
+
+void *host_library_open(const char *path, char *reason, size_t room) {
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!library) snprintf(reason, room, "%s", dlerror());
+  return library;
+}
+
+void *host_library_symbol(void *library, const char *name) {
+  return dlsym(library ? library : RTLD_DEFAULT, name);
+}
+
+void host_library_close(void *library) { dlclose(library); }
 
 bool host_can_read(const char *text) { return access(text, F_OK) == 0 || errno != EFAULT; }

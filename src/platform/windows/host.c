@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <malloc.h>
 #include <stdatomic.h>
+#include <stdio.h>
 
 #include "platform/windows/calls.h"
 
+#include <psapi.h>
 #include <tlhelp32.h>
 
 char *host_path_to_text(const PathCharacter *path) {
@@ -30,6 +32,37 @@ void *host_allocate_aligned(size_t alignment, size_t bytes) {
 }
 
 void host_free_aligned(void *memory) { _aligned_free(memory); }
+
+// The search leaves out the working folder. What a library needs may lie beside it.
+void *host_library_open(const char *path, char *reason, size_t room) {
+  const bool is_bare = !strpbrk(path, "/\\");
+  wchar_t *wide = host_path_from_text(path);
+  WidePath whole;
+  const DWORD length =
+      wide && !is_bare ? GetFullPathNameW(wide, LONGEST_PATH, whole.text, NULL) : 0;
+  HMODULE library = NULL;
+  if (length && length < LONGEST_PATH)
+    library = LoadLibraryExW(whole.text, NULL,
+                             LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR);
+  else if (wide && is_bare)
+    library = LoadLibraryExW(wide, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
+  if (!library) snprintf(reason, room, "\"%s\" gives the system's error %lu", path, GetLastError());
+  free(wide);
+  return library;
+}
+
+void *host_library_symbol(void *library, const char *name) {
+  if (library) return (void *)GetProcAddress(library, name);
+  HMODULE modules[1024];
+  DWORD bytes = 0;
+  K32EnumProcessModules(GetCurrentProcess(), modules, sizeof modules, &bytes);
+  void *address = NULL;
+  for (size_t i = 0; !address && i < min(bytes, sizeof modules) / sizeof *modules; i++)
+    address = (void *)GetProcAddress(modules[i], name);
+  return address;
+}
+
+void host_library_close(void *library) { FreeLibrary(library); }
 
 // Threads are listed from the oldest on.
 static DWORD first_thread(void) {

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command import call, in_digits_folder, output_of  # noqa: F401
-from support import BUILD, ROOT, run_ort
+from support import BUILD, ROOT, make_model, node, run_ort
+
+import onnx
 
 
 def blocks(page, language):
@@ -52,6 +54,16 @@ def test_the_commands_of_a_page(page, monkeypatch):
     monkeypatch.setenv("PATH", f"{BUILD}:{os.environ['PATH']}")
     for block in blocks(page, "sh"):
         output_of("sh", "-ec", block)
+
+
+def test_the_page_on_custom_operators():
+    Path("square.c").write_text(blocks("custom-operators.md", "c")[0])
+    output_of("cc", "-Wall", "-Werror", "-shared", "-fPIC", f"-I{ROOT}/include", "square.c")
+    x = np.float32([1, -2, 3])
+    np.save("x.npy", x)
+    onnx.save(make_model([node("Square", "x", domain="shop")], {"x": x}), "model.onnx")
+    call("run", "model.onnx", "x.npy", "--operators", "a.out", "-o", ".")
+    assert np.load("y.npy").tolist() == [1, 4, 9]
 
 
 @pytest.mark.unsanitized

@@ -22,7 +22,7 @@ def defined_in(path, *flags):
 
 def test_the_headers_declare_the_listed_symbols():
     text = "".join(path.read_text() for path in (ROOT / "include").glob("gimbal*.h"))
-    plug_ins_own = {"gimbal_provider_entry"}
+    plug_ins_own = {"gimbal_provider_entry", "gimbal_operator_entry"}
     declared = set(re.findall(r"^GIMBAL_API [^(;]*\b(gimbal_\w+)\(", text, re.MULTILINE))
     assert declared - plug_ins_own == PUBLIC
 
@@ -151,7 +151,10 @@ def test_installing_from_git_with_clang(monkeypatch):
 def test_building_against_musl(quick_compiling):
     options = ["-DCMAKE_C_COMPILER=musl-gcc", "-DGIMBAL_OPTIONAL_LIBRARIES=OFF"]
     output_of("cmake", "-S", ROOT, "-B", "musl", "-DGIMBAL_WERROR=ON", *options)
-    subprocess.run(["cmake", "--build", "musl", "-j", str(os.cpu_count())], check=True)
+    # musl-gcc comes without a C++ library, so libonnxruntime.so is only compiled.
+    targets = ["gimbal_command", "gimbal_shared", "gimbal_providers", "onnxruntime_objects"]
+    command = ["cmake", "--build", "musl", "-j", str(os.cpu_count()), "--target", *targets]
+    subprocess.run(command, check=True)
     assert "ld-musl" in output_of("readelf", "-l", "musl/gimbal")
     np.savez("seven.npz", np.load("seven.npy"))
     for file, package in [("seven.png", "libpng-dev"), ("seven.npz", "libzip-dev")]:
