@@ -376,3 +376,32 @@ void attend_heads(RunContext *ctx, const AttentionJob *job) {
                      .sinks = job->sinks};
   attend(ctx->pool, ctx->scratch, &fused);
 }
+
+// One entry, with its heads as the batch and its beams as the heads.
+static Heads beams_as_heads(Heads whole, int64_t entry, int64_t beams) {
+  Heads part = whole;
+  part.start += entry * beams * whole.batch_stride;
+  part.batch = whole.heads;
+  part.batch_stride = whole.head_stride;
+  part.heads = beams;
+  part.head_stride = whole.batch_stride;
+  return part;
+}
+
+// The beams become a group of query heads, for which the kernels read the keys only once.
+Status attend_for_beams(RunContext *ctx, const AttentionJob *job) {
+  const int64_t entries = job->key.batch, beams = job->query.batch / max_i64(entries, 1);
+  if (job->value.batch != entries || entries * beams != job->query.batch)
+    return fail(RUN_FAILED,
+                "the queries must have the same number of beams for each entry of the keys");
+  for (int64_t entry = 0; entry < entries; entry++) {
+    AttentionJob part = *job;
+    part.key = beams_as_heads(job->key, entry, 1);
+    part.value = beams_as_heads(job->value, entry, 1);
+    Heads *const by_beam[] = {&part.query, &part.output, &part.masks[0], &part.masks[1]};
+    for (int i = 0; i < COUNT_OF(by_beam); i++)
+      *by_beam[i] = beams_as_heads(*by_beam[i], entry, beams);
+    attend_heads(ctx, &part);
+  }
+  return OK;
+}

@@ -25,6 +25,9 @@ typedef struct {
 
 // Uses the fused kernel where it can, and otherwise the steps below.
 void attend_heads(RunContext *ctx, const AttentionJob *job);
+// The same where each entry of the keys and values serves as many consecutive ones of the queries.
+// There are no scores, sinks, scales, or lengths by entry.
+Status attend_for_beams(RunContext *ctx, const AttentionJob *job);
 
 // These take keys and values only of float or double.
 // scale * query * key, in scratch memory.

@@ -1,5 +1,6 @@
 // com.microsoft's Attention and QAttention, which project their input themselves, and
-// MultiHeadAttention and DecoderMaskedMultiHeadAttention.
+// MultiHeadAttention and DecoderMaskedMultiHeadAttention. Our BeamAttention is a MultiHeadAttention
+// without a past, whose keys and values each serve several consecutive entries of the queries.
 #include <inttypes.h>
 
 #include "kernels/matmul/gemm.h"
@@ -23,6 +24,7 @@ typedef struct {
   int past; // The input with the keys of the cache
   // Of the two that take their queries, keys and values as they are
   int input_bias, beam_width, beams;
+  bool shares_keys;   // It is a BeamAttention
   bool packs_columns; // Packed operands are [batch, row, operand, head, column], in three axes
   // Of Attention and QAttention
   QuantizedProduct quantized;
@@ -115,7 +117,8 @@ static void attach_caches(RunContext *ctx, const MultiHead *op, const Heads *pas
   job->key = heads_append(ctx, past[0], job->offset, job->key, present[0]);
   job->value = heads_append(ctx, past[1], job->offset, job->value, present[1]);
   job->output = heads_of(ctx->outputs[0], op->heads);
-  job->masks[0] = padding_terms(ctx, op, run_input(ctx, at.padding), job->key.batch, job->key.rows);
+  job->masks[0] =
+      padding_terms(ctx, op, run_input(ctx, at.padding), job->query.batch, job->key.rows);
   job->masks[1] = heads_broadcast(run_input(ctx, at.bias));
   job->scale = op->scale;
   job->causal = op->causal && job->query.rows > 1;
@@ -293,6 +296,12 @@ static Status parse_separate(ParseContext *ctx, void *state) {
   return parse_beams(ctx, state);
 }
 
+static Status parse_shared(ParseContext *ctx, void *state) {
+  TRY(parse_separate(ctx, state));
+  ((MultiHead *)state)->shares_keys = true;
+  return OK;
+}
+
 static Status parse_decoder(ParseContext *ctx, void *state) {
   MultiHead *op = state;
   *op = (MultiHead){.masks = {3, 4, 7},
@@ -367,6 +376,8 @@ static Status infer_separate(InferContext *ctx, const void *state) {
     TRY(infer_operand(ctx, state, operand, &shapes[operand]));
     width = dim_add(width, dim_mul(shapes[operand].heads, shapes[operand].columns));
   }
+  for (int i = KEY; op->shares_keys && i <= VALUE; i++)
+    shapes[i].batch = shapes[QUERY].batch;
   TRY(require_attention_shapes(ctx, shapes[QUERY], shapes[KEY], shapes[VALUE]));
   TRY(require_shape(ctx, op->input_bias, 1, &width));
   HeadsShape result = shapes[QUERY], scores = result;
@@ -464,6 +475,7 @@ static Status run_separate(RunContext *ctx, const void *state) {
                       find_operand(ctx, op, VALUE), .scores = run_output(ctx, SCORES),
                       .stage = SCORES_MASKED};
   attach_caches(ctx, op, past, present, &job);
+  if (op->shares_keys) return attend_for_beams(ctx, &job);
   const Tensor *beams = run_input(ctx, op->beams);
   if (beams && beams->dims[1] > 1) {
     job.key = follow_beams(ctx, beams, job.offset, job.key);
@@ -476,7 +488,7 @@ static Status run_separate(RunContext *ctx, const void *state) {
 // Beams read each other's caches.
 static void lanes_separate(Lanes *lanes, const void *state) {
   const MultiHead *op = state;
-  if (node_input(op->node, op->beams)) return;
+  if (op->shares_keys || node_input(op->node, op->beams)) return;
   lanes_masks(lanes, op->masks,
               INPUT_BIT(QUERY) | INPUT_BIT(KEY) | INPUT_BIT(VALUE) | INPUT_BIT(op->past) |
                   INPUT_BIT(op->past + 1));
@@ -504,5 +516,7 @@ const Operator multi_head_operators[] = {
      .parse = parse_separate},
     {"DecoderMaskedMultiHeadAttention", DOMAIN_MICROSOFT, SEPARATE(DECODER_PAST), .max_inputs = 11,
      .parse = parse_decoder},
+    {"BeamAttention", DOMAIN_INTERNAL, SEPARATE(SEPARATE_PAST), .max_inputs = 10,
+     .parse = parse_shared},
     {0},
 };

@@ -251,6 +251,7 @@ static void spread_over_beams(Decoder *decoder) {
   const DecoderLayout *layout = decoder->layout;
   const int64_t beams = decoder->start.beams, capacity = decoder->start.max_length;
   for (int i = 1; i < layout->feed_count && layout->feeds[i].kind < FEED_PAST_LENGTH; i++) {
+    if (is_shared_by_beams(layout, i)) continue;
     const Tensor *input = decoder->inputs[i];
     const int64_t length = input->dims[feed_length_axis(input->rank)];
     const bool is_fixed = layout->feeds[i].kind == FEED_CACHE && layout->has_fixed_caches;

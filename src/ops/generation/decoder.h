@@ -34,14 +34,21 @@ typedef struct {
   bool opening_decodes;  // It gives the first logits and caches. Newer encoders of T5 do not
   bool takes_all_tokens; // At every step, and not only the last one
   bool has_fixed_caches;
+  bool shares_cross_caches; // They have a row for each entry, which BeamAttention reads
   Feed *feeds;
   int feed_count, first_cache, cache_count;
 } DecoderLayout;
 
 // Reads the graph attributes, and checks that their operands are those of the family.
 Status decoder_parse(ParseContext *ctx, Family family, DecoderLayout *layout);
+// That of a parsed node, or NULL if it is no search.
+const DecoderLayout *search_layout(const Operation *operation);
 // Analyses the bodies. `source` is the node's first input.
 void decoder_infer(InferContext *ctx, const DecoderLayout *layout, const Fact *source);
+
+static inline bool is_shared_by_beams(const DecoderLayout *layout, int input) {
+  return layout->shares_cross_caches && layout->feeds[input].kind == FEED_CROSS_CACHE;
+}
 
 // The axes of a fed tensor of that rank.
 static inline int feed_row_axis(int rank) { return rank == 5; }

@@ -44,6 +44,9 @@ static Status add_feeds(ParseContext *ctx, DecoderLayout *layout, FeedKind kind,
                   descriptions[kind], is_real ? "floats" : "int32", rank);
     Feed *feed = &layout->feeds[layout->feed_count++];
     *feed = (Feed){kind, {.type = declared->type, .rank = rank}};
+    const Use *use = body->inputs.items[index]->uses;
+    layout->shares_cross_caches |=
+        use && node_is_in(use->node, DOMAIN_INTERNAL, "BeamAttention") && kind == FEED_CROSS_CACHE;
     for (int axis = 0; axis < rank; axis++) {
       const bool varies = axis == feed_row_axis(rank) || axis == feed_length_axis(rank);
       feed->shape.dims[axis] = is_real && !varies ? declared->axes[axis].size : -1;
@@ -142,7 +145,7 @@ static void infer_decoding(InferContext *ctx, const DecoderLayout *layout, int b
     Dim dims[MAX_RANK] = {dim_of(1)};
     for (int axis = 0; shape->rank > 1 && axis < shape->rank; axis++)
       dims[axis] = shape->dims[axis] < 0 ? infer_unknown(ctx) : dim_of(shape->dims[axis]);
-    if (shape->rank > 1) dims[feed_row_axis(shape->rank)] = rows;
+    if (shape->rank > 1 && !is_shared_by_beams(layout, i)) dims[feed_row_axis(shape->rank)] = rows;
     if (kind == FEED_TOKENS || kind == FEED_POSITIONS) dims[1] = tokens;
     if (kind == FEED_CACHE) dims[shape->rank - 2] = past;
     if (kind == FEED_CROSS_CACHE) dims[shape->rank - 2] = source;

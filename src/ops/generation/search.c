@@ -312,6 +312,11 @@ static Status run_search(RunContext *ctx, const void *state) {
   }
 }
 
+const DecoderLayout *search_layout(const Operation *operation) {
+  const SearchSettings *op = operation->state;
+  return operation->op->run == run_search ? &op->layout : NULL;
+}
+
 static const SearchForm beam_search = {&beam_method, 6, .last_family = FAMILY_WHISPER},
                         whisper_search = {&beam_method, 6, .first_family = FAMILY_WHISPER,
                                           .last_family = FAMILY_WHISPER},

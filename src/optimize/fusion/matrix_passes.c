@@ -22,6 +22,7 @@ const Pass matrix_passes[] = {
     {"relative positions", LEVEL_EXTENDED, fuse_relative_positions},
     {"column scales", LEVEL_EXTENDED, fold_column_scales},
     {"linear epilogues", LEVEL_EXTENDED, fuse_linear},
+    {"cross caches", LEVEL_EXTENDED, share_cross_caches},
     {"tied embeddings", LEVEL_EXTENDED, tie_embeddings},
     {"embeddings in files", LEVEL_EXTENDED, leave_embeddings_in_files},
     {0},

@@ -14,5 +14,6 @@ Status fuse_relative_positions(Rewriter *rewriter);
 Status fuse_linear(Rewriter *rewriter);
 Status rule_out_empty_axes(Rewriter *rewriter);
 Status skip_tied_transposes(Rewriter *rewriter);
+Status share_cross_caches(Rewriter *rewriter);
 Status tie_embeddings(Rewriter *rewriter);
 Status leave_embeddings_in_files(Rewriter *rewriter);

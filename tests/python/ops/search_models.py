@@ -6,7 +6,7 @@ from support import node
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 MICROSOFT = "com.microsoft"
-VOCABULARY, WIDTH, HEADS, LAYERS, FEATURES = 80, 16, 2, 2, 5
+VOCABULARY, WIDTH, HEADS, LAYERS, FEATURES = 80, 32, 2, 2, 5
 PADDING, START, END, FIRST_TIMESTAMP = 0, 12, 11, 18
 SIZE = WIDTH // HEADS
 GREEDY_INPUTS = (
@@ -40,7 +40,7 @@ def weights():
         **{f"packed_{i}": (WIDTH, 3 * WIDTH) for i in range(LAYERS)},
         **{f"{part}_{i}": (WIDTH, WIDTH) for part in "qkvc" for i in range(LAYERS)},
     }
-    values = {name: random.normal(0, 0.5, shape) for name, shape in shapes.items()}
+    values = {name: random.normal(0, 0.35, shape) for name, shape in shapes.items()}
     values["no_bias"] *= 0
     values["preference"][END] = 2.5  # So that sequences end at various lengths
     values["preference"][FIRST_TIMESTAMP:] += np.linspace(1, -12, VOCABULARY - FIRST_TIMESTAMP)

@@ -1,6 +1,7 @@
 """BeamSearch, WhisperBeamSearch, GreedySearch and Sampling, against ONNX Runtime."""
 
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -162,6 +163,23 @@ def test_caches_of_a_fixed_size_give_what_growing_ones_do(family, lengths, beams
     feeds = search_feeds(BEAM, family, num_beams=beams, num_return_sequences=beams, min_length=8)
     want = run_ort(search_model(BEAM, family, feeds, SCORED), feeds)
     assert_matches(search_model(BEAM, family, feeds, SCORED, lengths), feeds, want)
+
+
+@pytest.mark.parametrize("is_read_otherwise", [False, True])
+def test_beams_share_the_sources_caches_if_only_attention_reads_them(is_read_otherwise, tmp_path):
+    feeds = search_feeds(BEAM, "t5", num_beams=5)
+    model = search_model(BEAM, "t5", feeds, SCORED)
+    decoder = next(a.g for a in model.graph.node[0].attribute if a.name == "decoder")
+    crossing = next(step for step in decoder.node if "past_key_cross_1" in step.input)
+    if is_read_otherwise:
+        crossing.input[1] = "doubled"
+        decoder.node.insert(0, helper.make_node("Add", ["past_key_cross_1"] * 2, ["doubled"]))
+    assert_matches(model, feeds)
+    options = gimbal.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    session = gimbal.InferenceSession(model.SerializeToString(), options)
+    session.run(None, feeds)
+    assert ("BeamAttention" in Path(session.end_profiling()).read_text()) != is_read_otherwise
 
 
 def test_logits_beyond_vocab_size_are_padding():
