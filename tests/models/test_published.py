@@ -126,3 +126,36 @@ def test_kokoro_on_either_side_of_its_source_signal():
     )
     got = open_session(model, threads=2).run(None, feeds | {spectrum: wanted[1]})[0]
     assert relative_error(got, waveform) <= 2e-4
+
+
+def test_quantized_kokoro_between_its_roundings():
+    """A number that rounds to the next level changes all that follows, in any runtime.
+
+    So each node that quantizes is given the oracle's input, with which ours is compared.
+    """
+    repository = "onnx-community/Kokoro-82M-v1.0-ONNX"
+    model = onnx.load(hf_hub_download(repository, "onnx/model_quantized.onnx"))
+    cuts = [node for node in model.graph.node if node.op_type.startswith("DynamicQuantize")]
+    spectrum = next(node.output[0] for node in model.graph.node if node.op_type == "STFT")
+    cuts += [node for node in model.graph.node if node.input and node.input[0] == spectrum]
+    names = list(dict.fromkeys(node.input[0] for node in cuts))
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    feeds = {
+        "input_ids": tokens(170, 1, 12),
+        "style": noise(1, 256) / 8,
+        "speed": np.ones(1, np.float32),
+    }
+    wanted = open_session(model, runtime=onnxruntime).run(None, feeds)
+    for name, value in zip(names, wanted[1:], strict=True):
+        feeds[f"given {name}"] = value
+        declared = onnx.helper.make_tensor_value_info(
+            f"given {name}", onnx.TensorProto.FLOAT, value.shape
+        )
+        model.graph.input.append(declared)
+    for node in cuts:
+        node.input[0] = f"given {node.input[0]}"
+    got = open_session(model, threads=2).run(None, feeds)
+    errors = dict(zip(["waveform", *names], map(relative_error, got, wanted), strict=True))
+    del errors[spectrum]  # See the test above
+    # An LSTM also rounds within itself.
+    assert {name: error for name, error in errors.items() if not error <= 1e-3} == {}

@@ -5,7 +5,11 @@
 #include "kernels/recurrent/recurrent.h"
 
 #include "base/integers.h"
+#include "kernels/elementwise/dynamic_format.h"
+#include "kernels/elementwise/quantize.h"
 #include "kernels/matmul/half/half_product.h"
+#include "kernels/matmul/int8/integer_product.h"
+#include "kernels/reduce/reduce.h"
 
 #include <string.h>
 
@@ -121,6 +125,64 @@ static float *padded_rows(Arena *arena, const Layer *layer, const float *rows, i
   return copy;
 }
 
+// Quantizes the dense rows with one scale, and multiplies them into rows of padded gates.
+static void multiply_quantized(Pool *pool, Arena *scratch, const Layer *layer,
+                               IntegerProduct product, const float *from, float *to) {
+  const int64_t count = product.rows * integer_format(product.weights)->depth,
+                hidden = layer->job->hidden_size;
+  float low = 0, high = 0;
+  if (count) {
+    reduce_kernels()->rows(FOLD_MINIMUM, from, 1, count, &low);
+    reduce_kernels()->rows(FOLD_MAXIMUM, from, 1, count, &high);
+  }
+  product.format = dynamic_format(low, high);
+  uint8_t *levels = NEW_BUFFER(scratch, uint8_t, count);
+  const float zero = (float)product.format.zero;
+  quantize_kernels()->quantize(&(ByteScale){&product.format.scale, &zero}, from, levels, count);
+  product.input = levels;
+  const int64_t gates = product.rows * layer->gates;
+  float *dense = hidden == layer->padded ? to : NEW_BUFFER(scratch, float, (gates * hidden));
+  product.result =
+      (IntegerResult){RESULT_FLOATS, dense, layer->gates * hidden, product.result.epilogue};
+  integer_multiply(pool, scratch, &product);
+  for (int64_t gate = 0; dense != to && gate < gates; gate++) {
+    memcpy(to + gate * layer->padded, dense + gate * hidden, hidden * sizeof(float));
+    memset(to + gate * layer->padded + hidden, 0, (layer->padded - hidden) * sizeof(float));
+  }
+}
+
+// The steps that no sequence has are left out of the scale. `bias` has padded gates.
+static void multiply_quantized_input(Pool *pool, Arena *scratch, const Layer *layer, float *bias) {
+  const Recurrence *job = layer->job;
+  IntegerProduct product = job->quantized[0];
+  for (int64_t entry = 0; entry < job->batch; entry++)
+    product.rows = max_i64(product.rows, recurrence_length(job, entry) * job->batch);
+  for (int gate = 1; gate < layer->gates; gate++)
+    memmove(bias + gate * job->hidden_size, bias + gate * layer->padded,
+            job->hidden_size * sizeof(float));
+  product.result.epilogue.bias = bias;
+  multiply_quantized(pool, scratch, layer, product, job->input, layer->from_input);
+}
+
+// A sequence that has ended counts as zeros in the scale. Resets `scratch`.
+static void step_quantized(Pool *pool, Arena *scratch, Layer *layer) {
+  const Recurrence *job = layer->job;
+  const int64_t hidden = job->hidden_size;
+  float *states = NEW_ARRAY(scratch, float, (job->batch * hidden));
+  for (int64_t entry = 0; entry < job->batch; entry++)
+    if (layer->step <= recurrence_length(job, entry))
+      memcpy(states + entry * hidden, layer->previous + entry * layer->padded,
+             hidden * sizeof(float));
+  IntegerProduct product = job->quantized[1];
+  product.rows = job->batch;
+  multiply_quantized(pool, scratch, layer, product, states, layer->from_hidden);
+  layer->finish = cell_kernels()->update;
+  layer->result = layer->hidden;
+  for (int64_t entry = 0; entry < job->batch; entry++)
+    finish_entry(layer, entry, 0, layer->padded);
+  arena_reset(scratch);
+}
+
 // Also finds `extra`, since the second bias of a candidate may have to wait for the reset gate.
 static void multiply_input(Pool *pool, Arena *scratch, Layer *layer) {
   const Recurrence *job = layer->job;
@@ -137,6 +199,10 @@ static void multiply_input(Pool *pool, Arena *scratch, Layer *layer) {
 
   int64_t rows = saturating_mul(job->steps, job->batch);
   layer->from_input = NEW_BUFFER(scratch, float, saturating_mul(rows, columns));
+  if (job->quantized) {
+    multiply_quantized_input(pool, scratch, layer, bias);
+    return;
+  }
   gemm(pool, scratch,
        &(Gemm){.rows = rows,
                .columns = columns,
@@ -163,7 +229,7 @@ static void store_final_states(const Layer *layer) {
 
 void recur_floats(Pool *pool, Arena *scratch, const Recurrence *job) {
   if (job->batch == 0 || job->hidden_size == 0) return;
-  const OperandType type = packed_type(job->hidden_weights);
+  const OperandType type = job->quantized ? OPERAND_INT8 : packed_type(job->hidden_weights);
   Layer layer = {.job = job,
                  .gemm = gemm_kernels(),
                  .multiply = type == OPERAND_F16    ? half_kernels()->multiply_float16
@@ -190,8 +256,11 @@ void recur_floats(Pool *pool, Arena *scratch, const Recurrence *job) {
       clamp_i64(workers / layer.unit_pieces, ceil_div(batch, PIECE_ENTRIES), batch);
 
   const CellKernels *kernels = cell_kernels();
+  Arena *passing = job->quantized ? arena_child(scratch) : NULL;
   for (layer.step = 0; layer.step < job->steps; layer.step++) {
-    if (resets_first) {
+    if (job->quantized) {
+      step_quantized(pool, passing, &layer);
+    } else if (resets_first) {
       run_phase(pool, &layer, layer.previous, 0, 2, kernels->reset, reset);
       run_phase(pool, &layer, reset, 2, 1, kernels->update, layer.hidden);
     } else {

@@ -47,8 +47,10 @@ typedef struct {
   const int32_t *lengths; // From 0 to `steps`. The output past a length is left alone
   const void *input;
   const void *input_weights, *hidden_weights; // [gates * hidden_size, input_size or hidden_size]
-  const void *bias;                           // [2, gates * hidden_size]
-  const void *peepholes;                      // [3, hidden_size]
+  // If set, two products in place of those weights. They lack their rows, input, format and result.
+  const struct IntegerProduct *quantized;
+  const void *bias;      // [2, gates * hidden_size]
+  const void *peepholes; // [3, hidden_size]
   const void *initial[2];
   void *final[2];       // Zero for a sequence without steps
   int64_t state_stride; // Between the batch's entries
@@ -70,7 +72,9 @@ static inline int64_t recurrence_input_row(const Recurrence *job, int64_t entry,
 // One direction's weights, as pack_weights wants them: each gate is a group.
 WeightSource gate_weights(OperandType type, const void *weights, int gates, int64_t hidden_size,
                           int64_t depth);
-// Both weights must point to a Packed of such a source.
+// Both weights must point to a Packed of such a source, unless they are quantized. Then the layer
+// is an LSTM with its steps first. It quantizes its whole input, and the hidden states of each
+// step.
 void recur_floats(Pool *pool, Arena *scratch, const Recurrence *job);
 // The definition, in plain loops.
 void recur_doubles(Arena *scratch, const Recurrence *job);

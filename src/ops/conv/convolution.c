@@ -211,6 +211,41 @@ Status conv_run(RunContext *ctx, const void *state) {
   return OK;
 }
 
+// ONNX Runtime's ConvTransposeWithDynamicPads has the pads as an input, before the bias.
+enum { DYNAMIC_PADS = CONV_BIAS, DYNAMIC_BIAS };
+
+static Status parse_dynamic_pads(ParseContext *ctx, void *state) {
+  parse_unless_input(ctx, "pads", DYNAMIC_PADS);
+  return parse_transposed(ctx, state);
+}
+
+static Status infer_dynamic_pads(InferContext *ctx, const void *state) {
+  WindowAttributes window = ((const Conv *)state)->window;
+  const Fact *input = ctx->inputs[0];
+  TRY(require_same_type(ctx, CONV_WEIGHTS, 0));
+  TRY(require_same_type(ctx, DYNAMIC_BIAS, 0));
+  if (infer_input(ctx, DYNAMIC_PADS)) {
+    int count;
+    TRY(infer_integers(ctx, DYNAMIC_PADS, 2 * MAX_RANK, &window.pads.items, &count));
+    if (!window.pads.items) return infer_unknown_output(ctx, 0, input->type, input->rank);
+    window.pads.count = count;
+  }
+  for (int64_t i = 0; i < window.pads.count; i++) {
+    const int64_t pad = window.pads.items[i];
+    if (pad < 0 || pad > INT32_MAX)
+      return fail(RUN_FAILED, "Pads holds %lld, which is no size", (long long)pad);
+  }
+  return infer_convolution(ctx, &window, CONV_WEIGHTS, DYNAMIC_BIAS, input->type);
+}
+
+static Status run_dynamic_pads(RunContext *ctx, const void *state) {
+  RunContext plain = *ctx;
+  plain.inputs =
+      (const Tensor *[]){ctx->inputs[0], ctx->inputs[CONV_WEIGHTS], run_input(ctx, DYNAMIC_BIAS)};
+  plain.input_count = CONV_BIAS + 1;
+  return conv_run(&plain, state);
+}
+
 static void conv_lanes(Lanes *lanes, const void *state) {
   const WindowAttributes *window = &((const Conv *)state)->window;
   const int rank = lanes->outputs[0]->rank;
@@ -239,6 +274,10 @@ const Operator convolution_operators[] = {
      .arithmetic = DOES_PRODUCT, .flags = OP_SHAPED_BY_SHAPES},
     {"FusedConv", DOMAIN_MICROSOFT, CONVOLUTION, .types = TYPES_FUSED, .max_inputs = 4,
      .parse = parse_fused},
+    {"ConvTransposeWithDynamicPads", DOMAIN_MICROSOFT, .min_inputs = 2, .max_inputs = 4,
+     .types = TYPE_BIT(TYPE_F32), .state_size = sizeof(Conv), .parse = parse_dynamic_pads,
+     .infer = infer_dynamic_pads, .run = run_dynamic_pads, .lanes = lanes_leading,
+     .steering_inputs = INPUT_BIT(DYNAMIC_PADS)},
     {"Conv", DOMAIN_INTERNAL, CONVOLUTION, .types = TYPES_FUSED, .max_inputs = 5,
      .parse = parse_internal},
     {"ConvTranspose", DOMAIN_INTERNAL, CONVOLUTION, .types = TYPES_FUSED, .max_inputs = 4,

@@ -1,8 +1,9 @@
 // Activation functions and Clip.
+#include "ops/elementwise/activations.h"
+
 #include "base/vectorize.h"
 #include "kernels/elementwise/activation.h"
 #include "kernels/elementwise/typed_loops.h"
-#include "ops/core/operator.h"
 #include "ops/elementwise/binary.h"
 #include "tensor/convert.h"
 
@@ -11,13 +12,48 @@
 #include <string.h>
 
 // The kinds that no product applies to its result follow those of ActivationKind.
-enum { CURVE_ELU = ACTIVATION_KIND_COUNT, CURVE_SELU, CURVE_CELU, CURVE_THRESHOLD, CURVE_SHRINK };
+enum {
+  CURVE_ELU = ACTIVATION_KIND_COUNT,
+  CURVE_SELU,
+  CURVE_CELU,
+  CURVE_THRESHOLD,
+  CURVE_SHRINK,
+  CURVE_AFFINE,
+  CURVE_SCALED_TANH,
+  CURVE_SCALED_SOFTPLUS,
+  CURVE_SOFTSIGN,
+};
 
-typedef struct {
-  int kind;
-  float alpha, beta;
-  const char *alpha_name, *beta_name; // The attributes that replace those defaults
-} Curve;
+#define SELU_PARAMETERS 1.67326319f, 1.05070102f
+
+Curve parse_named_curve(ParseContext *ctx) {
+  static const Curve choices[] = {{ACTIVATION_RELU},
+                                  {ACTIVATION_SIGMOID},
+                                  {ACTIVATION_TANH},
+                                  {ACTIVATION_LEAKY_RELU, 0.01f},
+                                  {ACTIVATION_HARD_SIGMOID, 0.2f, 0.5f},
+                                  {CURVE_ELU, 1},
+                                  {CURVE_SELU, SELU_PARAMETERS},
+                                  {CURVE_CELU, 1},
+                                  {CURVE_THRESHOLD, 1},
+                                  {CURVE_SOFTSIGN},
+                                  {CURVE_SCALED_TANH, 1, 1},
+                                  {CURVE_SCALED_SOFTPLUS, 1, 1}};
+  const float alpha = parse_real(ctx, "activation_alpha", NAN),
+              beta = parse_real(ctx, "activation_beta", NAN),
+              gamma = parse_real(ctx, "activation_gamma", NAN);
+  const int choice = parse_choice(ctx, "activation",
+                                  "Relu Sigmoid Tanh LeakyRelu HardSigmoid Elu Selu Celu "
+                                  "ThresholdedRelu Softsign ScaledTanh ParametricSoftplus Softplus",
+                                  -1);
+  if (choice < 0) return (Curve){ACTIVATION_NONE};
+  if (choice == COUNT_OF(choices)) return (Curve){CURVE_SCALED_SOFTPLUS, 1, 1};
+  Curve curve = choices[choice];
+  const float second = curve.kind == CURVE_SELU ? gamma : beta;
+  if (!isnan(alpha)) curve.alpha = alpha;
+  if (!isnan(second)) curve.beta = second;
+  return curve;
+}
 
 static Status parse_curve(ParseContext *ctx, void *state) {
   Curve *curve = state;
@@ -53,6 +89,9 @@ static double curve_at(const Curve *curve, double x) {
   case CURVE_SELU: return beta * (x < 0 ? alpha * expm1(x) : x);
   case CURVE_CELU: return x < 0 ? alpha * expm1(x / alpha) : x;
   case CURVE_THRESHOLD: return x > alpha ? x : 0;
+  case CURVE_AFFINE: return alpha * x + beta;
+  case CURVE_SCALED_TANH: return alpha * tanh(beta * x);
+  case CURVE_SCALED_SOFTPLUS: return alpha * (fmax(beta * x, 0) + log1p(exp(-fabs(beta * x))));
   default: return x < -alpha ? x + beta : x > alpha ? x - beta : 0;
   }
 }
@@ -73,6 +112,22 @@ static void curve_of_floats(Tile *tile) {
   case CURVE_SELU: kernels->unary(UNARY_ELU, alpha * beta, beta, x, y, tile->count); break;
   case CURVE_CELU: kernels->unary(UNARY_CELU, alpha, 0, x, y, tile->count); break;
   case CURVE_THRESHOLD: kernels->unary(UNARY_THRESHOLD, alpha, 0, x, y, tile->count); break;
+  case CURVE_SOFTSIGN: kernels->unary(UNARY_SOFTSIGN, 0, 0, x, y, tile->count); break;
+  case CURVE_AFFINE:
+    FOR_EACH_INDEX(i, tile->count)
+      y[i] = alpha * x[i] + beta;
+    break;
+  case CURVE_SCALED_TANH:
+  case CURVE_SCALED_SOFTPLUS:
+    FOR_EACH_INDEX(i, tile->count)
+      y[i] = beta * x[i];
+    if (curve->kind == CURVE_SCALED_TANH)
+      activate(&(Activation){ACTIVATION_TANH}, y, y, tile->count);
+    else
+      kernels->unary(UNARY_SOFTPLUS, 0, 0, y, y, tile->count);
+    FOR_EACH_INDEX(i, tile->count)
+      y[i] *= alpha;
+    break;
   case CURVE_SHRINK:
     FOR_EACH_INDEX(i, tile->count)
       y[i] = x[i] < -alpha ? x[i] + beta : x[i] > alpha ? x[i] - beta : 0;
@@ -125,7 +180,7 @@ static void clamp_tensor(Pool *pool, const Tensor *input, const void *low, const
   map_elements(pool, &(Elementwise){{input}, output, .loop = clamp_tile, .parameters = &bounds});
 }
 
-static Status apply_curve(Pool *pool, const Curve *curve, const Tensor *input, Tensor *output) {
+Status apply_curve(Pool *pool, const Curve *curve, const Tensor *input, Tensor *output) {
   ElementType type = arithmetic_type(input->type);
   bool is_integer = type_in(type, TYPES_INTEGER);
   if (is_integer && curve->kind == ACTIVATION_RELU) {
@@ -225,7 +280,7 @@ const Operator activation_operators[] = {
     {"Gelu", REAL_CURVE(ACTIVATION_GELU), .arithmetic = DOES_ACTIVATE},
     {"Swish", REAL_CURVE(ACTIVATION_QUICK_GELU, 1, 0, "alpha")},
     {"Elu", REAL_CURVE(CURVE_ELU, 1, 0, "alpha"), .arithmetic = DOES_ACTIVATE},
-    {"Selu", REAL_CURVE(CURVE_SELU, 1.67326319f, 1.05070102f, "alpha", "gamma"),
+    {"Selu", REAL_CURVE(CURVE_SELU, SELU_PARAMETERS, "alpha", "gamma"),
      .arithmetic = DOES_ACTIVATE},
     {"Celu", REAL_CURVE(CURVE_CELU, 1, 0, "alpha")},
     {"ThresholdedRelu", REAL_CURVE(CURVE_THRESHOLD, 1, 0, "alpha"), .arithmetic = DOES_STEP},
@@ -234,6 +289,10 @@ const Operator activation_operators[] = {
     {"Clip", .since = 11, .min_inputs = 1, .max_inputs = 3, .types = TYPES_NUMBER,
      .flags = OP_ELEMENTWISE, .in_place = INPUT_BIT(0), .infer = infer_clip, .run = run_clip,
      .lanes = lanes_all_through, .arithmetic = DOES_SELECT},
+    {"Affine", .until = 9, REAL_CURVE(CURVE_AFFINE, 1, 0, "alpha", "beta")},
+    {"Scale", .until = 9, REAL_CURVE(CURVE_AFFINE, 1, -0.0f, "scale")},
+    {"ScaledTanh", .until = 9, REAL_CURVE(CURVE_SCALED_TANH, 1, 1, "alpha", "beta")},
+    {"ParametricSoftplus", .until = 9, REAL_CURVE(CURVE_SCALED_SOFTPLUS, 1, 1, "alpha", "beta")},
     {"Gelu", DOMAIN_MICROSOFT, REAL_CURVE(ACTIVATION_GELU), .arithmetic = DOES_ACTIVATE},
     {"QuickGelu", DOMAIN_MICROSOFT, REAL_CURVE(ACTIVATION_QUICK_GELU, 1.702f, 0, "alpha")},
     {"BiasGelu", BIASED(ACTIVATION_GELU), .min_inputs = 2},

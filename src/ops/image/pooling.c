@@ -1,4 +1,4 @@
-// MaxPool, AveragePool and LpPool, and their global forms.
+// MaxPool, AveragePool and LpPool, their global forms, and ONNX Runtime's NhwcMaxPool.
 #include "kernels/image/pooling.h"
 
 #include "kernels/image/byte_images.h"
@@ -37,6 +37,15 @@ static Status parse_windowed(ParseContext *ctx, void *state) {
     pooler->kind = POOL_PADDED_AVERAGE;
   pooler->column_major_indices =
       ctx->variant == &maximum && parse_flag(ctx, "storage_order", false);
+  return OK;
+}
+
+static Status parse_nhwc_maximum(ParseContext *ctx, void *state) {
+  Pooler *pooler = state;
+  *pooler = maximum;
+  pooler->window.input_channels_last = pooler->window.output_channels_last = true;
+  parse_require(ctx, "kernel_shape");
+  parse_window(ctx, WINDOW_OF_POOLING, &pooler->window);
   return OK;
 }
 
@@ -235,6 +244,9 @@ const Operator pooling_operators[] = {
     {"GlobalAveragePool", GLOBAL, .variant = &average, .axes = AXES_OF_IMAGE,
      .arithmetic = DOES_SUM},
     {"GlobalLpPool", GLOBAL, .variant = &norm},
+    {"NhwcMaxPool", DOMAIN_MICROSOFT, POOLER, .types = TYPES_MAXIMUM, .parse = parse_nhwc_maximum,
+     .infer = infer_windowed, .run = run_windowed, .lanes = windowed_lanes,
+     .arithmetic = DOES_SELECT},
     {"MaxPool", DOMAIN_INTERNAL, WINDOWED, .types = TYPES_MAXIMUM, .variant = &maximum},
     {"AveragePool", DOMAIN_INTERNAL, WINDOWED, .types = TYPES_FLOAT, .variant = &average},
     {"GlobalMaxPool", DOMAIN_INTERNAL, GLOBAL, .variant = &maximum},

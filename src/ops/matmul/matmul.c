@@ -1,4 +1,5 @@
 // MatMul and Gemm, ONNX Runtime's fused forms of them, and the internal operator Linear.
+#include "ops/elementwise/activations.h"
 #include "ops/elementwise/fused_activation.h"
 #include "ops/matmul/product.h"
 #include "ops/movement/expand.h"
@@ -76,19 +77,18 @@ static Status parse_gemm(ParseContext *ctx, void *state) {
   return parse_transposes(ctx, state);
 }
 
+typedef struct {
+  Product product;
+  Curve curve; // The activation, if the product cannot apply it
+} FusedGemm;
+
 static Status parse_fused_gemm(ParseContext *ctx, void *state) {
-  static const Activation choices[] = {{ACTIVATION_RELU},
-                                       {ACTIVATION_SIGMOID},
-                                       {ACTIVATION_TANH},
-                                       {ACTIVATION_LEAKY_RELU, 0.01f},
-                                       {ACTIVATION_HARD_SIGMOID, 0.2f, 0.5f}};
-  Activation *activation = &((Product *)state)->activation;
-  if (parse_has(ctx, "activation"))
-    *activation =
-        choices[parse_choice(ctx, "activation", "Relu Sigmoid Tanh LeakyRelu HardSigmoid", 0)];
-  activation->alpha = parse_real(ctx, "activation_alpha", activation->alpha);
-  activation->beta = parse_real(ctx, "activation_beta", activation->beta);
-  parse_ignore(ctx, "activation_gamma"); // None of these functions has one
+  FusedGemm *op = state;
+  const Curve curve = parse_named_curve(ctx);
+  if (curve.kind < ACTIVATION_KIND_COUNT)
+    op->product.activation = (Activation){(ActivationKind)curve.kind, curve.alpha, curve.beta};
+  else
+    op->curve = curve;
   return parse_gemm(ctx, state);
 }
 
@@ -129,6 +129,12 @@ static Status run_gemm(RunContext *ctx, const void *state) {
   if (addend) set_residual(ctx, &epilogue, scaled_floats(ctx->scratch, addend, product->beta));
   multiply_floats(ctx, product, epilogue, ctx->outputs[0]);
   return OK;
+}
+
+static Status run_fused_gemm(RunContext *ctx, const void *state) {
+  const Curve *curve = &((const FusedGemm *)state)->curve;
+  TRY(run_gemm(ctx, state));
+  return curve->kind ? apply_curve(ctx->pool, curve, ctx->outputs[0], ctx->outputs[0]) : OK;
 }
 
 // Inputs from 2 on are added to the product, and line up with it from the right.
@@ -205,9 +211,9 @@ static Status run_linear(RunContext *ctx, const void *state) {
   return OK;
 }
 
-#define PRODUCT                                                                                    \
-  .compute = COMPUTE_WIDENED, .weights = INPUT_BIT(1) | INPUT_BIT(2),                              \
-  .state_size = sizeof(Product), .prepare = product_prepare
+#define WEIGHTED                                                                                   \
+  .compute = COMPUTE_WIDENED, .weights = INPUT_BIT(1) | INPUT_BIT(2), .prepare = product_prepare
+#define PRODUCT WEIGHTED, .state_size = sizeof(Product)
 
 const Operator matmul_operators[] = {
     {"MatMul", .min_inputs = 2, .types = TYPES_MULTIPLIED, PRODUCT, .parse = parse_matmul,
@@ -216,12 +222,15 @@ const Operator matmul_operators[] = {
     {"FusedMatMul", DOMAIN_MICROSOFT, .min_inputs = 2, .types = TYPES_FLOAT, PRODUCT,
      .parse = parse_fused_matmul, .infer = infer_matmul, .run = run_matmul, .lanes = product_lanes,
      .broadcast_inputs = ALL_INPUTS},
+    {"TransposeMatMul", DOMAIN_MICROSOFT, .min_inputs = 2, .types = TYPES_FLOAT, PRODUCT,
+     .parse = parse_transposes, .infer = infer_matmul, .run = run_matmul, .lanes = product_lanes,
+     .broadcast_inputs = ALL_INPUTS},
     {"Gemm", .min_inputs = 2, .max_inputs = 3, .types = TYPES_MULTIPLIED, PRODUCT,
      .parse = parse_gemm, .infer = infer_gemm, .run = run_gemm, .lanes = lanes_with_addends,
      .arithmetic = DOES_PRODUCT, .flags = OP_SHAPED_BY_SHAPES, .broadcast_inputs = INPUT_BIT(2)},
-    {"FusedGemm", DOMAIN_MICROSOFT, .min_inputs = 2, .max_inputs = 3, .types = TYPES_FUSED, PRODUCT,
-     .parse = parse_fused_gemm, .infer = infer_gemm, .run = run_gemm, .lanes = lanes_with_addends,
-     .broadcast_inputs = INPUT_BIT(2)},
+    {"FusedGemm", DOMAIN_MICROSOFT, .min_inputs = 2, .max_inputs = 3, .types = TYPES_FUSED,
+     WEIGHTED, .state_size = sizeof(FusedGemm), .parse = parse_fused_gemm, .infer = infer_gemm,
+     .run = run_fused_gemm, .lanes = lanes_with_addends, .broadcast_inputs = INPUT_BIT(2)},
     {"Linear", DOMAIN_INTERNAL, .min_inputs = 2, .max_inputs = 4, .types = TYPES_FUSED, PRODUCT,
      .parse = parse_linear, .infer = infer_linear, .run = run_linear, .lanes = linear_lanes},
     {0},

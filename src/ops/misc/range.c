@@ -21,9 +21,16 @@ static Dim integer_length(int64_t start, int64_t limit, int64_t delta) {
   return dim_of(last >= INT64_MAX ? INT64_MAX : (int64_t)last + 1);
 }
 
+// ONNX Runtime's own Range may leave it out.
+static const Tensor *delta_or_one(const Tensor *delta) {
+  static const int64_t number = 1;
+  static const Tensor one = {.type = TYPE_I64, .count = 1, .data = (void *)&number};
+  return delta ? delta : &one;
+}
+
 static Status constant_length(const InferContext *ctx, Dim *length) {
   const Tensor *start = infer_constant(ctx, 0), *limit = infer_constant(ctx, 1),
-               *delta = infer_constant(ctx, 2);
+               *delta = delta_or_one(infer_constant(ctx, 2));
   if (tensor_real_at(delta, 0) == 0) return fail_zero_step();
   if (type_in(start->type, TYPES_INTEGER)) {
     *length = integer_length(tensor_integer_at(start, 0), tensor_integer_at(limit, 0),
@@ -38,9 +45,9 @@ static Status constant_length(const InferContext *ctx, Dim *length) {
 }
 
 static Status infer_range(InferContext *ctx, const void *state) {
-  Dim bounds[3];
+  Dim bounds[3] = {[2] = dim_of(1)};
   bool constant = true, known = ctx->analysis != NULL;
-  for (int i = 0; i < 3; i++) {
+  for (int i = 0; i < 3 && infer_input(ctx, i); i++) {
     TRY(require_same_type(ctx, i, 0));
     TRY(require_scalar(ctx, i));
     constant = constant && infer_constant(ctx, i);
@@ -86,7 +93,7 @@ static void count_reals(double first, double step, Tensor *output) {
 }
 
 static Status run_range(RunContext *ctx, const void *state) {
-  const Tensor *start = ctx->inputs[0], *delta = ctx->inputs[2];
+  const Tensor *start = ctx->inputs[0], *delta = delta_or_one(run_input(ctx, 2));
   Tensor *output = ctx->outputs[0];
   if (!type_in(output->type, TYPES_INTEGER))
     count_reals(tensor_real_at(start, 0), tensor_real_at(delta, 0), output);
@@ -99,5 +106,8 @@ static Status run_range(RunContext *ctx, const void *state) {
 const Operator range_operators[] = {
     {"Range", .min_inputs = 3, .types = TYPES_FLOAT | TYPES_SIGNED, .parse = parse_range,
      .infer = infer_range, .run = run_range, .size_inputs = ALL_INPUTS, .arithmetic = DOES_STEP},
+    {"Range", DOMAIN_MICROSOFT, .min_inputs = 2, .max_inputs = 3,
+     .types = TYPES_FLOAT | TYPES_SIGNED, .infer = infer_range, .run = run_range,
+     .size_inputs = ALL_INPUTS, .arithmetic = DOES_STEP},
     {0},
 };

@@ -313,5 +313,8 @@ const Operator gather_operators[] = {
     {"GatherND", .min_inputs = 2, .types = TYPES_UNPACKED, .moves = INPUT_BIT(0),
      .state_size = sizeof(GatherND), .parse = parse_gather_nd, .infer = infer_gather_nd,
      .run = run_gather_nd, .lanes = lanes_gather_nd, .arithmetic = DOES_SELECT},
+    {"GatherND", DOMAIN_MICROSOFT, .min_inputs = 2, .types = TYPES_UNPACKED, .moves = INPUT_BIT(0),
+     .state_size = sizeof(GatherND), .parse = parse_gather_nd, .infer = infer_gather_nd,
+     .run = run_gather_nd, .lanes = lanes_gather_nd, .arithmetic = DOES_SELECT},
     {0},
 };

@@ -166,5 +166,8 @@ const Operator slice_operators[] = {
     {"Slice", .since = 10, .min_inputs = 3, .max_inputs = 5, .moves = INPUT_BIT(0),
      .state_size = sizeof(Slice), .infer = infer_slice, PLANNED_COPY, .lanes = lanes_slice,
      .size_inputs = ~INPUT_BIT(0), .axes = AXES_SLICED, .arithmetic = DOES_SELECT},
+    {"DynamicSlice", .until = 9, .min_inputs = 3, .max_inputs = 4, .moves = INPUT_BIT(0),
+     .state_size = sizeof(Slice), .infer = infer_slice, PLANNED_COPY, .lanes = lanes_slice,
+     .size_inputs = ~INPUT_BIT(0), .arithmetic = DOES_SELECT},
     {0},
 };

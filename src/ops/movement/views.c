@@ -258,10 +258,15 @@ static void lanes_squeezed(Lanes *lanes, const void *state) {
   }
 }
 
+#define IDENTITY                                                                                   \
+  .min_inputs = 1, .flags = OP_VIEW | OP_CONTAINERS | OP_PARTIAL_FACTS, .moves = INPUT_BIT(0),     \
+  .infer = infer_identity, .lanes = lanes_all_through, .arithmetic = DOES_SELECT
+
 const Operator view_operators[] = {
-    {"Identity", .min_inputs = 1, .flags = OP_VIEW | OP_CONTAINERS | OP_PARTIAL_FACTS,
-     .moves = INPUT_BIT(0), .infer = infer_identity, .lanes = lanes_all_through,
-     .arithmetic = DOES_SELECT},
+    {"Identity", IDENTITY},
+    // ONNX Runtime leaves these in a model that it saves from a session with a GPU.
+    {"MemcpyFromHost", IDENTITY},
+    {"MemcpyToHost", IDENTITY},
     {"NotEmpty", DOMAIN_INTERNAL, .min_inputs = 1, .flags = OP_VIEW, .moves = INPUT_BIT(0),
      .state_size = sizeof(AlongAxis), .parse = parse_along_axis, .infer = infer_not_empty,
      .lanes = lanes_all_through, .arithmetic = DOES_SELECT},

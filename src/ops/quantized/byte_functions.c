@@ -191,6 +191,51 @@ static Status run_byte_arithmetic(RunContext *ctx, const void *state) {
   return OK;
 }
 
+// The condition, each choice with its scale and zero point, and then those of the result.
+enum { IF_TRUE = 1, IF_FALSE = 4, CHOSEN_SCALE = 7 };
+
+static Status infer_byte_where(InferContext *ctx, const void *state) {
+  const ElementType type = ctx->inputs[IF_TRUE]->type;
+  TRY(require_type(ctx, IF_TRUE, TYPES_BYTE));
+  TRY(require_same_type(ctx, IF_FALSE, IF_TRUE));
+  static const int operands[] = {0, IF_TRUE, IF_FALSE},
+                   scales[] = {IF_TRUE + 1, IF_FALSE + 1, CHOSEN_SCALE};
+  Dim dims[MAX_RANK];
+  int rank = 0;
+  for (int i = 0; i < COUNT_OF(operands); i++) {
+    const Fact *operand = ctx->inputs[operands[i]];
+    TRY(check_byte_format(ctx, scales[i], TYPE_BIT(type)));
+    TRY(infer_broadcast(ctx, dims, &rank, operand->dims, operand->rank));
+  }
+  infer_output_like(ctx, 0, type, &(Fact){.rank = rank, .dims = dims});
+  return OK;
+}
+
+static void choose_tile(Tile *tile) {
+  const ByteTable *tables = tile->parameters;
+  const uint8_t *condition = tile->inputs[0].data, *a = tile->inputs[1].data,
+                *b = tile->inputs[2].data;
+  for (int64_t i = 0; i < tile->count; i++) {
+    const uint8_t levels[] = {tables[0].entries[a[i]], tables[1].entries[b[i]]};
+    ((uint8_t *)tile->output)[i] = levels[!condition[i]];
+  }
+}
+
+static Status run_byte_where(RunContext *ctx, const void *state) {
+  const ElementType type = ctx->outputs[0]->type;
+  const ByteFormat result = run_format(ctx, CHOSEN_SCALE, type);
+  const ByteTable tables[] = {
+      tabulate(run_format(ctx, IF_TRUE + 1, type), &(Activation){0}, result),
+      tabulate(run_format(ctx, IF_FALSE + 1, type), &(Activation){0}, result)};
+  map_elements(ctx->pool,
+               &(Elementwise){{ctx->inputs[0], ctx->inputs[IF_TRUE], ctx->inputs[IF_FALSE]},
+                              ctx->outputs[0],
+                              .loop = choose_tile,
+                              .parameters = tables,
+                              .cost = 8});
+  return OK;
+}
+
 // The result's scale and zero point, and then each piece with its own.
 enum { FIRST_PIECE = 2, PIECE_INPUTS = 3 };
 
@@ -270,6 +315,9 @@ const Operator byte_function_operators[] = {
     {"QLinearMul", DOMAIN_MICROSOFT, ARITHMETIC},
     {"QLinearAdd", DOMAIN_INTERNAL, ARITHMETIC},
     {"QLinearMul", DOMAIN_INTERNAL, ARITHMETIC},
+    {"QLinearWhere", DOMAIN_MICROSOFT, .min_inputs = CHOSEN_SCALE + 2, .types = TYPE_BIT(TYPE_BOOL),
+     .flags = OP_ELEMENTWISE, .infer = infer_byte_where, .run = run_byte_where,
+     .lanes = lanes_elementwise},
     {"QLinearConcat", DOMAIN_MICROSOFT, .min_inputs = FIRST_PIECE + PIECE_INPUTS,
      .max_inputs = VARIADIC, .state_size = sizeof(AlongAxis), .parse = parse_byte_concat,
      .infer = infer_byte_concat, .run = run_byte_concat, .lanes = lanes_byte_concat},

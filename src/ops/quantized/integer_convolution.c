@@ -1,5 +1,5 @@
 // ConvInteger, QLinearConv, and the internal QuantizedConv, which may have the channels last on
-// either side.
+// either side. ONNX Runtime's own QLinearConv may have them last on both.
 #include "kernels/image/byte_images.h"
 #include "kernels/image/planar.h"
 #include "ops/image/window.h"
@@ -14,6 +14,9 @@ static Status parse_integer_convolution(ParseContext *ctx, void *state) {
   IntegerConvolution *op = state;
   parse_quantized_product(ctx, &op->product);
   parse_window(ctx, WINDOW_OF_CONVOLUTION, &op->window);
+  if (!strcmp(ctx->node->domain, DOMAIN_MICROSOFT))
+    op->window.input_channels_last = op->window.output_channels_last =
+        parse_flag(ctx, "channels_last", false);
   if (!op->product.places.is_fused) return OK;
   op->window.input_channels_last = parse_flag(ctx, "input_channels_last", false);
   op->window.output_channels_last = parse_flag(ctx, "output_channels_last", false);
@@ -114,6 +117,8 @@ static Status run_integer_convolution(RunContext *ctx, const void *state) {
 const Operator integer_convolution_operators[] = {
     {"ConvInteger", CONVOLUTION, .min_inputs = 2, .max_inputs = 4, .variant = &integer_inputs},
     {"QLinearConv", CONVOLUTION, .min_inputs = 8, .max_inputs = 9, .variant = &linear_inputs},
+    {"QLinearConv", DOMAIN_MICROSOFT, CONVOLUTION, .min_inputs = 8, .max_inputs = 9,
+     .variant = &linear_inputs},
     {"QuantizedConv", DOMAIN_INTERNAL, CONVOLUTION, .min_inputs = 2,
      .max_inputs = FUSED_INPUT_COUNT, .variant = &fused_inputs},
     {0},

@@ -1,4 +1,5 @@
 // QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
+#include "kernels/elementwise/dynamic_format.h"
 #include "kernels/elementwise/quantize.h"
 #include "ops/quantized/byte_operands.h"
 #include "ops/reduce/fold.h"
@@ -234,15 +235,13 @@ ByteFormat quantize_dynamically(RunContext *ctx, Tensor *levels) {
     fold_axes(ctx, FOLD_MINIMUM, input, ~0U, &low);
     fold_axes(ctx, FOLD_MAXIMUM, input, ~0U, &high);
   }
-  low = low > 0 ? 0 : low;
-  high = high < 0 ? 0 : high;
-  float scale = high == low ? 1 : (high - low) / 255,
-        zero = rintf(fminf(fmaxf(-low / scale, 0), 255));
+  const ByteFormat format = dynamic_format(low, high);
+  float scale = format.scale, zero = (float)format.zero;
   if (levels)
     rescale(ctx,
             &(Rescaling){
                 input, levels, &scale, &zero, {1, 1, input->count}, .stretch = quantize_bytes});
-  return byte_format(scale, (int)zero, false);
+  return format;
 }
 
 static Status run_dynamic(RunContext *ctx, const void *state) {

@@ -1,13 +1,15 @@
-// LSTM, GRU and RNN.
+// LSTM, GRU and RNN, and ONNX Runtime's DynamicQuantizeLSTM.
 #include "kernels/recurrent/recurrent.h"
 #include "base/ascii.h"
-#include "ops/core/packing.h"
+#include "ops/quantized/byte_operands.h"
 #include "tensor/convert.h"
 
 #include <math.h>
 #include <string.h>
 
 enum { X, W, R, BIAS, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL, PEEPHOLES };
+// The further inputs of DynamicQuantizeLSTM. Each scale is followed by its zero point.
+enum { W_SCALE = PEEPHOLES + 1, R_SCALE = W_SCALE + 2, QUANTIZED_INPUTS = R_SCALE + 2 };
 enum { Y, FINAL_HIDDEN, FINAL_CELL };
 
 typedef struct {
@@ -24,6 +26,7 @@ typedef struct {
   Cell cells[2];
   int directions;
   bool reverse, batch_first;
+  bool is_quantized;          // Then W and R have bytes, and their last two axes are exchanged
   int64_t hidden_size;        // -1 if only the weights tell
   const Packed *packed[2][2]; // W and R, for each direction
 } Recurrent;
@@ -63,13 +66,15 @@ static Status parse_recurrent(ParseContext *ctx, void *state) {
   int direction = parse_choice(ctx, "direction", "forward reverse bidirectional", 0);
   op->directions = direction == 2 ? 2 : 1;
   op->reverse = direction == 1;
-  op->batch_first = parse_flag(ctx, "layout", false);
+  op->is_quantized = !strcmp(ctx->node->domain, DOMAIN_MICROSOFT);
+  op->batch_first = !op->is_quantized && parse_flag(ctx, "layout", false);
   op->hidden_size = parse_bounded(ctx, "hidden_size", -1, 1, INT32_MAX);
   Cell cell = {form->kind, .clip = parse_real(ctx, "clip", INFINITY),
                .input_forget = form == &lstm && parse_flag(ctx, "input_forget", false),
                .linear_before_reset =
                    form == &gru && parse_flag(ctx, "linear_before_reset", false)};
-  if (ctx->opset < 7) parse_ignore(ctx, "output_sequence"); // The outputs tell that
+  if (ctx->opset < 7 && !op->is_quantized)
+    parse_ignore(ctx, "output_sequence"); // The outputs tell that
   if (!(cell.clip > 0)) return fail(INVALID_MODEL, "clip is %g, but must be positive", cell.clip);
   memcpy(cell.functions, form->functions, sizeof cell.functions);
   op->cells[0] = op->cells[1] = cell;
@@ -88,20 +93,44 @@ static Status parse_recurrent(ParseContext *ctx, void *state) {
   return OK;
 }
 
+static int scale_of(int weights) { return weights == W ? W_SCALE : R_SCALE; }
+
+// Quantized ones have a scale and a zero point for each direction, or for each column of each.
+static Status check_weights(InferContext *ctx, const Recurrent *op, int index, Dim gates,
+                            Dim depth) {
+  const Dim directions = dim_of(op->directions);
+  if (!op->is_quantized) {
+    TRY(require_same_type(ctx, index, X));
+    return require_shape(ctx, index, 3, (Dim[]){directions, gates, depth});
+  }
+  const int scale = scale_of(index);
+  TRY(require_type(ctx, index, TYPES_BYTE));
+  TRY(require_same_type(ctx, scale, X));
+  TRY(require_same_type(ctx, scale + 1, index));
+  for (int i = scale; i <= scale + 1; i++) {
+    if (!infer_input(ctx, i))
+      return fail(INVALID_MODEL, "input %d, a scale or a zero point, is missing", i);
+    TRY(require_shape(ctx, i, ctx->inputs[i]->rank > 1 ? 2 : 1, (Dim[]){directions, gates}));
+  }
+  if (dim_is(depth, 0)) return fail(INVALID_MODEL, "the weights of input %d are empty", index);
+  return require_shape(ctx, index, 3, (Dim[]){directions, depth, gates});
+}
+
 static Status infer_recurrent(InferContext *ctx, const void *state) {
   const Recurrent *op = state;
-  for (int index = 0; index < ctx->input_count; index++) {
+  for (int index = 0; index <= PEEPHOLES; index++) {
     if (index <= R) TRY(require_rank(ctx, index, 3, 3));
-    if (index != LENGTHS) TRY(require_same_type(ctx, index, X));
+    if (index >= BIAS && index != LENGTHS) TRY(require_same_type(ctx, index, X));
   }
   TRY(require_type(ctx, LENGTHS, TYPE_BIT(TYPE_I32)));
   const Fact *x = ctx->inputs[X];
   Dim steps = x->dims[op->batch_first], batch = x->dims[!op->batch_first];
   Dim directions = dim_of(op->directions);
-  Dim hidden = op->hidden_size > 0 ? dim_of(op->hidden_size) : ctx->inputs[R]->dims[2];
+  Dim hidden =
+      op->hidden_size > 0 ? dim_of(op->hidden_size) : ctx->inputs[R]->dims[2 - op->is_quantized];
   Dim gates = dim_mul(hidden, dim_of(cell_gates(op->cells[0].kind)));
-  TRY(require_shape(ctx, W, 3, (Dim[]){directions, gates, x->dims[2]}));
-  TRY(require_shape(ctx, R, 3, (Dim[]){directions, gates, hidden}));
+  TRY(check_weights(ctx, op, W, gates, x->dims[2]));
+  TRY(check_weights(ctx, op, R, gates, hidden));
   TRY(require_shape(ctx, BIAS, 2, (Dim[]){directions, dim_mul(gates, dim_of(2))}));
   TRY(require_shape(ctx, LENGTHS, 1, &batch));
   TRY(require_shape(ctx, PEEPHOLES, 2, (Dim[]){directions, dim_mul(hidden, dim_of(3))}));
@@ -119,6 +148,7 @@ static Status infer_recurrent(InferContext *ctx, const void *state) {
 }
 
 static WeightSource direction_weights(const Recurrent *op, const Tensor *weights, int direction) {
+  if (op->is_quantized) return matrix_weights(weights, direction, false);
   int gates = cell_gates(op->cells[0].kind);
   int64_t start = direction * weights->dims[1] * weights->dims[2];
   return gate_weights(float_operand(weights->type),
@@ -128,10 +158,11 @@ static WeightSource direction_weights(const Recurrent *op, const Tensor *weights
 
 static Status prepare_recurrent(PrepareContext *ctx, void *state) {
   Recurrent *op = state;
+  const TypeSet types = op->is_quantized ? TYPES_BYTE : TYPE_BIT(TYPE_F32) | TYPES_HALF;
   for (int index = W; index <= R; index++) {
     const Tensor *weights = prepare_constant(ctx, index);
-    if (!weights || !type_in(weights->type, TYPE_BIT(TYPE_F32) | TYPES_HALF) ||
-        weights->rank != 3 || weights->dims[0] != op->directions || weights->count == 0)
+    if (!weights || !type_in(weights->type, types) || weights->rank != 3 ||
+        weights->dims[0] != op->directions || weights->count == 0)
       continue;
     for (int direction = 0; direction < op->directions; direction++) {
       const WeightSource source = direction_weights(op, weights, direction);
@@ -149,7 +180,8 @@ static void *element_at(const Tensor *tensor, int64_t index) {
 static Recurrence describe_direction(RunContext *ctx, const Recurrent *op, int direction) {
   const Tensor *x = ctx->inputs[X];
   int64_t steps = x->dims[op->batch_first], batch = x->dims[!op->batch_first], size = x->dims[2];
-  int64_t gates = ctx->inputs[R]->dims[1], hidden = ctx->inputs[R]->dims[2];
+  int64_t gates = ctx->inputs[R]->dims[1 + op->is_quantized],
+          hidden = ctx->inputs[R]->dims[2 - op->is_quantized];
   int64_t start = direction * hidden * (op->batch_first ? 1 : batch),
           both = op->directions * hidden;
   return (Recurrence){op->cells[direction],
@@ -173,6 +205,17 @@ static Recurrence describe_direction(RunContext *ctx, const Recurrent *op, int d
                       .output = steps ? element_at(run_output(ctx, Y), start) : NULL,
                       .output_step_stride = op->batch_first ? both : batch * both,
                       .output_batch_stride = op->batch_first ? steps * both : hidden};
+}
+
+static IntegerProduct quantized_product(const RunContext *ctx, int index, int direction,
+                                        const Packed *weights) {
+  const Tensor *scales = ctx->inputs[scale_of(index)], *zeros = ctx->inputs[scale_of(index) + 1];
+  return (IntegerProduct){.weights = weights,
+                          .zeros = element_at(zeros, direction * (zeros->count / zeros->dims[0])),
+                          .scales =
+                              element_at(scales, direction * (scales->count / scales->dims[0])),
+                          .zero_per_column = zeros->rank > 1,
+                          .scale_per_column = scales->rank > 1};
 }
 
 static Status run_recurrent(RunContext *ctx, const void *state) {
@@ -201,6 +244,10 @@ static Status run_recurrent(RunContext *ctx, const void *state) {
       const WeightSource source = direction_weights(op, ctx->inputs[W + i], direction);
       *weights[i] = pack_for_one_run(ctx->pool, ctx->scratch, &source);
     }
+    IntegerProduct products[2];
+    for (int i = 0; op->is_quantized && i < COUNT_OF(products); i++)
+      products[i] = quantized_product(ctx, W + i, direction, *weights[i]);
+    job.quantized = op->is_quantized ? products : NULL;
     recur_floats(ctx->pool, ctx->scratch, &job);
   }
   return OK;
@@ -227,5 +274,10 @@ const Operator recurrent_operators[] = {
     {"LSTM", .max_inputs = 8, .max_outputs = 3, .variant = &lstm, RECURRENT},
     {"GRU", .max_inputs = 6, .max_outputs = 2, .variant = &gru, RECURRENT},
     {"RNN", .max_inputs = 6, .max_outputs = 2, .variant = &rnn, RECURRENT},
+    // Without lanes, like DynamicQuantizeLinear: every row has a say in the scales.
+    {"DynamicQuantizeLSTM", DOMAIN_MICROSOFT, .min_inputs = 3, .max_inputs = QUANTIZED_INPUTS,
+     .max_outputs = 3, .types = TYPE_BIT(TYPE_F32), .variant = &lstm,
+     .state_size = sizeof(Recurrent), .parse = parse_recurrent, .infer = infer_recurrent,
+     .prepare = prepare_recurrent, .run = run_recurrent},
     {0},
 };

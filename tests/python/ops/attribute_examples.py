@@ -65,6 +65,12 @@ CELLS = {"RNN": 1, "GRU": 3, "LSTM": 4}
 EMBEDDING = MASK, MASK, reals(2, 8), reals(3, 8), reals(2, 8), reals(8), reals(8)
 
 
+def quantized_lstm(**attributes):
+    weights = levels(1, 3, 12), levels(1, 3, 12), *[None] * 5
+    formats = [array([0.01], np.float32), array([128], np.uint8)] * 2
+    return given(reals(2, 2, 3), *weights, *formats, hidden_size=3, **attributes)
+
+
 def recurrent(gates, **attributes):
     weights = reals(1, 3 * gates, 3), reals(1, 3 * gates, 3), reals(1, 6 * gates)
     return given(reals(2, 2, 3), *weights, outputs=2, hidden_size=3, **attributes)
@@ -152,6 +158,10 @@ STANDARD = {
     ],
     "MeanVarianceNormalization": [given(IMAGE)],
     "Pad": [given(MATRIX, pads=[1, 1, 1, 1]), given(MATRIX, paddings=[1, 1, 1, 1])],
+    **{name: [given(MATRIX, alpha=0.5, beta=2.0)] for name in ("ParametricSoftplus", "ScaledTanh")},
+    **{name: [given(MATRIX)] for name in ("Affine", "Scale")},
+    "Crop": [given(IMAGE, border=[1, 0, 1, 2])],
+    "ImageScaler": [given(IMAGE, bias=[1.0, 2.0])],
     "QLinearConv": [given(*quantized(1, 2, 6, 6), *quantized(2, 2, 3, 3), *FORMAT)],
     "QuantizeLinear": QUANTIZERS,
     "Resize": [given(IMAGE, array([1, 1, 2, 2], np.float32))],
@@ -304,7 +314,36 @@ CONTRIBUTED = {
     "DequantizeLinear": [given(levels(4, 4), reals(4))],
     "EmbedLayerNormalization": [given(*EMBEDDING)],
     "FusedConv": [given(IMAGE, FILTERS, activation="LeakyRelu", activation_params=[0.1])],
-    "FusedGemm": [given(MATRIX, reals(4, 4), reals(4), activation="HardSigmoid")],
+    "FusedGemm": [
+        given(MATRIX, reals(4, 4), reals(4), activation=name) for name in ("HardSigmoid", "Selu")
+    ],
+    "CDist": [given(MATRIX, reals(3, 4))],
+    "ConvTransposeWithDynamicPads": [
+        given(IMAGE, FILTERS, strides=[2, 2]),
+        given(IMAGE, reals(2, 1, 3, 3)),
+    ],
+    "CropAndResize": [
+        given(
+            IMAGE,
+            array([[0.1, 0.1, 1.2, 0.8]], np.float32),
+            array([1], np.int32),
+            array([3, 3], np.int32),
+        )
+    ],
+    "DynamicQuantizeLSTM": [
+        quantized_lstm(),
+        quantized_lstm(activations=["HardSigmoid", "Tanh", "Tanh"]),
+    ],
+    "GatherND": [given(IMAGE, array([[0], [1]]))],
+    "GridSample": [given(IMAGE, reals(2, 3, 3, 2))],
+    "NhwcMaxPool": [given(levels(1, 6, 6, 2), kernel_shape=[3, 3], strides=[2, 2])],
+    "QLinearConv": [
+        given(*quantized(1, 4, 4, 4), *quantized(2, 4, 3, 3), array(5, np.float32), FORMAT[1])
+    ],
+    "Range": [given(array(1), array(4))],
+    "TransposeMatMul": [given(MATRIX, reals(4, 4))],
+    "Trilu": [given(MATRIX)],
+    "UnfoldTensor": [given(MATRIX, size=2)],
     "FusedMatMul": [given(reals(2, 2, 2), reals(2, 2, 2))],
     "GatherBlockQuantized": [given(levels(4, 16), array([1, 2]), reals(4, 2), block_size=16)],
     "Gelu": [given(MATRIX)],

@@ -21,7 +21,6 @@ INERT = {
     "BatchNormalization": "spatial",
     "Dropout": "ratio seed",
     "EmbedLayerNormalization": "mask_index_type",
-    "FusedGemm": "activation_gamma",
     **dict.fromkeys(
         ["Add", "And", "Div", "Equal", "Gemm", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor"],
         "broadcast",
@@ -45,6 +44,7 @@ INERT = {
 EXTRA = {
     "BiasGelu": "approximate",
     "CausalConvWithState": "channels_last",
+    "ConvTransposeWithDynamicPads": "output_shape pads",
     "DeformConv": "auto_pad",
     "MeanVarianceNormalization": "epsilon",
     "QAttention": "qkv_hidden_sizes",
@@ -99,14 +99,16 @@ def read_schema(schema):
 
 
 def served_opsets():
-    """The first opset of each operator in the manual, which is written from the registry."""
-    first, domain = {}, None
+    """The opsets of each operator in the manual, which is written from the registry."""
+    opsets, domain = {}, None
     for line in (ROOT / "docs" / "operators.md").read_text().splitlines():
         if line.startswith("## "):
             domain = "" if line == "## ai.onnx" else line[3:]
-        elif row := re.match(r"\| (\w+) \| (\d+) ", line):
-            first.setdefault((domain, row[1]), int(row[2]))
-    return first
+        elif row := re.match(r"\| (\w+) \| (\d+) (?:to (\d+))?", line):
+            opsets.setdefault((domain, row[1]), []).extend(
+                range(int(row[2]), int(row[3] or 99) + 1)
+            )
+    return opsets
 
 
 SERVED = served_opsets()
@@ -117,7 +119,7 @@ ALL = {
 VERSIONS = defaultdict(list)
 for (_, op_type, _), version in sorted(ALL.items()):
     VERSIONS[op_type].append(version)
-SCHEMAS = [s for s in ALL.values() if s.opset >= SERVED.get((s.domain, s.name), 1000)]
+SCHEMAS = [s for s in ALL.values() if s.opset in SERVED.get((s.domain, s.name), [])]
 KINDS = {name: stated for s in SCHEMAS for name, stated in s.attributes.items()}
 
 

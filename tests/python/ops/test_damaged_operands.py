@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import test_attention_operators as attention
+import test_contributed_operators as contributed
 import test_experts as experts
 import test_linear_attention as linear
 import test_movement_operators as movement
@@ -61,6 +62,7 @@ MAKERS = {
     make.__name__: make
     for make in attention.STANDARD
     + attention.MICROSOFT
+    + contributed.MAKERS
     + linear.MAKERS
     + experts.MAKERS
     + [sparse.sparse_attention]
