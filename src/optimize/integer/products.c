@@ -129,11 +129,43 @@ static bool are_rectified(Rewriter *rewriter, const Value *levels) {
          kind == ACTIVATION_GELU_TANH || kind == ACTIVATION_QUICK_GELU;
 }
 
+// Whether the value has one element for each channel of the image, and leaves its shape alone.
+static bool is_per_channel(Rewriter *rewriter, const Value *value, const Value *image) {
+  const Fact *own = rewrite_fact(rewriter, value), *whole = rewrite_fact(rewriter, image);
+  const int axis = own->rank - whole->rank + 1;
+  return (axis == 0 || axis == 1) && dim_is_integer(whole->dims[1]) &&
+         dim_equal(own->dims[axis], whole->dims[1]) && dim_equal(fact_count(own), whole->dims[1]);
+}
+
+// A convolution's bias is added to its sums as integers, or after their scaling as floats. If an
+// Add does that to `*result`, moves that past it, and gives the bias.
+static Value *take_channel_bias(Rewriter *rewriter, Value **result) {
+  const Node *sum = value_sole_reader(*result);
+  if (!is_arithmetic(sum, "Add") || rewrite_fact(rewriter, sum->outputs[0])->rank < 0 ||
+      !is_per_channel(rewriter, other_operand(sum, *result), *result))
+    return NULL;
+  Value *bias = other_operand(sum, *result);
+  *result = sum->outputs[0];
+  return bias;
+}
+
+static Status flatten_bias(Rewriter *rewriter, LinearLayer *layer) {
+  Node *like = layer->result->producer;
+  Value *target = rewrite_new_integers(rewriter, "channels", &layer->columns, 1);
+  Node *flat =
+      graph_add_node(rewriter->graph, like,
+                     (NodeSpec){"Reshape", NULL, like, INPUTS(layer->bias, target), .opset = 13});
+  layer->bias = flat->outputs[0];
+  return rewrite_commit(rewriter, flat);
+}
+
 // Dynamic quantization: Cast(MatMulInteger or ConvInteger) * (input scale * weight scale).
 static Status fuse_scaled_sums(Rewriter *rewriter, Node *node) {
   const bool convolves = node_is(node, "ConvInteger");
   const Tensor *weights = value_constant(node->inputs[1]);
-  const Node *cast = value_sole_reader(node->outputs[0]);
+  Value *sums = node->outputs[0];
+  Value *integer_bias = convolves ? take_channel_bias(rewriter, &sums) : NULL;
+  const Node *cast = value_sole_reader(sums);
   if (!weights || (!convolves && weights->rank != 2) || !node_is(cast, "Cast") ||
       rewrite_fact(rewriter, cast->outputs[0])->type != TYPE_F32)
     return OK;
@@ -152,13 +184,19 @@ static Status fuse_scaled_sums(Rewriter *rewriter, Node *node) {
       scales[0] = both->inputs[i];
       scales[1] = both->inputs[1 - i];
     }
-  if (!convolves) absorb_bias(rewriter, QUANTIZED_BIAS_RANK, &layer);
+  if (convolves) {
+    layer.bias = integer_bias ? integer_bias : take_channel_bias(rewriter, &layer.result);
+    if (layer.bias) TRY(flatten_bias(rewriter, &layer));
+  } else {
+    absorb_bias(rewriter, QUANTIZED_BIAS_RANK, &layer);
+  }
   Node *fused = graph_add_node(
       rewriter->graph, node,
       (NodeSpec){convolves ? "QuantizedConv" : "QuantizedLinear", DOMAIN_INTERNAL, node,
                  INPUTS(node->inputs[0], node->inputs[1], layer.bias, NULL, scales[0],
                         node_input(node, 2), scales[1], node_input(node, 3))});
   if (convolves) node_copy_attributes(fused, node);
+  node_set_integer(fused, "bias_is_integer", integer_bias != NULL);
   node_set_integer(fused, "inputs_are_low", are_rectified(rewriter, node->inputs[0]));
   return finish_product(rewriter, fused, layer.result);
 }

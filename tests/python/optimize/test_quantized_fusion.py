@@ -6,9 +6,11 @@ Scales are powers of two. The float oracle then rounds nothing, and levels must 
 import ml_dtypes
 import numpy as np
 import pytest
-from fusion_graphs import Builder, kernels
-from support import assert_agrees, run, run_ort
+from fusion_graphs import Builder, floats, kernels
+from support import assert_agrees, node, run, run_ort
 from test_quantized_operators import BYTES, draw_levels
+
+from onnx import TensorProto
 
 MICROSOFT = {"domain": "com.microsoft"}
 
@@ -167,3 +169,17 @@ def test_any_scales_stay_within_one_step(image):
 def test_maximum_of_levels(image):
     y = image.MaxPool("x", kernel_shape=[2, 3], pads=[1, 0, 0, 2], dilations=[2, 1])
     assert_agrees(image.model(y), image.feeds, run_ort)
+
+
+@pytest.mark.parametrize("is_integer", [False, True])
+@pytest.mark.parametrize("shape", [(1, 4, 1), (4, 1), (4,)])
+def test_a_dynamically_quantized_convolution_takes_in_its_bias(is_integer, shape):
+    g = Builder(x=floats(2, 3, 6), bias=floats(*shape))
+    g.nodes.append(node("DynamicQuantizeLinear", "x", "levels scale zero"))
+    sums = g.ConvInteger("levels", np.uint8(abs(floats(4, 3, 3)) * 30), "zero", np.uint8(20))
+    scale = g.Mul("scale", 0.01)
+    if is_integer:
+        sums = g.Add(sums, g.Cast(g.Floor(g.Div("bias", scale)), to=TensorProto.INT32))
+    y = g.Mul(g.Cast(sums, to=TensorProto.FLOAT), scale)
+    ran = kernels(g, y if is_integer else g.Add("bias", y))
+    assert ("Add" in ran) == (shape == (4,))
