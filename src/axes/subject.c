@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "graph/copy.h"
 #include "graph/edit.h"
+#include "optimize/blocked/unblock.h"
 
 int input_rank(const Value *input) {
   const Declared *declared = input->declared;
@@ -226,6 +227,7 @@ Status subject_open(Arena *arena, const Model *model, const AxesOptions *options
                        .by_name = {arena},
                        .given_sizes = {arena}};
   TRY(model_working_copy(arena, model, operator_is_builtin, &subject->working));
+  TRY(unblock_channels(subject->working, arena, NULL, NULL));
   Graph *graph = subject->working->graph;
   for (int i = graph->inputs.count - 1; i >= 0; i--)
     if (graph->inputs.items[i]->initializer) graph_remove_input(graph, i);

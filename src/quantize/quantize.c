@@ -3,6 +3,7 @@
 
 #include "graph/copy.h"
 #include "onnx/onnx.h"
+#include "optimize/blocked/unblock.h"
 #include "quantize/observe.h"
 #include "quantize/plan.h"
 #include "session/admission.h"
@@ -14,6 +15,7 @@ enum { MOST_MEASURED = 16 };
 static Status fold(Arena *arena, Arena *model_arena, const Model *original, Model **model) {
   Arena *scratch = arena_child(arena);
   TRY(model_working_copy(model_arena, original, operator_is_builtin, model));
+  TRY(unblock_channels(*model, model_arena, NULL, NULL));
   TRY(require_operators(scratch, *model));
   Inference *inference = inference_new(scratch, *model, (InferenceOptions){.distinct_axes = true});
   TRY(inference_run(inference));

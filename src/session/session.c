@@ -11,6 +11,7 @@
 #include "graph/copy.h"
 #include "onnx/onnx.h"
 #include "ops/misc/random.h"
+#include "optimize/blocked/unblock.h"
 #include "platform/system.h"
 #include "session/admission.h"
 #include "session/claims.h"
@@ -140,8 +141,8 @@ static bool dequantizes(const Graph *graph) {
   return false;
 }
 
-static Level level_for_cpu(const Model *model, const SessionOptions *options) {
-  const Level level = (Level)max_i64(options->level, saved_level(model));
+static Level level_for_cpu(const Model *model, const SessionOptions *options, Level level) {
+  level = (Level)max_i64(level, saved_level(model));
   const bool must_not_fuse = options->keeps_qdq && dequantizes(model->graph);
   return must_not_fuse ? (Level)min_i64(level, LEVEL_BASIC) : level;
 }
@@ -179,6 +180,8 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
   Model *model;
   original = custom_hide_functions(scratch, original, options->operators);
   TRY(model_working_copy(arena, original, operator_is_builtin, &model));
+  bool was_blocked = false;
+  TRY(unblock_channels(model, arena_child(scratch), &session->log, &was_blocked));
   TRY(custom_attach(model->graph, options->operators));
   TRY(require_operators(scratch, model));
   apply_axis_overrides(model, options);
@@ -192,7 +195,8 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
 
   ExecutorOptions executor;
   TRY(start_pools(arena, options, session, &executor));
-  OptimizeOptions optimize = {.level = options->level,
+  // A model that was saved optimized is often loaded with optimization off, and should stay fast.
+  OptimizeOptions optimize = {.level = was_blocked ? LEVEL_ALL : options->level,
                               .tuning = options->tuning,
                               .pool = executor.pool,
                               .weights = arena_child(scratch),
@@ -203,7 +207,7 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
   TRY(interrupt_poll(&options->interrupt));
   TRY(simplify_and_save(model, inference, options, &optimize));
   if (options->seed) seed_random_nodes(model->graph, options->seed);
-  optimize.level = level_for_cpu(model, options);
+  optimize.level = level_for_cpu(model, options, optimize.level);
   optimize.tuning.maps_weights = options->cache_folder;
   const Program *program;
   TRY(compile(arena, model, inference, options, &optimize, session, &program));

@@ -5,6 +5,7 @@
 #include "axes/trace/diagnosis.h"
 #include "graph/copy.h"
 #include "graph/edit.h"
+#include "optimize/blocked/unblock.h"
 #include "tensor/convert.h"
 
 typedef struct {
@@ -335,8 +336,16 @@ Status repair_model(Arena *arena, const Trace *trace, bool inlines, Model **repa
                    .stretched = {arena}};
   index_nodes(&repair, model->graph);
   redeclare_graph(&repair, model->graph);
-  for (int i = 0; i < trace->edits.count; i++)
+  const int node_limit = model->node_limit;
+  for (int i = 0; i < trace->edits.count; i++) {
+    const Node *traced = trace->edits.items[i].node;
+    if (traced->id >= node_limit || !strcmp(repair.nodes[traced->id]->domain, DOMAIN_BLOCKED))
+      return status_in_node(
+          fail(UNSUPPORTED, "a node on blocks of channels cannot be edited: repair the model as it "
+                            "was before ONNX Runtime optimized it"),
+          traced);
     apply_edit(&repair, &trace->edits.items[i]);
+  }
   // The trace never saw the nodes that no output needs, and some runtimes run them.
   graph_remove_dead(model->graph);
   return OK;

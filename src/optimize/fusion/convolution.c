@@ -1,4 +1,5 @@
 #include "optimize/fusion/convolution_passes.h"
+#include "optimize/integer/passes.h"
 
 const Pass convolution_passes[] = {
     {"convolution epilogues", LEVEL_EXTENDED, fuse_convolution_epilogues},
@@ -6,6 +7,7 @@ const Pass convolution_passes[] = {
     {"pixel shuffles", LEVEL_ALL, reorder_shuffled_filters},
     {"channels last", LEVEL_ALL, put_channels_last},
     {"normalization epilogues", LEVEL_ALL, fuse_convolution_epilogues},
+    {"residuals of levels", LEVEL_ALL, fuse_level_residuals},
     {"depthwise blocks", LEVEL_ALL, fuse_depthwise_blocks},
     {"planar outputs", LEVEL_ALL, write_planar_outputs},
     {"convolution prologues", LEVEL_ALL, fuse_convolution_prologues},

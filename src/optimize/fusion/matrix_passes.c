@@ -8,6 +8,7 @@ const Pass early_passes[] = {
 };
 
 const Pass pattern_passes[] = {
+    {"foreign fusions", LEVEL_EXTENDED, spell_out_foreign_fusions},
     {"activation patterns", LEVEL_EXTENDED, fuse_activation_patterns},
     {"normalization patterns", LEVEL_EXTENDED, fuse_normalization_patterns},
     {"group patterns", LEVEL_EXTENDED, fuse_group_patterns},

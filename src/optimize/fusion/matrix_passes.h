@@ -3,6 +3,7 @@
 
 #include "optimize/match.h"
 
+Status spell_out_foreign_fusions(Rewriter *rewriter);
 Status fuse_activation_patterns(Rewriter *rewriter);
 Status fuse_normalization_patterns(Rewriter *rewriter);
 Status fuse_group_patterns(Rewriter *rewriter);

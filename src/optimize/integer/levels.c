@@ -20,6 +20,8 @@ static Status lower_convolution(Rewriter *rewriter, Node *node) {
                                                  in[2], in[4], in[5], in[6], in[7])});
   node_copy_attributes(fused, node);
   node_set_integer(fused, "bias_is_integer", true);
+  node_set_integer(fused, "input_channels_last", node_integer(node, "channels_last", false));
+  node_set_integer(fused, "output_channels_last", node_integer(node, "channels_last", false));
   return rewrite_replace(rewriter, node->outputs[0], fused);
 }
 
@@ -49,7 +51,8 @@ static Status lower_concat(Rewriter *rewriter, Node *node) {
 
 Status lower_linear_operators(Rewriter *rewriter) {
   FOR_EACH_NODE(node, rewriter->graph) {
-    if (node_is(node, "QLinearConv") && is_understood(rewriter, node))
+    if ((node_is(node, "QLinearConv") || node_is_in(node, DOMAIN_MICROSOFT, "QLinearConv")) &&
+        is_understood(rewriter, node))
       TRY(lower_convolution(rewriter, node));
     if (node_is_in(node, DOMAIN_MICROSOFT, "QLinearConcat") && is_understood(rewriter, node))
       TRY(lower_concat(rewriter, node));

@@ -330,9 +330,11 @@ static Status move_quantized(Layout *layout, Node *node) {
   return move_first_input(layout, node);
 }
 
-// QuantizedConv has its residual and its layout attributes where Conv has them.
+// QuantizedConv has its residual and its layout attributes where Conv has them. In a model that
+// ONNX Runtime saved, its channels may be last from the start.
 static bool chooses_layout(const Node *node) {
-  return is_internal_convolution(node) || node_is_in(node, DOMAIN_INTERNAL, "QuantizedConv");
+  return is_internal_convolution(node) || (node_is_in(node, DOMAIN_INTERNAL, "QuantizedConv") &&
+                                           !node_integer(node, "output_channels_last", false));
 }
 
 // For an operator whose input 0 has a twin.
