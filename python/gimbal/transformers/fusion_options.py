@@ -1,5 +1,9 @@
+from typing import NoReturn
+
 from .._tools import Absent
 
 
 class FusionOptions(Absent):
-    pass
+    @classmethod
+    def parse(cls, arguments: object) -> NoReturn:
+        cls._refuse()
