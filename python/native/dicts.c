@@ -43,10 +43,9 @@ static bool keys_read(Keys *keys, const gimbal_value *handle) {
   return true;
 }
 
-static PyObject *dict_of(const gimbal_value *map, Keys *keys) {
-  const gimbal_value *own = gimbal_value_item(map, 0);
+static PyObject *dict_of(const gimbal_value *own, const gimbal_value *floats, Keys *keys) {
   if (own != keys->handle && !keys_read(keys, own)) return NULL;
-  const char *values = gimbal_value_data(gimbal_value_item(map, 1));
+  const char *values = gimbal_value_data(floats);
   PyObject *dict = PyDict_Copy(keys->pattern);
   for (size_t index = 0; dict && index < keys->count; index++) {
     float value;
@@ -58,21 +57,17 @@ static PyObject *dict_of(const gimbal_value *map, Keys *keys) {
   return dict;
 }
 
-static bool is_map_of_floats(const gimbal_value *value) {
-  return gimbal_value_kind(value) == GIMBAL_MAP &&
-         gimbal_value_type(gimbal_value_item(value, 1)) == GIMBAL_FLOAT;
-}
-
 PyObject *value_dicts(PyObject *self, PyObject *unused) {
   const gimbal_value *sequence = ((Value *)self)->handle, *item;
   PyObject *list = PyList_New(0);
   Keys keys = {0};
   for (size_t index = 0; list && (item = gimbal_value_item(sequence, index)); index++) {
-    if (!is_map_of_floats(item)) {
+    const gimbal_value *values = gimbal_value_item(item, 1); // Only a map has items here.
+    if (!values || gimbal_value_type(values) != GIMBAL_FLOAT) {
       replace_object(&list, Py_NewRef(Py_None));
       break;
     }
-    append_or_clear(&list, dict_of(item, &keys));
+    append_or_clear(&list, dict_of(gimbal_value_item(item, 0), values, &keys));
   }
   keys_clear(&keys);
   return list;

@@ -29,16 +29,20 @@ struct gimbal_options {
 struct gimbal_value {
   atomic_int references;
   Tensor tensor;
+  gimbal_value *whole;  // Counts the references instead, if this handle lies in its memory
   Arena *arena;         // For strings and containers
   gimbal_value **items; // Of a container, retained
   void *block;          // Elements that are owned and not in the handle's own memory
   size_t block_size;
   const Device *allocator; // That the elements go back to, if they are a provider's
-  gimbal_value *holder;    // Has the elements or items, if a run has replaced the value's own
+  gimbal_value *holder;    // Retained in place of the items, and has them or what they share
 };
 
 // A value that owns a copy of `tensor`, which may be of any kind. Needs no guard.
 Status value_handle_copy(const Tensor *tensor, gimbal_value **handle);
+// The same in one piece, for a sequence whose maps have floats and the very same keys, as ZipMap's.
+bool maps_share_keys(const Tensor *sequence);
+Status value_handle_copy_maps(const Tensor *sequence, gimbal_value **handle);
 // Makes a container the same as `contents`, which it retains.
 void value_handle_replace(gimbal_value *container, gimbal_value *contents);
 // Checks a caller's type and shape.

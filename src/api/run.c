@@ -194,7 +194,7 @@ static Status gather(const Call *call) {
                   "output \"%s\" is asked for twice, so it cannot be written in place",
                   call->signature->outputs[output].name);
     gimbal_value *given = call->outputs[i];
-    if (given && given->tensor.kind != KIND_TENSOR &&
+    if (given && given->tensor.kind != KIND_TENSOR && !given->whole &&
         call->signature->outputs[output].declared->kind != KIND_TENSOR)
       *request = (Request){true, .replaced = given};
     else

@@ -75,35 +75,17 @@ static Status keep_strings(void *context) {
   return OK;
 }
 
-// The maps that ZipMap makes all have one tensor of keys, and so do their copies.
-static bool has_same_keys(const Tensor *item, const Tensor *first) {
-  return item->kind == KIND_MAP && first->kind == KIND_MAP &&
-         container_items(item)[0] == container_items(first)[0];
-}
-
-static Status copy_map_with_keys(const Tensor *map, const gimbal_value *keys,
-                                 gimbal_value **handle) {
-  gimbal_value *values;
-  TRY(value_handle_copy(container_items(map)[1], &values));
-  Status status = gimbal_value_new_map(keys, values, handle);
-  gimbal_value_free(values);
-  return status;
-}
-
 static Status copy_items(const Tensor *container, gimbal_value *copy) {
   for (int64_t i = 0; i < container->count; i++) {
-    const Tensor *source = container_items(container)[i];
     gimbal_value *item;
-    if (i && has_same_keys(source, container_items(container)[0]))
-      TRY(copy_map_with_keys(source, copy->items[0]->items[0], &item));
-    else
-      TRY(value_handle_copy(source, &item));
+    TRY(value_handle_copy(container_items(container)[i], &item));
     append_item(copy, item);
   }
   return OK;
 }
 
 Status value_handle_copy(const Tensor *tensor, gimbal_value **handle) {
+  if (maps_share_keys(tensor)) return value_handle_copy_maps(tensor, handle);
   if (tensor->kind != KIND_TENSOR) {
     TRY(new_container(tensor->kind, tensor->type, tensor->count, handle));
     return settle(copy_items(tensor, *handle), handle);
@@ -207,7 +189,7 @@ gimbal_error *gimbal_value_convert(const gimbal_value *value, gimbal_type type,
 
 gimbal_value *gimbal_value_retain(const gimbal_value *value) {
   gimbal_value *shared = (gimbal_value *)value;
-  shared->references++;
+  (shared->whole ? shared->whole : shared)->references++;
   return shared;
 }
 
@@ -225,6 +207,7 @@ void value_handle_replace(gimbal_value *container, gimbal_value *contents) {
 }
 
 void gimbal_value_free(gimbal_value *value) {
+  if (value && value->whole) value = value->whole;
   if (!value || --value->references) return;
   release_items(value);
   arena_free(value->arena);

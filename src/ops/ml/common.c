@@ -95,8 +95,18 @@ static double probit(double probability) {
   return copysign(M_SQRT2 * sqrt(sqrt(middle * middle - logarithm / shape) - middle), x);
 }
 
+// Two classes mostly have opposite scores, and then one exponential serves both.
+static void logistic_of_opposites(double *scores) {
+  const int larger = scores[1] > 0;
+  const double odds = exp(-fabs(scores[1]));
+  scores[larger] = 1 / (1 + odds);
+  scores[!larger] = odds * scores[larger];
+}
+
 static void transform_scores(PostTransform transform, double *scores, int64_t count) {
-  if (transform == POST_SOFTMAX || transform == POST_SOFTMAX_ZERO)
+  if (transform == POST_LOGISTIC && count == 2 && scores[0] == -scores[1])
+    logistic_of_opposites(scores);
+  else if (transform == POST_SOFTMAX || transform == POST_SOFTMAX_ZERO)
     softmax_scores(scores, count, transform == POST_SOFTMAX_ZERO);
   else if (transform != POST_NONE)
     for (int64_t i = 0; i < count; i++)
@@ -107,7 +117,11 @@ void write_scores(PostTransform transform, double *scores, Tensor *output, int64
   if (!output) return;
   const int64_t columns = output->dims[1];
   transform_scores(transform, scores, columns);
-  convert_elements(TYPE_F64, scores, 0, output->type, output->data, row * columns, columns);
+  if (output->type == TYPE_F32) // The general call would cost more than a row's few elements.
+    for (int64_t i = 0; i < columns; i++)
+      ((float *)output->data)[row * columns + i] = (float)scores[i];
+  else
+    convert_elements(TYPE_F64, scores, 0, output->type, output->data, row * columns, columns);
 }
 
 void write_label(const Tensor *labels, int64_t label, Tensor *output, int64_t row) {

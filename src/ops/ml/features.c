@@ -157,10 +157,18 @@ static double norm_of(RowNorm norm, const double *row, int64_t count) {
 static Status run_normalizer(RunContext *ctx, const void *state) {
   const Tensor *input = ctx->inputs[0];
   const int64_t features = feature_count(input);
-  double *row = NEW_BUFFER(ctx->scratch, double, features);
+  if (!input->count) return OK;
+  // Short rows are converted several at a time, or the calls would cost more than the work.
+  const int64_t stretch = features * ceil_div(256, features);
+  double *converted = NEW_BUFFER(ctx->scratch, double, stretch);
   float *output = ctx->outputs[0]->data;
-  for (int64_t start = 0; start < input->count; start += features) {
-    convert_elements(input->type, input->data, start, TYPE_F64, row, 0, features);
+  const double *row = converted + stretch;
+  for (int64_t start = 0; start < input->count; start += features, row += features) {
+    if (row == converted + stretch) {
+      convert_elements(input->type, input->data, start, TYPE_F64, converted, 0,
+                       min_i64(stretch, input->count - start));
+      row = converted;
+    }
     const double norm = norm_of(*(const RowNorm *)state, row, features);
     for (int64_t i = 0; i < features; i++)
       output[start + i] = (float)(norm == 0 ? row[i] : row[i] / norm);

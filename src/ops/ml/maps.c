@@ -68,6 +68,11 @@ static Status infer_zip_map(InferContext *ctx, const void *state) {
   return OK;
 }
 
+typedef struct {
+  Tensor map, values;
+  const Tensor *items[2];
+} ZippedRow;
+
 static Status run_zip_map(RunContext *ctx, const void *state) {
   const ZipMap *op = state;
   const int64_t rows = feature_rows(ctx->inputs[0]), count = op->keys->count;
@@ -76,14 +81,18 @@ static Status run_zip_map(RunContext *ctx, const void *state) {
     gather_blocks(ctx->pool, ctx->inputs[0], rows, op->label_count, 1, op->columns, count, scores);
   const Tensor *keys = tensor_clone(ctx->lasting, op->keys);
   Tensor *sequence = container_new(ctx->lasting, KIND_SEQUENCE, keys->type, rows);
-  Tensor *values = NEW_BUFFER(ctx->lasting, Tensor, rows);
+  ZippedRow *zipped = NEW_BUFFER(ctx->lasting, ZippedRow, rows);
+  const Tensor map = {.kind = KIND_MAP, .type = keys->type, .count = 2};
+  const Tensor values = tensor_shaped(TYPE_F32, 1, &count);
   for (int64_t row = 0; row < rows; row++) {
-    values[row] = tensor_shaped(TYPE_F32, 1, &count);
-    values[row].data = (float *)scores->data + row * count;
-    Tensor *map = container_new(ctx->lasting, KIND_MAP, keys->type, 2);
-    container_items(map)[0] = keys;
-    container_items(map)[1] = &values[row];
-    container_items(sequence)[row] = map;
+    ZippedRow *one = &zipped[row];
+    one->map = map;
+    one->values = values;
+    one->map.data = one->items;
+    one->values.data = (float *)scores->data + row * count;
+    one->items[0] = keys;
+    one->items[1] = &one->values;
+    container_items(sequence)[row] = &one->map;
   }
   run_set_output(ctx, 0, sequence);
   return OK;

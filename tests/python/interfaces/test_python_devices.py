@@ -75,6 +75,19 @@ def test_each_row_of_probabilities_is_a_dict_of_its_own(labels, rows):
     assert len({id(one) for one in dicts}) == rows
 
 
+def test_maps_outlive_their_sequence_and_feed_a_run():
+    x = np.float32([[1, 2], [3, 4], [5, 6]])
+    zipped = node("ZipMap", "x", domain="ai.onnx.ml", classlabels_strings=["a", "b"])
+    session = open_session(make_model([zipped], {"x": x}))
+    last = gimbal.OrtValue(session.run_with_ort_values(None, {"x": x})[0]._value.items()[-1])
+    session.run(None, {"x": -x})
+    vectorize = node("DictVectorizer", "m", domain="ai.onnx.ml", string_vocabulary=["b", "a"])
+    model = make_model([vectorize], {})
+    floats = helper.make_tensor_type_proto(TensorProto.FLOAT, [])
+    model.graph.input.add(name="m", type=helper.make_map_type_proto(TensorProto.STRING, floats))
+    assert_same(open_session(model).run(None, {"m": last}), [np.float32([[6, 5]])])
+
+
 def test_a_seed_repeats_the_draws_of_each_node(monkeypatch, tmp_path):
     monkeypatch.setattr(gimbal._options, "_seed", None)
     nodes = [node("RandomNormalLike", "x", name) for name in "ab"]

@@ -363,3 +363,19 @@ def test_cast_map_reads_numbers_from_strings():
     assert_same(run(model, {"x": entries}), [np.float32([[-3, 0.5]])])
     with pytest.raises(Exception, match='"half" is not a number'):
         run(model, {"x": {0: "half"}})
+
+
+@pytest.mark.parametrize("shape", [(300, 3), (3, 300), (0, 3)])
+def test_normalizer_on_many_short_rows_and_on_long_ones(shape):
+    x = np.random.default_rng(0).integers(1, 9, shape)
+    model = make_model([node("Normalizer", "x", domain="ai.onnx.ml", norm="L1")], {"x": x})
+    assert_same(run(model, {"x": x}), [np.float32(x / x.sum(1, keepdims=True))])
+
+
+def test_two_opposite_scores_keep_their_small_probability():
+    x = np.float32([[0], [1e-40], [3], [-40], [80], [-3e38], [np.inf], [np.nan]])
+    weights = {"coefficients": [-1.0, 1.0], "classlabels_ints": [0, 1], "domain": "ai.onnx.ml"}
+    linear = node("LinearClassifier", "x", "label y", post_transform="LOGISTIC", **weights)
+    with np.errstate(over="ignore"):
+        want = 1 / (1 + np.exp(np.float64(x) * [1, -1]))
+    assert_same(run(make_model([linear], {"x": x}), {"x": x}), [np.float32(want)], 1e-6, 0)
