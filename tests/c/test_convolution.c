@@ -86,7 +86,7 @@ static void depthwise_matches_the_definition(void **state) {
             random_between(1, 30), 1 + 2 * random_between(1, 3), random_between(1, 2), 1);
       if (round % 6 == 3 && shape.window.rank < 3)
         shape.window.axes[shape.window.rank - 1] =
-            fitted_axis(random_between(14, 130), 3, 1, random_between(2, 4));
+            fitted_axis(random_between(14, 130), random_bool() ? 3 : 5, 1, random_between(2, 4));
       check_method(*state, &depthwise_convolution, shape);
     }
   }

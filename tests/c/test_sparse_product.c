@@ -23,7 +23,7 @@ static Gemm sparse_product(Arena *arena, MatrixView a, const float *b, int64_t r
 }
 
 static bool skips_zeros(const Gemm *product) {
-  return !strcmp(gemm_kernel_name(product), "sparse");
+  return !strcmp(gemm_kernel_name(product), product->rows > 1 ? "sparse" : "sparse_row");
 }
 
 // Returns whether it has skipped the zeros.
@@ -32,7 +32,7 @@ static bool check_product(Fixture *fixture, int64_t rows, int64_t columns, int64
   Arena *arena = fixture->arena;
   const int64_t a_stride = depth + random_between(0, 3), c_stride = columns + 1;
   float *a = with_zeros(arena, rows * a_stride, percent);
-  a[random_between(0, rows * a_stride - 1)] = NAN;
+  if (rows > 1 || random_between(0, 5) == 0) a[random_between(0, rows * a_stride - 1)] = NAN;
   const float *b = random_floats(arena, depth * columns);
   const Epilogue epilogue = {random_bool() ? random_floats(arena, columns) : NULL,
                              random_bool() ? random_floats(arena, rows * columns) : NULL, columns,
@@ -72,6 +72,13 @@ static void products_match_plain_loops(void **state) {
     assert_in_range(skipped, 14, 22);
   }
   isa_feigned_features = 0;
+}
+
+static void single_rows_match_plain_loops(void **state) {
+  for (int set = 0; isa_select(set); set++)
+    for (int round = 0; round < 12; round++)
+      assert_true(check_product(*state, 1, random_between(200, 600), random_between(330, 400),
+                                round ? 55 + 4 * round : 100));
 }
 
 static void convolutions_match_those_that_skip_nothing(void **state) {
@@ -117,6 +124,8 @@ static void only_many_zeros_and_finite_weights_are_taken(void **state) {
     b[SIZE * SIZE - 1] = set % 2 ? NAN : -INFINITY;
     product = sparse_product(arena, sparse, b, SIZE, SIZE, SIZE);
     assert_false(skips_zeros(&product));
+    product.rows = 1;
+    assert_false(skips_zeros(&product));
   }
 }
 
@@ -124,6 +133,7 @@ int main(void) {
   isa_hidden_features = CPU_COSTLY_LOADS; // With which fewer products would skip their zeros
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(products_match_plain_loops),
+      cmocka_unit_test(single_rows_match_plain_loops),
       cmocka_unit_test(convolutions_match_those_that_skip_nothing),
       cmocka_unit_test(only_many_zeros_and_finite_weights_are_taken),
   };

@@ -55,8 +55,9 @@ static inline int64_t turned_lane(int64_t lane, int64_t turns, int64_t group_siz
 // The longest runs that the kernel has for a row of taps, in planes of at least so many columns.
 static inline int64_t depthwise_run_length(const WindowAxis *across, int64_t columns) {
   const int64_t taps = across->kernel, stride = across->stride;
+  const bool is_short = taps == 3 || taps == 5;
   if (across->dilation > 1)
-    return taps == 3 && stride == 1 && columns / across->dilation >= SHORTEST_DEPTHWISE_TILE ? 3
-                                                                                             : 1;
-  return ((taps == 3 || taps == 5) && stride <= 2) || (taps == 7 && stride == 1) ? taps : 1;
+    return is_short && stride == 1 && columns / across->dilation >= SHORTEST_DEPTHWISE_TILE ? taps
+                                                                                            : 1;
+  return (is_short && stride <= 2) || (taps == 7 && stride == 1) ? taps : 1;
 }

@@ -1,10 +1,10 @@
 // The table of product kernels. Of the rows that can serve, the first does.
 #include "kernels/matmul/kernel.h"
 
-extern const ProductKernel sparse_product, paired_product, float_product, unpacked_product,
-    dot_product, window_dot_product, half_product, expanded_half_product, rounded_int4_product,
-    int4_product, expanded_int4_product, native_int8_product, bounded_int8_product, int8_product,
-    double_product;
+extern const ProductKernel sparse_row_product, sparse_product, paired_product, float_product,
+    unpacked_product, dot_product, window_dot_product, half_product, expanded_half_product,
+    rounded_int4_product, int4_product, expanded_int4_product, native_int8_product,
+    bounded_int8_product, int8_product, double_product;
 extern const ProductKernel amx_int8_product, i8mm_int8_product, amx_bfloat16_product,
     bfloat16_product;
 Pack pack_floats, pack_halves, pack_rounded, pack_int4, pack_amx_int8, pack_i8mm_int8,
@@ -18,6 +18,7 @@ Tile float_tile(void), sparse_tile(void), dot_tile(void), int4_tile(void), int8_
 // clang-format off
 static const ProductRow rows[] = {
   //  A     B        Needs             Tile         Packing           Kernel
+  ROW(F32,  F32,     0,                sparse_tile, pack_floats,      sparse_row),
   ROW(F32,  F32,     CPU_AVX2,         sparse_tile, pack_floats,      sparse),
   ROW(F32,  F32,     CPU_SPARE_ADDERS, float_tile,  pack_floats,      paired),
   ROW(F32,  F32,     0,                float_tile,  pack_floats,      float),

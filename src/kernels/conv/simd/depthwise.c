@@ -140,30 +140,28 @@ INLINE void run_tiles(const DepthwisePlane *shared, int length, int run_length, 
 }
 
 // Tiles of 7 or 8 pixels, whichever leaves less over.
-#define DEFINE_TILES(name, run_length, stride)                                                     \
+#define DEFINE_TILES(name, run_length, stride, spacing)                                            \
   static __attribute__((noinline)) void name(const DepthwisePlane *plane) {                        \
-    if (round_up(plane->columns, 7) < round_up(plane->columns, 8))                                 \
-      run_tiles(plane, 7, run_length, stride, 1);                                                  \
+    const int64_t count = plane->columns / (spacing);                                              \
+    if (round_up(count, 7) < round_up(count, 8))                                                   \
+      run_tiles(plane, 7, run_length, stride, spacing);                                            \
     else                                                                                           \
-      run_tiles(plane, 8, run_length, stride, 1);                                                  \
+      run_tiles(plane, 8, run_length, stride, spacing);                                            \
   }
-DEFINE_TILES(any_tiles, 1, plane->stride)
-DEFINE_TILES(tiles_3, 3, 1)
-DEFINE_TILES(tiles_3_strided, 3, 2)
-DEFINE_TILES(tiles_5, 5, 1)
-DEFINE_TILES(tiles_5_strided, 5, 2)
-DEFINE_TILES(tiles_7, 7, 1)
-
-static __attribute__((noinline)) void tiles_3_dilated(const DepthwisePlane *plane) {
-  run_tiles(plane, SHORTEST_DEPTHWISE_TILE, 3, 1, plane->dilation);
-}
+DEFINE_TILES(any_tiles, 1, plane->stride, 1)
+DEFINE_TILES(tiles_3, 3, 1, 1)
+DEFINE_TILES(tiles_3_strided, 3, 2, 1)
+DEFINE_TILES(tiles_3_dilated, 3, 1, plane->dilation)
+DEFINE_TILES(tiles_5, 5, 1, 1)
+DEFINE_TILES(tiles_5_strided, 5, 2, 1)
+DEFINE_TILES(tiles_5_dilated, 5, 1, plane->dilation)
+DEFINE_TILES(tiles_7, 7, 1, 1)
 
 static void run_plane(const DepthwisePlane *plane) {
+  const bool is_strided = plane->stride > 1, is_dilated = plane->dilation > 1;
   switch (plane->run_length) {
-  case 3:
-    (plane->dilation > 1 ? tiles_3_dilated : plane->stride == 1 ? tiles_3 : tiles_3_strided)(plane);
-    break;
-  case 5: (plane->stride == 1 ? tiles_5 : tiles_5_strided)(plane); break;
+  case 3: (is_dilated ? tiles_3_dilated : is_strided ? tiles_3_strided : tiles_3)(plane); break;
+  case 5: (is_dilated ? tiles_5_dilated : is_strided ? tiles_5_strided : tiles_5)(plane); break;
   case 7: tiles_7(plane); break;
   default: any_tiles(plane);
   }
