@@ -108,7 +108,8 @@ static void small_groups_match_the_definition(void **state) {
 static void pack_as_depthwise(const FilterSource *source) { depthwise_convolution.pack(source); }
 
 static void depthwise_rows_match_the_definition(void **state) {
-  static const ConvolutionMethod rows = {pack_as_depthwise, convolve_depthwise_rows};
+  static const ConvolutionMethod rows = {pack_as_depthwise, convolve_depthwise_rows,
+                                         .writes_planar = true};
   for (int set = 0; isa_select(set); set++) {
     for (int round = 0; round < 30; round++) {
       const int64_t channels = random_between(1, 5) * gemm_kernels()->lanes, stride = round % 2 + 1;

@@ -145,7 +145,8 @@ static void store_sums(const Plan *plan, const Patch *patch, float *sums, int64_
   const int64_t stride = plan->job->shape.output_channels, first = patch->slice * plan->width;
   const Epilogue epilogue = epilogue_at(plan->job->epilogue, pixel, first);
   if (plan->job->planar_output) {
-    activate(&epilogue.activation, sums, sums, pixels * plan->width);
+    if (!clamp_of(&epilogue.activation).is_all)
+      activate(&epilogue.activation, sums, sums, pixels * plan->width);
     store_planar(plan->job, sums, plan->width, pixel, pixels,
                  (Interval){first, first + patch->channels});
     return;
@@ -186,7 +187,7 @@ static void convolve_step(const Plan *plan, Patch *patch, int64_t row, int64_t r
   patch->upcoming += rows * columns * plane.upcoming_step;
   const bool direct = plane.columns == columns && patch->channels == plane.channels &&
                       !job->epilogue.residual && !job->planar_output;
-  if (direct) plane.activation = job->epilogue.activation;
+  if (direct || job->planar_output) plane.activation = job->epilogue.activation;
   plane.output = direct ? job->output + pixel * stride + first : patch->sums;
   plane.output_pixel_stride = direct ? stride : plan->width;
   plane.output_row_stride = direct ? width * stride : plane.columns * plan->width;

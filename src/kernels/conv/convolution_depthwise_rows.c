@@ -16,8 +16,8 @@ bool depthwise_rows_serve(const Convolution *job) {
   const ConvolutionShape *shape = &job->shape;
   const WindowAxis across = window_horizontal(&shape->window);
   const bool is_cached = window_input_pixels(&shape->window) * shape->groups < CACHED_FLOATS;
-  return !job->expansion && !job->planar_input && !job->planar_output &&
-         (!is_cached || across.dilation > 1) && shape->window.rank == 2 && across.kernel == 3 &&
+  return !job->expansion && !job->planar_input && (!is_cached || across.dilation > 1) &&
+         shape->window.rank == 2 && across.kernel == 3 &&
          shape->window.axes[0].kernel <= MOST_TAP_ROWS &&
          (across.stride == 1 || (across.stride == 2 && across.dilation == 1)) &&
          shape->output_channels == shape->groups && shape->groups % gemm_kernels()->lanes == 0;
@@ -26,6 +26,7 @@ bool depthwise_rows_serve(const Convolution *job) {
 typedef struct {
   const Convolution *job;
   float *means; // For each row
+  float *rows;  // One for each worker, on its way to a planar output
 } Plan;
 
 static void convolve_rows(void *context, int64_t begin, int64_t end, int worker) {
@@ -51,11 +52,14 @@ static void convolve_rows(void *context, int64_t begin, int64_t end, int worker)
                                          job->filter.packed + 3 * tap * width};
     }
     const int64_t pixels = row.across.output;
-    row.output = job->output + index * pixels * channels;
+    row.output = plan->rows ? plan->rows + worker * pixels * channels
+                            : job->output + index * pixels * channels;
     depthwise_row_kernels()->convolve(&row);
     if (!clamps)
       finish_biased_sums(epilogue_at(job->epilogue, index * pixels, 0), row.output,
                          pixels * channels);
+    if (plan->rows)
+      store_planar(job, row.output, channels, index * pixels, pixels, (Interval){0, channels});
     if (plan->means)
       pooling_kernels()->columns(false, row.output, channels, pixels, channels,
                                  plan->means + index * channels);
@@ -66,6 +70,9 @@ void convolve_depthwise_rows(Pool *pool, Arena *scratch, const Convolution *job)
   const ConvolutionShape *shape = &job->shape;
   const int64_t height = shape->window.axes[0].output, rows = shape->batch * height;
   Plan plan = {job, job->means ? NEW_BUFFER(scratch, float, (rows * shape->groups)) : NULL};
+  if (job->planar_output)
+    plan.rows = NEW_BUFFER(scratch, float,
+                           (pool_size(pool) * shape->window.axes[1].output * shape->groups));
   pool_run_ranges(pool, rows, ceil_div(TASK_OUTPUTS, shape->window.axes[1].output * shape->groups),
                   convolve_rows, &plan);
   if (job->means)
