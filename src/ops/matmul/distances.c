@@ -2,12 +2,15 @@
 // |b|^2 - 2ab, which is one matrix product. Where those terms nearly cancel, as they do for the
 // nearest neighbours, the differences are summed instead.
 #include "base/vectorize.h"
+#include "kernels/elementwise/arithmetic.h"
+#include "kernels/reduce/reduce.h"
 #include "ops/matmul/product.h"
 #include "tensor/convert.h"
 
+#include <float.h>
 #include <math.h>
 
-enum { TASK_DISTANCES = 4096, BLOCK = 256 };
+enum { TASK_DISTANCES = 4096 };
 
 static Status parse_distances(ParseContext *ctx, void *state) {
   *(bool *)state = parse_choice(ctx, "metric", "sqeuclidean euclidean", 0);
@@ -41,31 +44,45 @@ static double squared_length(const Tensor *points, int64_t row, const Tensor *ot
 
 typedef struct {
   const Tensor *a, *b, *output;
-  const double *b_squares;
-  double least_share; // Of the two squares, from which a difference keeps enough digits
+  const void *b_squares; // Of the output's type
   bool takes_root;
 } Distances;
 
-static void finish_rows(void *context, int64_t begin, int64_t end, int worker) {
+static double exact_distance(const Distances *job, int64_t row, int64_t column) {
+  const double square = squared_length(job->a, row, job->b, column);
+  return job->takes_root ? sqrt(square) : square;
+}
+
+// A square keeps enough digits if it is over 2^-7 of its terms. NaN marks the others.
+static void finish_floats(void *context, int64_t begin, int64_t end, int worker) {
   const Distances *job = context;
-  const Tensor *output = job->output;
-  const int64_t columns = output->dims[1];
+  const int64_t columns = job->output->dims[1];
+  const float *b_squares = job->b_squares;
+  for (int64_t row = begin; row < end; row++) {
+    const float a_square = (float)squared_length(job->a, row, NULL, 0);
+    float *to = (float *)job->output->data + row * columns;
+    FOR_EACH_INDEX(i, columns) {
+      const float both = a_square + b_squares[i], square = both - 2 * to[i];
+      to[i] = square + ((square > both * 0x1p-7f + FLT_MIN) & (square < INFINITY) ? 0 : NAN);
+    }
+    if (job->takes_root) arithmetic_kernels()->unary(UNARY_SQUARE_ROOT, 0, 0, to, to, columns);
+    for (int64_t i = 0; (i += reduce_kernels()->find(to + i, columns - i, NAN)) < columns; i++)
+      to[i] = (float)exact_distance(job, row, i);
+  }
+}
+
+static void finish_doubles(void *context, int64_t begin, int64_t end, int worker) {
+  const Distances *job = context;
+  const int64_t columns = job->output->dims[1];
   for (int64_t row = begin; row < end; row++) {
     const double a_square = squared_length(job->a, row, NULL, 0);
-    for (int64_t first = 0; first < columns; first += BLOCK) {
-      const int64_t count = min_i64(BLOCK, columns - first), start = row * columns + first;
-      double block[BLOCK];
-      convert_elements(output->type, output->data, start, TYPE_F64, block, 0, count);
-      for (int64_t i = 0; i < count; i++) {
-        const double both = a_square + job->b_squares[first + i];
-        block[i] = both - 2 * block[i];
-        if (!(block[i] > both * job->least_share && block[i] < INFINITY))
-          block[i] = squared_length(job->a, row, job->b, first + i);
-      }
-      if (job->takes_root)
-        FOR_EACH_INDEX(i, count)
-          block[i] = sqrt(block[i]);
-      convert_elements(TYPE_F64, block, 0, output->type, output->data, start, count);
+    double *to = (double *)job->output->data + row * columns;
+    for (int64_t i = 0; i < columns; i++) {
+      const double both = a_square + ((const double *)job->b_squares)[i], square = both - 2 * to[i];
+      if (square > both * 0x1p-14 && square < INFINITY)
+        to[i] = job->takes_root ? sqrt(square) : square;
+      else
+        to[i] = exact_distance(job, row, i);
     }
   }
 }
@@ -77,17 +94,16 @@ static Status run_distances(RunContext *ctx, const void *state) {
     multiply_floats(ctx, &by_transposed, (Epilogue){0}, output);
   else
     multiply_plainly(ctx, &by_transposed, output);
-  double *squares = NEW_BUFFER(ctx->scratch, double, b->dims[0]);
+  const Tensor *squares = tensor_new(ctx->scratch, TYPE_F64, 1, b->dims);
   for (int64_t row = 0; row < b->dims[0]; row++)
-    squares[row] = squared_length(b, row, NULL, 0);
+    ((double *)squares->data)[row] = squared_length(b, row, NULL, 0);
   Distances job = {.a = ctx->inputs[0],
                    .b = b,
                    .output = output,
-                   .b_squares = squares,
-                   .least_share = output->type == TYPE_F32 ? 0x1p-7 : 0x1p-14,
+                   .b_squares = tensor_as(ctx->scratch, squares, output->type)->data,
                    .takes_root = *(const bool *)state};
-  pool_run_ranges(ctx->pool, output->dims[0], ceil_div(TASK_DISTANCES, b->dims[0]), finish_rows,
-                  &job);
+  pool_run_ranges(ctx->pool, output->dims[0], ceil_div(TASK_DISTANCES, b->dims[0]),
+                  output->type == TYPE_F32 ? finish_floats : finish_doubles, &job);
   return OK;
 }
 

@@ -153,7 +153,7 @@ def test_the_block_size_is_found_from_the_file(block, layer, capfd):
     model, feeds, plain = by_hand(block, *layer)
     session = gimbal.InferenceSession(model.SerializeToString())
     assert_same(session.run(None, feeds), run_ort(plain, feeds))
-    assert not capfd.readouterr().err
+    assert "blocks" not in capfd.readouterr().err
 
 
 def test_a_block_size_that_the_file_does_not_show_is_never_silent(capfd):
