@@ -107,5 +107,6 @@ void json_value(Json *json, const gimbal_value *value, bool with_elements) {
     if (with_elements) json_elements(json, "values", gimbal_value_item(value, 1));
     break;
   case GIMBAL_OPTIONAL: json_string(json, "type", "optional"); break;
+  case GIMBAL_SPARSE: break; // No result is
   }
 }

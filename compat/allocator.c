@@ -6,7 +6,7 @@
 
 #define SUFFIX "ExecutionProvider"
 
-enum { ALIGNMENT = 64, NVIDIA = 0x10DE, AMD = 0x1002, CPU_OUTPUT = -1 };
+enum { ALIGNMENT = 64, CPU_OUTPUT = -1 };
 
 static const struct {
   const char *name;
@@ -136,12 +136,15 @@ OrtStatus *GetAllocatorWithDefaultOptions(OrtAllocator **allocator) {
   *allocator = default_allocator();
   return NULL;
 }
-OrtStatus *CreateAllocator(const OrtSession *session, const OrtMemoryInfo *info,
-                           OrtAllocator **allocator) {
-  if (!is_providers(info)) return GetAllocatorWithDefaultOptions(allocator);
-  gimbal_memory memory;
-  TRY(engine_memory(info, &memory));
-  return device_allocator(&memory, allocator);
+
+bool is_clients(const OrtAllocator *allocator) {
+  return allocator && allocator->allocate != allocate_aligned;
+}
+void *allocate_with(void *allocator, size_t size) {
+  return ((OrtAllocator *)allocator)->allocate(allocator, size);
+}
+void release_with(void *allocator, void *memory) {
+  ((OrtAllocator *)allocator)->release(allocator, memory);
 }
 
 OrtStatus *AllocatorAlloc(OrtAllocator *allocator, size_t size, void **memory) {

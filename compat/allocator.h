@@ -10,10 +10,12 @@ struct OrtAllocator {
   void (*release)(OrtAllocator *self, void *memory);
   const OrtMemoryInfo *(*describe)(const OrtAllocator *self);
   void *(*reserve)(OrtAllocator *self, size_t size); // From version 18
+  OrtStatus *(*get_statistics)(const OrtAllocator *self, OrtKeyValuePairs **pairs); // From 23
 };
 
 enum { DEVICE_CPU, DEVICE_GPU };
 enum { HOST_ACCESSIBLE = 5 };
+enum { NVIDIA = 0x10DE, AMD = 0x1002 };
 
 struct OrtMemoryInfo {
   char name[64];
@@ -38,3 +40,8 @@ OrtStatus *device_allocator(const gimbal_memory *memory, OrtAllocator **allocato
 OrtStatus *hand_out_string(OrtAllocator *allocator, const char *text, char **copy);
 OrtStatus *hand_out_strings(OrtAllocator *allocator, Names texts, size_t count, char ***copies);
 OrtAllocator *default_allocator(void);
+// False for NULL, and for the CPU's allocators of this library.
+bool is_clients(const OrtAllocator *allocator);
+// An OrtAllocator's functions, as gimbal.h takes them.
+void *allocate_with(void *allocator, size_t size);
+void release_with(void *allocator, void *memory);

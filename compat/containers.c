@@ -53,8 +53,11 @@ static OrtStatus *create_sequence(const gimbal_value *const *items, size_t count
 static int compare_keys(const gimbal_value *keys, size_t a, size_t b) {
   if (gimbal_value_type(keys) == GIMBAL_STRING)
     return strcmp(gimbal_value_string(keys, a, NULL), gimbal_value_string(keys, b, NULL));
-  const int64_t *numbers = gimbal_value_data(keys);
-  return (numbers[a] > numbers[b]) - (numbers[a] < numbers[b]);
+  const char *numbers = gimbal_value_data(keys); // At any address
+  int64_t first, second;
+  memcpy(&first, numbers + a * sizeof first, sizeof first);
+  memcpy(&second, numbers + b * sizeof second, sizeof second);
+  return (first > second) - (first < second);
 }
 
 static int compare_entries(const void *a, const void *b, void *keys) {

@@ -110,6 +110,24 @@ OrtStatus *CreateEnv(Choice level, const char *id, OrtEnv **env) {
   return CreateEnvWithCustomLogger(NULL, NULL, level, id, env);
 }
 
+// The config entries that follow these members are for ONNX Runtime's provider plug-ins.
+struct OrtEnvCreationOptions {
+  uint32_t version;
+  int32_t level;
+  const char *id;
+  LogFunction function;
+  void *user;
+  const OrtThreadingOptions *threading;
+};
+
+OrtStatus *CreateEnvWithOptions(const OrtEnvCreationOptions *options, OrtEnv **env) {
+  *env = NULL;
+  if (!options) return failure(CODE_INVALID_ARGUMENT, "the options are NULL");
+  TRY(check_log_level(options->level));
+  return CreateEnvWithCustomLoggerAndGlobalThreadPools(
+      options->function, options->user, options->level, options->id, options->threading, env);
+}
+
 OrtStatus *UpdateEnvWithCustomLogLevel(OrtEnv *env, Choice level) {
   TRY(check_log_level(level));
   env->level = level;

@@ -1,6 +1,5 @@
 #include "options.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -117,6 +116,7 @@ static OrtStatus *copy_options(OrtSessionOptions *copy, const OrtSessionOptions 
   TRY(replace_string(&copy->profile_prefix, options->profile_prefix));
   TRY(replace_string(&copy->optimized_path, options->optimized_path));
   TRY(pairs_merge(&copy->config, &options->config));
+  TRY(supplies_merge(&copy->supplies, &options->supplies));
   TRY(pairs_merge(&copy->symbol_sizes, &options->symbol_sizes));
   TRY(pairs_merge(&copy->denotation_sizes, &options->denotation_sizes));
   for (const Provider *provider = options->providers; provider; provider = provider->next)
@@ -149,6 +149,7 @@ void ReleaseSessionOptions(OrtSessionOptions *options) {
   pairs_clear(&options->denotation_sizes);
   free_providers(options->providers);
   registration_release(options->operators);
+  supplies_clear(&options->supplies);
   free(options);
 }
 
@@ -226,17 +227,12 @@ OrtStatus *SetUserLoggingFunction(OrtSessionOptions *options, LogFunction functi
   return NULL;
 }
 
-static OrtStatus *set_size(OrtKeyValuePairs *sizes, const char *name, int64_t size) {
-  char decimal[24];
-  snprintf(decimal, sizeof decimal, "%lld", (long long)size);
-  return pairs_set(sizes, name, decimal);
-}
 OrtStatus *AddFreeDimensionOverride(OrtSessionOptions *options, const char *name, int64_t size) {
-  return set_size(&options->denotation_sizes, name, size);
+  return pairs_set_number(&options->denotation_sizes, name, size);
 }
 OrtStatus *AddFreeDimensionOverrideByName(OrtSessionOptions *options, const char *name,
                                           int64_t size) {
-  return set_size(&options->symbol_sizes, name, size);
+  return pairs_set_number(&options->symbol_sizes, name, size);
 }
 
 // ---- Config entries

@@ -4,6 +4,7 @@
 #include "custom_ops/operators.h"
 #include "env.h"
 #include "pairs.h"
+#include "supplies.h"
 
 #include <stdatomic.h>
 
@@ -21,6 +22,9 @@ typedef struct {
   int log_level; // -1 for the environment's
   LogFunction log_function;
   void *log_user;
+  bool prefers_gpu; // These choose the providers if none is appended
+  ChooseDevices choose_devices;
+  void *choose_user;
 } Settings;
 
 struct OrtSessionOptions {
@@ -30,6 +34,7 @@ struct OrtSessionOptions {
   OrtKeyValuePairs symbol_sizes, denotation_sizes; // In decimal
   Provider *providers;
   Registration *operators;
+  Supplies supplies;
   atomic_bool cancels_loading; // Set by any thread at any time
 };
 

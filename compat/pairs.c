@@ -1,5 +1,6 @@
 #include "pairs.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,6 +33,12 @@ OrtStatus *pairs_set(OrtKeyValuePairs *pairs, const char *key, const char *value
   return status;
 }
 
+OrtStatus *pairs_set_number(OrtKeyValuePairs *pairs, const char *key, int64_t number) {
+  char decimal[24];
+  snprintf(decimal, sizeof decimal, "%lld", (long long)number);
+  return pairs_set(pairs, key, decimal);
+}
+
 OrtStatus *pairs_set_all(OrtKeyValuePairs *pairs, Names keys, Names values, size_t count) {
   for (size_t i = 0; i < count; i++)
     TRY(pairs_set(pairs, keys[i], values[i]));
@@ -40,6 +47,11 @@ OrtStatus *pairs_set_all(OrtKeyValuePairs *pairs, Names keys, Names values, size
 
 OrtStatus *pairs_merge(OrtKeyValuePairs *pairs, const OrtKeyValuePairs *source) {
   return pairs_set_all(pairs, (Names)source->keys, (Names)source->values, source->count);
+}
+
+bool pairs_flag(const OrtKeyValuePairs *pairs, const char *key) {
+  const char *value = GetKeyValue(pairs, key);
+  return value && !strcmp(value, "1");
 }
 
 void pairs_clear(OrtKeyValuePairs *pairs) {

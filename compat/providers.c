@@ -231,6 +231,33 @@ static OrtStatus *format_pairs(const void *handle, OrtAllocator *allocator, char
   return NULL;
 }
 
+// An address is kept in decimal, as clients also give it.
+static OrtStatus *set_address(void *handle, const char *key, void *address) {
+  return pairs_set_number(handle, key, (intptr_t)address);
+}
+static OrtStatus *get_address(const void *handle, const char *key, void **address) {
+  const char *decimal = GetKeyValue(handle, key);
+  const uintptr_t number = decimal ? strtoull(decimal, NULL, 10) : 0;
+  memcpy(address, &number, sizeof *address);
+  return NULL;
+}
+OrtStatus *UpdateCUDAProviderOptionsWithValue(OrtCUDAProviderOptionsV2 *cuda, const char *key,
+                                              void *address) {
+  return set_address(cuda, key, address);
+}
+OrtStatus *GetCUDAProviderOptionsByName(const OrtCUDAProviderOptionsV2 *cuda, const char *key,
+                                        void **address) {
+  return get_address(cuda, key, address);
+}
+OrtStatus *UpdateTensorRTProviderOptionsWithValue(OrtTensorRTProviderOptionsV2 *trt,
+                                                  const char *key, void *address) {
+  return set_address(trt, key, address);
+}
+OrtStatus *GetTensorRTProviderOptionsByName(const OrtTensorRTProviderOptionsV2 *trt,
+                                            const char *key, void **address) {
+  return get_address(trt, key, address);
+}
+
 OrtStatus *CreateCUDAProviderOptions(OrtCUDAProviderOptionsV2 **cuda) {
   return allocated(*cuda = calloc(1, sizeof(OrtKeyValuePairs)));
 }

@@ -9,6 +9,7 @@ struct OrtRunOptions {
   gimbal_run_options *engine;
   RunLog log;
   int verbosity;
+  bool trims_memory;
   OrtKeyValuePairs config;
 };
 
@@ -29,6 +30,7 @@ OrtStatus *Run(OrtSession *session, const OrtRunOptions *options, Names input_na
                          (const gimbal_value *const *)inputs, input_count, output_names,
                          (gimbal_value **)outputs, output_count);
   if (options) override_log(NULL);
+  if (options && options->trims_memory) gimbal_session_trim(session->engine);
   if (!error) return NULL;
   if (gimbal_error_code(error) == GIMBAL_INVALID_ARGUMENT &&
       lacks_input(session, input_names, input_count))
@@ -159,7 +161,10 @@ OrtStatus *AddRunConfigEntry(OrtRunOptions *options, const char *key, const char
   if (key && !strncmp(key, "gimbal.", strlen("gimbal.")))
     return failure(CODE_INVALID_ARGUMENT, "a run has no option \"%s\"; set it for the session",
                    key);
-  return pairs_set(&options->config, key, value);
+  TRY(pairs_set(&options->config, key, value));
+  const char *arenas = GetKeyValue(&options->config, "memory.enable_memory_arena_shrinkage");
+  options->trims_memory = arenas && strstr(arenas, "cpu");
+  return NULL;
 }
 const char *GetRunConfigEntry(const OrtRunOptions *options, const char *key) {
   return GetKeyValue(&options->config, key);

@@ -2,6 +2,8 @@
 #include "session.h"
 
 #include "allocator.h"
+#include "assignment.h"
+#include "devices.h"
 #include "options.h"
 #include "type_info.h"
 
@@ -14,6 +16,8 @@ static OrtStatus *start_engine(OrtSession *session, const OrtEnv *env, const gim
   TRY(apply_options(env, options, &session->logger, translated));
   OperatorHost host = {options, &session->logger};
   TRY(apply_operators(&host, translated));
+  TRY(apply_device_policy(options, gimbal_model_signature(model), translated));
+  session->clients_allocator = registered_allocator(env_memory(env), &options->config);
   struct timespec now;
   if (options->profile_prefix && clock_gettime(CLOCK_REALTIME, &now) == 0)
     session->profile_start = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
@@ -27,7 +31,8 @@ static OrtStatus *start_engine(OrtSession *session, const OrtEnv *env, const gim
     return translate_as(CODE_INVALID_GRAPH, error);
   if (error && gimbal_error_code(error) == GIMBAL_TERMINATED)
     return translate_as(CODE_MODEL_LOAD_CANCELED, error);
-  return translate(error);
+  TRY(translate(error));
+  return record_assignment(session, &options->config);
 }
 
 // Frees the model.
@@ -37,12 +42,10 @@ static OrtStatus *open_session(const OrtEnv *env, gimbal_model *model,
   gimbal_options *translated = NULL;
   OrtStatus *status = allocated(session);
   if (!status) {
-    session->references = 1;
+    session->references = session->watchers = 1;
     status = translate(gimbal_options_new(&translated));
   }
-  if (!status)
-    status = start_engine(session, env, model, options ? options : default_session_options(),
-                          translated);
+  if (!status) status = start_engine(session, env, model, options, translated);
   gimbal_options_free(translated);
   gimbal_model_free(model);
   if (status) ReleaseSession(session);
@@ -52,7 +55,7 @@ static OrtStatus *open_session(const OrtEnv *env, gimbal_model *model,
 
 static const char *data_folder(const OrtSessionOptions *options) {
   const char *key = "session.model_external_initializers_file_folder_path";
-  const char *folder = options ? GetKeyValue(&options->config, key) : NULL;
+  const char *folder = GetKeyValue(&options->config, key);
   return folder && *folder ? folder : NULL;
 }
 
@@ -60,10 +63,12 @@ OrtStatus *CreateSession(const OrtEnv *env, Path path, const OrtSessionOptions *
                          OrtSession **session) {
   *session = NULL;
   if (!path) return failure(CODE_INVALID_ARGUMENT, "the model's path is NULL");
+  if (!options) options = default_session_options();
   gimbal_model *model;
   char *text = NULL;
   TRY(replace_path(&text, path));
-  gimbal_error *error = gimbal_model_load_with_data(text, data_folder(options), &model);
+  gimbal_error *error = gimbal_model_load_supplied(
+      text, data_folder(options), options->supplies.items, options->supplies.count, &model);
   free(text);
   TRY(translate(error));
   return open_session(env, model, options, session);
@@ -72,8 +77,11 @@ OrtStatus *CreateSession(const OrtEnv *env, Path path, const OrtSessionOptions *
 OrtStatus *CreateSessionFromArray(const OrtEnv *env, const void *bytes, size_t size,
                                   const OrtSessionOptions *options, OrtSession **session) {
   *session = NULL;
+  if (!options) options = default_session_options();
   gimbal_model *model;
-  TRY(translate(gimbal_model_parse(bytes, size, data_folder(options), &model)));
+  TRY(translate(gimbal_model_parse_supplied(bytes, size, data_folder(options),
+                                            options->supplies.items, options->supplies.count,
+                                            &model)));
   return open_session(env, model, options, session);
 }
 
@@ -94,7 +102,20 @@ void ReleaseSession(OrtSession *session) {
   if (!session || --session->references > 0) return;
   gimbal_session_free(session->engine);
   free(session->logger.id);
-  free(session);
+  free_assignment(session->assignment);
+  session_unwatch(session);
+}
+
+OrtSession *session_retain_if_open(OrtSession *session) {
+  int references = session->references;
+  while (references > 0)
+    if (atomic_compare_exchange_weak(&session->references, &references, references + 1))
+      return session;
+  return NULL;
+}
+
+void session_unwatch(OrtSession *session) {
+  if (--session->watchers == 0) free(session);
 }
 
 OrtStatus *SessionEndProfiling(OrtSession *session, OrtAllocator *allocator, char **copy) {
@@ -184,11 +205,30 @@ OrtStatus *SessionGetOverridableInitializerTypeInfo(const OrtSession *session, s
   return get_type(session, GIMBAL_OVERRIDABLE, index, info);
 }
 
+// Which provider reads an input or makes an output is known only where the CPU is the only one.
+static OrtStatus *get_devices(const OrtSession *session, gimbal_side side,
+                              const OrtEpDevice **devices, size_t room) {
+  TRY(require_entries(room, port_count(session, side)));
+  const OrtEpDevice *device = cpu_device();
+  gimbal_placement placement;
+  for (size_t i = 0; device && gimbal_session_placement(session->engine, i, &placement); i++)
+    if (strcmp(placement.provider, EpDevice_EpName(device)) != 0) device = NULL;
+  for (size_t i = 0; i < port_count(session, side); i++)
+    devices[i] = device;
+  return NULL;
+}
+OrtStatus *SessionGetEpDeviceForInputs(const OrtSession *session, const OrtEpDevice **devices,
+                                       size_t room) {
+  return get_devices(session, GIMBAL_INPUTS, devices, room);
+}
+OrtStatus *SessionGetEpDeviceForOutputs(const OrtSession *session, const OrtEpDevice **devices,
+                                        size_t room) {
+  return get_devices(session, GIMBAL_OUTPUTS, devices, room);
+}
+
 static OrtStatus *get_memory(const OrtSession *session, gimbal_side side,
                              const OrtMemoryInfo **infos, size_t room) {
-  if (room < port_count(session, side))
-    return failure(CODE_INVALID_ARGUMENT, "the array has %zu entries, but %zu are needed", room,
-                   port_count(session, side));
+  TRY(require_entries(room, port_count(session, side)));
   for (size_t i = 0; i < port_count(session, side); i++)
     infos[i] = host_memory();
   return NULL;

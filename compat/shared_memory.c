@@ -2,6 +2,7 @@
 
 #include "allocator.h"
 #include "env.h"
+#include "pairs.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -64,15 +65,39 @@ OrtStatus *GetSharedAllocator(OrtEnv *env, const OrtMemoryInfo *info, OrtAllocat
   return NULL;
 }
 
+// A device has one allocator of each kind already, so only the limit of the CPU's can be set.
+OrtStatus *CreateSharedAllocator(OrtEnv *env, const OrtEpDevice *device, Choice memory_type,
+                                 int allocator_type, const OrtKeyValuePairs *options,
+                                 OrtAllocator **allocator) {
+  const OrtMemoryInfo *info = EpDevice_MemoryInfo(device, memory_type);
+  if (!info)
+    return failure(CODE_INVALID_ARGUMENT, "the device has no memory of type %u", memory_type);
+  const char *text = options ? GetKeyValue(options, "arena.max_mem") : NULL;
+  const size_t limit = text ? strtoull(text, NULL, 10) : 0;
+  TRY(UnregisterAllocator(env, info));
+  TRY(CreateAndRegisterAllocator(env, info, &(OrtArenaCfg){limit > INT64_MAX ? 0 : limit}));
+  return allocator ? GetSharedAllocator(env, info, allocator) : NULL;
+}
+
+OrtStatus *ReleaseSharedAllocator(OrtEnv *env, const OrtEpDevice *device, Choice memory_type) {
+  const OrtMemoryInfo *info = EpDevice_MemoryInfo(device, memory_type);
+  return info ? UnregisterAllocator(env, info) : NULL;
+}
+
+static bool is_wanted(const OrtKeyValuePairs *config) {
+  return pairs_flag(config, "session.use_env_allocators");
+}
+
+OrtAllocator *registered_allocator(const SharedMemory *memory, const OrtKeyValuePairs *config) {
+  OrtAllocator *allocator = memory->allocator;
+  return is_wanted(config) && is_clients(allocator) ? allocator : NULL;
+}
+
 OrtStatus *apply_shared_memory(const SharedMemory *memory, const OrtKeyValuePairs *config,
                                gimbal_options *translated) {
-  const char *wanted = GetKeyValue(config, "session.use_env_allocators");
-  if (!wanted || strcmp(wanted, "1") != 0) return NULL;
-  if (memory->allocator)
-    return failure(
-        CODE_NOT_IMPLEMENTED,
-        "session.use_env_allocators is set and an allocator is registered, but a session "
-        "cannot take its memory from a client's allocator");
+  if (!is_wanted(config)) return NULL;
+  OrtAllocator *allocator = registered_allocator(memory, config);
+  if (allocator) gimbal_options_allocator(translated, allocate_with, release_with, allocator);
   const char *own = GetKeyValue(config, "gimbal.memory_limit");
   const size_t shared_limit = memory->limit, own_limit = own ? strtoull(own, NULL, 10) : 0;
   if (!shared_limit || (own_limit && own_limit < shared_limit)) return NULL;

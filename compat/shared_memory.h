@@ -8,6 +8,7 @@ typedef struct {
   _Atomic(OrtAllocator *) allocator; // The client's own for the CPU, or NULL
 } SharedMemory;
 
-// Has no effect unless `config` sets session.use_env_allocators.
+// Neither has an effect unless `config` sets session.use_env_allocators.
+OrtAllocator *registered_allocator(const SharedMemory *memory, const OrtKeyValuePairs *config);
 OrtStatus *apply_shared_memory(const SharedMemory *memory, const OrtKeyValuePairs *config,
                                gimbal_options *translated);

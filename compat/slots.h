@@ -14,7 +14,13 @@ typedef struct OrtCUDAProviderOptions OrtCUDAProviderOptions;
 typedef struct OrtCUDAProviderOptionsV2 OrtCUDAProviderOptionsV2;
 typedef struct OrtCustomOp OrtCustomOp;
 typedef struct OrtCustomOpDomain OrtCustomOpDomain;
+typedef struct OrtCompileApi OrtCompileApi;
 typedef struct OrtEnv OrtEnv;
+typedef struct OrtEnvCreationOptions OrtEnvCreationOptions;
+typedef struct OrtEpAssignedNode OrtEpAssignedNode;
+typedef struct OrtEpAssignedSubgraph OrtEpAssignedSubgraph;
+typedef struct OrtEpDevice OrtEpDevice;
+typedef struct OrtHardwareDevice OrtHardwareDevice;
 typedef struct OrtIoBinding OrtIoBinding;
 typedef struct OrtKernelContext OrtKernelContext;
 typedef struct OrtKernelInfo OrtKernelInfo;
@@ -55,6 +61,10 @@ typedef const struct OrtCustomHandleType *ThreadHandle;
 typedef ThreadHandle (*StartThread)(void *options, void (*work)(void *argument), void *argument);
 typedef void (*JoinThread)(ThreadHandle thread);
 typedef void (*RunCallback)(void *user, OrtValue **outputs, size_t count, OrtStatus *status);
+typedef OrtStatus *(*ChooseDevices)(const OrtEpDevice **devices, size_t count,
+                                    const OrtKeyValuePairs *model, const OrtKeyValuePairs *runtime,
+                                    const OrtEpDevice **chosen, size_t room, size_t *chosen_count,
+                                    void *user);
 
 #define CALL(name, ...) OrtStatus *name(__VA_ARGS__);
 #define PLAIN(type, name, ...) type name(__VA_ARGS__);

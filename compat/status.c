@@ -54,6 +54,12 @@ OrtStatus *translate(gimbal_error *error) {
   }
 }
 
+OrtStatus *require_entries(size_t room, size_t needed) {
+  if (room >= needed) return NULL;
+  return failure(CODE_INVALID_ARGUMENT, "the array has %zu entries, but %zu are needed", room,
+                 needed);
+}
+
 OrtStatus *replace_string(char **field, const char *text) {
   char *copy = text ? strdup(text) : NULL;
   if (text) TRY(allocated(copy));

@@ -49,6 +49,17 @@ static const void *get_table(uint32_t version) {
 // Bindings refuse a library whose minor number is below the version of their header.
 static const char *get_release(void) { return RELEASE(NEWEST_VERSION); }
 
+static OrtStatus *refuse_compiling(void) { return refuse("OrtCompileApi"); }
+
+// The C# binding reads this table when it starts, and takes neither it nor a slot to be NULL. Only
+// the first slot returns no status. There is room for the 14 of version 24 and for later ones.
+#define EIGHT(slot) slot, slot, slot, slot, slot, slot, slot, slot
+const OrtCompileApi *GetCompileApi(void) {
+  static const Slot refusals[] = {(Slot)give_zero, EIGHT((Slot)refuse_compiling),
+                                  EIGHT((Slot)refuse_compiling), EIGHT((Slot)refuse_compiling)};
+  return (const OrtCompileApi *)refusals;
+}
+
 const char *GetBuildInfoString(void) { return "Gimbal, with ONNX Runtime's binary interface"; }
 
 const ApiBase *api_base(void) {

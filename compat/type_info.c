@@ -4,6 +4,7 @@
 #include "value.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct OrtTensorTypeAndShapeInfo {
   gimbal_type type;
@@ -18,6 +19,7 @@ struct OrtTypeInfo {
   Choice kind;
   OrtTensorTypeAndShapeInfo tensor; // Of a map, only the type of its keys
   OrtTypeInfo *element;             // NULL for a tensor, and where it is unknown
+  char *denotation;                 // May be NULL
 };
 
 // ---- Tensors
@@ -112,7 +114,7 @@ static OrtStatus *read_tensor(OrtTensorTypeAndShapeInfo *info, const gimbal_valu
 }
 
 OrtStatus *GetTensorTypeAndShape(const OrtValue *value, OrtTensorTypeAndShapeInfo **info) {
-  TRY(require_tensor(value));
+  if (!value || gimbal_value_kind(engine_value(value)) != GIMBAL_SPARSE) TRY(require_tensor(value));
   TRY(CreateTensorTypeAndShapeInfo(info));
   return read_tensor(*info, engine_value(value));
 }
@@ -128,7 +130,9 @@ static OrtStatus *new_type(Choice kind, gimbal_type type, OrtTypeInfo **info) {
 }
 
 static OrtStatus *build_from_port(const gimbal_port *port, OrtTypeInfo **info) {
-  TRY(new_type(translate_kind(gimbal_port_kind(port)), gimbal_port_type(port), info));
+  const gimbal_kind kind = gimbal_port_is_sparse(port) ? GIMBAL_SPARSE : gimbal_port_kind(port);
+  TRY(new_type(translate_kind(kind), gimbal_port_type(port), info));
+  TRY(replace_string(&(*info)->denotation, gimbal_port_denotation(port)));
   if (gimbal_port_element(port))
     return build_from_port(gimbal_port_element(port), &(*info)->element);
   if (gimbal_port_rank(port) < 0) return NULL;
@@ -147,7 +151,7 @@ static OrtStatus *build_from_port(const gimbal_port *port, OrtTypeInfo **info) {
 static OrtStatus *build_from_value(const gimbal_value *value, OrtTypeInfo **info) {
   const gimbal_kind kind = gimbal_value_kind(value);
   TRY(new_type(translate_kind(kind), gimbal_value_type(value), info));
-  if (kind == GIMBAL_TENSOR) return read_tensor(&(*info)->tensor, value);
+  if (kind == GIMBAL_TENSOR || kind == GIMBAL_SPARSE) return read_tensor(&(*info)->tensor, value);
   if (kind == GIMBAL_OPTIONAL) return NULL;
   const gimbal_value *item = gimbal_value_item(value, kind == GIMBAL_MAP ? 1 : 0);
   if (item && gimbal_value_kind(item) != GIMBAL_TENSOR)
@@ -158,6 +162,7 @@ static OrtStatus *build_from_value(const gimbal_value *value, OrtTypeInfo **info
 static OrtStatus *build_copy(const OrtTypeInfo *original, OrtTypeInfo **info) {
   const OrtTensorTypeAndShapeInfo *source = &original->tensor;
   TRY(new_type(original->kind, source->type, info));
+  TRY(replace_string(&(*info)->denotation, original->denotation));
   if (source->has_shape) {
     TRY(SetDimensions(&(*info)->tensor, source->sizes, source->rank));
     TRY(SetSymbolicDimensions(&(*info)->tensor, (const char **)source->symbols, source->rank));
@@ -193,6 +198,7 @@ void ReleaseTypeInfo(OrtTypeInfo *info) {
   if (!info) return;
   ReleaseTypeInfo(info->element);
   free_symbols(&info->tensor);
+  free(info->denotation);
   free(info);
 }
 
@@ -202,8 +208,8 @@ OrtStatus *GetOnnxTypeFromTypeInfo(const OrtTypeInfo *info, Choice *kind) {
 }
 
 OrtStatus *GetDenotationFromTypeInfo(const OrtTypeInfo *info, const char **text, size_t *size) {
-  *text = "";
-  *size = 0;
+  *text = info->denotation ? info->denotation : "";
+  *size = strlen(*text);
   return NULL;
 }
 
@@ -212,7 +218,7 @@ static const void *if_kind(const OrtTypeInfo *info, Choice kind) {
 }
 OrtStatus *CastTypeInfoToTensorInfo(const OrtTypeInfo *info,
                                     const OrtTensorTypeAndShapeInfo **tensor) {
-  *tensor = info->kind == VALUE_TENSOR ? &info->tensor : NULL;
+  *tensor = info->kind == VALUE_TENSOR || info->kind == VALUE_SPARSE ? &info->tensor : NULL;
   return NULL;
 }
 OrtStatus *CastTypeInfoToMapTypeInfo(const OrtTypeInfo *info, const OrtMapTypeInfo **map) {

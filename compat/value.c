@@ -7,7 +7,8 @@
 #include <string.h>
 
 Choice translate_kind(gimbal_kind kind) {
-  static const Choice kinds[] = {VALUE_TENSOR, VALUE_SEQUENCE, VALUE_MAP, VALUE_OPTIONAL};
+  static const Choice kinds[] = {VALUE_TENSOR, VALUE_SEQUENCE, VALUE_MAP, VALUE_OPTIONAL,
+                                 VALUE_SPARSE};
   return kinds[kind];
 }
 
@@ -33,7 +34,7 @@ gimbal_type engine_type(Choice type) {
 }
 
 OrtStatus *require_tensor(const OrtValue *value) {
-  static const char *const kinds[] = {"", "a sequence", "a map", "an empty optional"};
+  static const char *const kinds[] = {"", "a sequence", "a map", "an empty optional", "sparse"};
   if (value && gimbal_value_kind(engine_value(value)) == GIMBAL_TENSOR) return NULL;
   return failure(CODE_INVALID_ARGUMENT, "the value is %s, but must be a tensor",
                  value ? kinds[gimbal_value_kind(engine_value(value))] : "NULL");
@@ -48,11 +49,29 @@ OrtStatus *value_on(const OrtMemoryInfo *info, Choice type, const int64_t *shape
       gimbal_value_new_on(&memory, engine_type(type), shape, rank, buffer, (gimbal_value **)value));
 }
 
+static OrtStatus *value_from(OrtAllocator *allocator, Choice type, const int64_t *shape,
+                             size_t rank, OrtValue **value) {
+  // This works out the size without reading the buffer.
+  gimbal_value *trial;
+  *value = NULL;
+  TRY(translate(gimbal_value_wrap(engine_type(type), shape, rank, &trial, SIZE_MAX, &trial)));
+  const size_t bytes = gimbal_value_bytes(trial);
+  gimbal_value_free(trial);
+  void *data = NULL;
+  if (bytes) TRY(AllocatorAlloc(allocator, bytes, &data));
+  OrtStatus *status =
+      CreateTensorWithDataAndDeleterAsOrtValue(allocator, data, bytes, shape, rank, type, value);
+  if (status && data) allocator->release(allocator, data);
+  return status;
+}
+
 OrtStatus *CreateTensorAsOrtValue(OrtAllocator *allocator, const int64_t *shape, size_t rank,
                                   Choice type, OrtValue **value) {
   const OrtMemoryInfo *memory =
       allocator && allocator->describe ? allocator->describe(allocator) : NULL;
   if (is_providers(memory) && type) return value_on(memory, type, shape, rank, NULL, value);
+  if (is_clients(allocator) && type != GIMBAL_STRING)
+    return value_from(allocator, type, shape, rank, value);
   return translate(gimbal_value_new(engine_type(type), shape, rank, (gimbal_value **)value));
 }
 
@@ -67,6 +86,19 @@ OrtStatus *CreateTensorWithDataAsOrtValue(const OrtMemoryInfo *memory, void *dat
   return value_on(memory, type, shape, rank, data, value);
 }
 
+OrtStatus *CreateTensorWithDataAndDeleterAsOrtValue(OrtAllocator *deleter, void *data, size_t bytes,
+                                                    const int64_t *shape, size_t rank, Choice type,
+                                                    OrtValue **value) {
+  *value = NULL;
+  if (!deleter) return failure(CODE_INVALID_ARGUMENT, "the deleter is NULL");
+  const OrtMemoryInfo *memory = deleter->describe ? deleter->describe(deleter) : NULL;
+  TRY(CreateTensorWithDataAsOrtValue(memory, data, bytes, shape, rank, type, value));
+  // The value may outlive a session's allocator, whose memory is that of the default one.
+  if (deleter->release == default_allocator()->release) deleter = default_allocator();
+  if (data) gimbal_value_adopt(engine_value(*value), data, release_with, deleter);
+  return NULL;
+}
+
 void ReleaseValue(OrtValue *value) { gimbal_value_free(engine_value(value)); }
 
 OrtStatus *GetValueType(const OrtValue *value, Choice *type) {
@@ -78,7 +110,7 @@ OrtStatus *IsTensor(const OrtValue *value, int *answer) {
   return NULL;
 }
 OrtStatus *IsSparseTensor(const OrtValue *value, int *answer) {
-  *answer = false;
+  *answer = gimbal_value_kind(engine_value(value)) == GIMBAL_SPARSE;
   return NULL;
 }
 OrtStatus *HasValue(const OrtValue *value, int *answer) {
@@ -87,6 +119,7 @@ OrtStatus *HasValue(const OrtValue *value, int *answer) {
 }
 OrtStatus *GetTensorMemoryInfo(const OrtValue *value, const OrtMemoryInfo **memory) {
   *memory = host_memory();
+  if (value && gimbal_value_kind(engine_value(value)) == GIMBAL_SPARSE) return NULL;
   TRY(require_tensor(value));
   gimbal_memory place;
   if (!gimbal_value_device_buffer(engine_value(value), &place)) return NULL;

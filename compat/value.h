@@ -4,7 +4,7 @@
 #include "status.h"
 
 // The numbers of ONNX Runtime's ONNXType.
-enum { VALUE_TENSOR = 1, VALUE_SEQUENCE = 2, VALUE_MAP = 3, VALUE_OPTIONAL = 6 };
+enum { VALUE_TENSOR = 1, VALUE_SEQUENCE = 2, VALUE_MAP = 3, VALUE_SPARSE = 5, VALUE_OPTIONAL = 6 };
 
 static inline gimbal_value *engine_value(const OrtValue *value) { return (gimbal_value *)value; }
 // Another reference, for ReleaseValue.

@@ -93,7 +93,13 @@ GIMBAL_API const char *gimbal_type_name(gimbal_type type);
 GIMBAL_API int gimbal_type_bits(gimbal_type type);
 
 // A value of the kind GIMBAL_OPTIONAL is empty: a full optional is passed as its content.
-typedef enum { GIMBAL_TENSOR, GIMBAL_SEQUENCE, GIMBAL_MAP, GIMBAL_OPTIONAL } gimbal_kind;
+typedef enum {
+  GIMBAL_TENSOR,
+  GIMBAL_SEQUENCE,
+  GIMBAL_MAP,
+  GIMBAL_OPTIONAL,
+  GIMBAL_SPARSE, // Only from gimbal_value_new_sparse
+} gimbal_kind;
 
 enum { GIMBAL_MAX_RANK = 12 };
 
@@ -102,10 +108,14 @@ typedef struct gimbal_value gimbal_value;
 // A row-major tensor of zeros, or of empty strings.
 GIMBAL_API gimbal_error *gimbal_value_new(gimbal_type type, const int64_t *shape, size_t rank,
                                           gimbal_value **value);
-// A tensor that borrows `data`, which must be aligned for the type, hold at least its elements, and
-// outlive the value. Not for strings.
+// A tensor that borrows `data`, which must hold at least its elements and outlive the value. Each
+// run copies it if it is not aligned for the type. Not for strings.
 GIMBAL_API gimbal_error *gimbal_value_wrap(gimbal_type type, const int64_t *shape, size_t rank,
                                            void *data, size_t bytes, gimbal_value **value);
+// Makes the value the owner of `memory`: `release` is called when its last reference goes, on any
+// thread. A value can adopt only once.
+GIMBAL_API void gimbal_value_adopt(gimbal_value *value, void *memory,
+                                   void (*release)(void *user, void *memory), void *user);
 // Containers retain their items, which must not be changed afterwards. A sequence's items are all
 // tensors of one type or all maps. Keys are int64 or strings, with as many values.
 GIMBAL_API gimbal_error *gimbal_value_new_sequence(const gimbal_value *const *items, size_t count,
@@ -113,6 +123,15 @@ GIMBAL_API gimbal_error *gimbal_value_new_sequence(const gimbal_value *const *it
 GIMBAL_API gimbal_error *gimbal_value_new_map(const gimbal_value *keys, const gimbal_value *values,
                                               gimbal_value **value);
 GIMBAL_API gimbal_error *gimbal_value_new_empty_optional(gimbal_value **value);
+// An input that is zero but for its entries, of which it has none yet. Each run makes it dense.
+GIMBAL_API gimbal_error *gimbal_value_new_sparse(gimbal_type type, const int64_t *shape,
+                                                 size_t rank, gimbal_value **value);
+// Retains these as its items. For n entries, `indices` is int64: [n] positions or [n,rank]
+// coordinates; or, with the int64 [rows + 1] `row_starts` of a matrix, [n] columns. It may be NULL
+// until a later call. Numbers of 32 and 64 bits that share a position add up.
+GIMBAL_API gimbal_error *gimbal_value_set_entries(gimbal_value *value, const gimbal_value *entries,
+                                                  const gimbal_value *indices,
+                                                  const gimbal_value *row_starts);
 // A copy of a tensor of real numbers in another such type, converted as ONNX's Cast does.
 GIMBAL_API gimbal_error *gimbal_value_convert(const gimbal_value *value, gimbal_type type,
                                               gimbal_value **converted);
@@ -167,6 +186,10 @@ GIMBAL_API gimbal_type gimbal_port_type(const gimbal_port *port);
 GIMBAL_API const gimbal_port *gimbal_port_element(const gimbal_port *port);
 // -1 if no shape is declared.
 GIMBAL_API int gimbal_port_rank(const gimbal_port *port);
+// Whether a tensor is declared as sparse. Runs take either form, and give dense results.
+GIMBAL_API bool gimbal_port_is_sparse(const gimbal_port *port);
+// What the value stands for, such as "IMAGE"; usually empty.
+GIMBAL_API const char *gimbal_port_denotation(const gimbal_port *port);
 // An axis is fixed (a size), a symbol (-1 and a name), or unspecified (-1 and NULL).
 GIMBAL_API int64_t gimbal_port_size(const gimbal_port *port, int axis);
 GIMBAL_API const char *gimbal_port_symbol(const gimbal_port *port, int axis);
@@ -199,6 +222,29 @@ GIMBAL_API gimbal_error *gimbal_model_load_with_data(const char *path, const cha
 // Copies the bytes. External data is looked for in `folder`, which may be NULL.
 GIMBAL_API gimbal_error *gimbal_model_parse(const void *bytes, size_t size, const char *folder,
                                             gimbal_model **model);
+
+typedef enum {
+  GIMBAL_WEIGHT,        // Replaces the weight of that name, whose type and shape it must have
+  GIMBAL_WEIGHT_IF_ANY, // The same, but the model need not have one
+  GIMBAL_DATA_FILE,     // The bytes of the external data file that the model knows by that name
+} gimbal_supply_kind;
+
+typedef struct {
+  gimbal_supply_kind kind;
+  const char *name;
+  const gimbal_value *value; // Retained by the model, and not to be changed while that exists
+} gimbal_supply;
+
+// As gimbal_model_load_with_data and gimbal_model_parse, with weights from the caller. A file whose
+// contents are all supplied need not exist. Of two supplies with one name, the later counts.
+GIMBAL_API gimbal_error *gimbal_model_load_supplied(const char *path, const char *folder,
+                                                    const gimbal_supply *supplies, size_t count,
+                                                    gimbal_model **model);
+GIMBAL_API gimbal_error *gimbal_model_parse_supplied(const void *bytes, size_t size,
+                                                     const char *folder,
+                                                     const gimbal_supply *supplies, size_t count,
+                                                     gimbal_model **model);
+
 // Writes the whole model or nothing. External weights go into a file beside it, which replaces
 // none that another model in the folder uses.
 GIMBAL_API gimbal_error *gimbal_model_save(const gimbal_model *model, const char *path);
@@ -277,6 +323,12 @@ GIMBAL_API void gimbal_options_log(gimbal_options *options, gimbal_log_level lev
 // GIMBAL_TERMINATED if the answer is true.
 GIMBAL_API void gimbal_options_poll(gimbal_options *options, bool (*interrupted)(void *user),
                                     void *user);
+// The working memory of runs and their results, except strings and containers, come from
+// `allocate`, which aligns as malloc does or gives NULL. Several threads may call both functions at
+// once, until the session and its results are gone. NULL turns it off.
+GIMBAL_API void gimbal_options_allocator(gimbal_options *options,
+                                         void *(*allocate)(void *user, size_t bytes),
+                                         void (*release)(void *user, void *memory), void *user);
 
 // ---- Threads. A session has its own, unless it is given shared ones.
 
@@ -331,6 +383,15 @@ GIMBAL_API gimbal_error *gimbal_session_run(const gimbal_session *session,
 GIMBAL_API gimbal_error *gimbal_session_enqueue(const gimbal_session *session,
                                                 void (*work)(void *user), void *user);
 
+// In bytes, with the weights and without the results.
+typedef struct {
+  int64_t held, most_held, limit;
+} gimbal_memory_use;
+
+GIMBAL_API gimbal_memory_use gimbal_session_memory_use(const gimbal_session *session);
+// Frees the working memory that is kept between runs; runs may be under way.
+GIMBAL_API void gimbal_session_trim(const gimbal_session *session);
+
 // Writes the trace and stops recording; runs may be under way. `*path` is borrowed from the
 // session, and is empty if nothing was being recorded.
 GIMBAL_API gimbal_error *gimbal_session_end_profile(const gimbal_session *session,
@@ -374,9 +435,12 @@ typedef struct {
   const char *reason; // Why it is on the CPU; else NULL
 } gimbal_placement;
 
-// Where each node of the optimized graph runs, for a session with providers; false past the end.
+// Where each node of the optimized graph runs, for a session with providers or with the option
+// session.record_ep_graph_assignment_info; false past the end.
 GIMBAL_API bool gimbal_session_placement(const gimbal_session *session, size_t index,
                                          gimbal_placement *placement);
+// The domain of that node's operator; NULL past the end.
+GIMBAL_API const char *gimbal_session_placement_domain(const gimbal_session *session, size_t index);
 
 typedef struct {
   const char *provider;

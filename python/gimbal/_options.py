@@ -12,6 +12,8 @@ from . import _errors, _log, _native
 from ._memory import with_arena_limit
 from ._operators import OperatorLibraries
 from ._selection import Delegate, OrtEpDevice, Policy, provider_of
+from ._supplies import WEIGHT, WEIGHT_IF_ANY, Supplies, with_files, with_weights
+from ._value import OrtValue
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -44,10 +46,6 @@ def _entry(entries: dict[str, str], key: str) -> str:
     return entries[key]
 
 
-def _unsupported(what: str) -> Exception:
-    return _errors.error(_errors.NotImplemented, f"Gimbal does not support {what}")
-
-
 @dataclass(slots=True, kw_only=True, eq=False)
 class SessionOptions:
     """A session copies its options when it is made."""
@@ -76,6 +74,7 @@ class SessionOptions:
     _providers: dict[str, dict[str, str]] = field(default_factory=dict, init=False, repr=False)
     _selection: Policy | Delegate | None = field(default=None, init=False, repr=False)
     _operators: OperatorLibraries = field(default=OperatorLibraries(), init=False, repr=False)
+    _supplies: Supplies = field(default=(), init=False, repr=False)
     # A byte that the engine reads without the GIL.
     _cancellation: bytearray = field(default_factory=lambda: bytearray(1), init=False, repr=False)
 
@@ -115,11 +114,19 @@ class SessionOptions:
     def has_providers(self) -> bool:
         return bool(self._providers) or self._selection is not None
 
-    def add_initializer(self, name: str, value: Any) -> None:
-        raise _unsupported("replacing initializers; list them as inputs and feed them")
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Replaces the weight of that name, if a model has one."""
+        self._supplies = with_weights(self._supplies, WEIGHT_IF_ANY, [name], [value])
 
-    def add_external_initializers(self, names: list[str], values: list[Any]) -> None:
-        raise _unsupported("external initializers in memory")
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """Replaces weights that the model must have. Their data file need not exist."""
+        self._supplies = with_weights(self._supplies, WEIGHT, names, values)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """Gives the contents of the data files that the model knows by these names."""
+        self._supplies = with_files(self._supplies, names, buffers, lengths)
 
     def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
         """Takes a library that was written for ONNX Runtime, or with gimbal_operator.h."""
@@ -202,6 +209,7 @@ class RunOptions:
         self._profiling: dict[str, _native.Control] = {}
         self._terminate = False
         self._entries: dict[str, str] = {}
+        self._trims_memory = False
         self.enable_profiling = False
         self.profile_file_prefix = "onnxruntime_run_profile"
         # These cannot change a result, and have no effect.
@@ -236,6 +244,7 @@ class RunOptions:
             message = f"a run has no option {key!r}; set it for the session"
             raise _errors.error(_errors.InvalidArgument, message)
         self._entries[key] = value
+        self._trims_memory = "cpu" in self._entries.get("memory.enable_memory_arena_shrinkage", "")
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)

@@ -34,6 +34,7 @@ from ._queue import Queue
 from ._selection import OrtEpDevice, cpu_device, select_providers
 from ._signature import ModelMetadata, NodeArg, metadata_of
 from ._source import PathOrBytes, Source
+from ._sparse import SparseTensor
 from ._types import OPTIONAL
 from ._value import OrtValue
 
@@ -42,7 +43,9 @@ class _Feeds(dict[str, NodeArg]):
     """Everything that a run may be given, by name."""
 
     def encode(self, name: str, data: Any) -> _native.Value:
-        return data._value if isinstance(data, OrtValue) else from_feed(name, data, self.get(name))
+        if isinstance(data, OrtValue | SparseTensor):
+            return data._value
+        return from_feed(name, data, self.get(name))
 
 
 class InferenceSession:
@@ -65,7 +68,7 @@ class InferenceSession:
         if disabled_optimizers:
             self._sess_options._entries[DISABLED_OPTIMIZERS] = ",".join(disabled_optimizers)
         data_folder = self._sess_options._entries.get(EXTERNAL_DATA_FOLDER, "")
-        self._source = Source(path_or_bytes, data_folder)
+        self._source = Source(path_or_bytes, data_folder, self._sess_options._supplies)
         self._model_path, self._model_bytes = self._source.path, self._source.content
         wanted = providers or list(self._sess_options._providers.items())
         # With two threads, a callback can wait for a run that it has queued.
@@ -73,6 +76,7 @@ class InferenceSession:
         self._queue = Queue(max(threads, 2))
         cancellation = (sess_options or self._sess_options)._cancellation
         model = self._source.load()
+        self._sess_options._supplies = self._source.supplies
         if not wanted and (choice := self._sess_options._selection) is not None:
             wanted = select_providers(choice, metadata_of(model.signature())._as_dict())
         choose = providers_or_cpu if int(enable_fallback) else choose_providers
@@ -124,6 +128,9 @@ class InferenceSession:
             if missing := [name for name in required if name not in feeds]:
                 raise ValueError(f"inputs {missing} are missing; given: {list(feeds)}") from None
             raise
+        finally:
+            if run_options and run_options._trims_memory:
+                self._native.trim()
 
     def run(
         self,
@@ -253,6 +260,7 @@ class InferenceSession:
         options.optimized_model_filepath = ""  # It has been written, and on this machine.
         options._entries.pop(OPTIMIZED_PATH, None)
         options._selection = None  # It has chosen the providers.
+        options._supplies = ()  # They are in the model.
         return {
             "path_or_bytes": self._source.reload().serialize(),
             "sess_options": options,

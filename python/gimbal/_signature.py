@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ._types import MAP, SEQUENCE, TENSOR, TYPE_NAMES
+from ._types import MAP, SEQUENCE, SPARSE, TENSOR, TYPE_NAMES
 
 if TYPE_CHECKING:
     from ._native import _Port, _Signature
@@ -29,6 +29,8 @@ class NodeArg:
         content = self._content.type if self._content else "undefined"
         if self._kind == TENSOR:
             return f"tensor({element})"
+        if self._kind == SPARSE:
+            return f"sparse_tensor({element})"
         if self._kind == MAP:
             return f"map({element},{content})"
         return f"seq({content})" if self._kind == SEQUENCE else f"optional({content})"

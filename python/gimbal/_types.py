@@ -7,7 +7,7 @@ import numpy as np
 
 from ._errors import InvalidArgument, error
 
-TENSOR, SEQUENCE, MAP, OPTIONAL = range(4)
+TENSOR, SEQUENCE, MAP, OPTIONAL, SPARSE = range(5)
 
 # By ONNX's number.
 TYPE_NAMES = (

@@ -15,7 +15,18 @@ from ._convert import from_array, raw_bytes, to_array
 from ._devices import Memory, device_name, is_on_device, memory_named, moved_to, new_on
 from ._memory import OrtDevice, OrtMemoryInfo
 from ._native import Value
-from ._types import MAP, OPTIONAL, SEQUENCE, STRING, TENSOR, TYPE_NAMES, bytes_of, type_named
+from ._sparse import SparseTensor
+from ._types import (
+    MAP,
+    OPTIONAL,
+    SEQUENCE,
+    SPARSE,
+    STRING,
+    TENSOR,
+    TYPE_NAMES,
+    bytes_of,
+    type_named,
+)
 
 
 def _type_text(value: Value) -> str:
@@ -23,6 +34,8 @@ def _type_text(value: Value) -> str:
     if value.kind == SEQUENCE:
         items = value.items()
         return f"seq({_type_text(items[0]) if items else f'tensor({element})'})"
+    if value.kind == SPARSE:
+        return SparseTensor(value).data_type()
     if value.kind == MAP:
         return f"map({element},{_type_text(value.items()[1])})"
     return f"tensor({element})" if value.kind == TENSOR else "optional"
@@ -98,6 +111,15 @@ class OrtValue:
         """Takes a tensor or a capsule. `is_bool_tensor` reads uint8 as bool."""
         return cls(_dlpack.from_dlpack(data, is_bool_tensor))
 
+    @classmethod
+    def ort_value_from_sparse_tensor(cls, sparse_tensor: SparseTensor) -> OrtValue:
+        return cls(sparse_tensor._value)
+
+    def as_sparse_tensor(self) -> SparseTensor:
+        if not self.is_sparse_tensor():
+            raise RuntimeError(f"the value is {self.data_type()}, which is not sparse")
+        return SparseTensor(self._value)
+
     def to_dlpack(self) -> Any:
         return self.__dlpack__()
 
@@ -150,7 +172,7 @@ class OrtValue:
         return self._value.kind == TENSOR
 
     def is_sparse_tensor(self) -> bool:
-        return False
+        return self._value.kind == SPARSE
 
     def is_tensor_sequence(self) -> bool:
         items = self._value.items()

@@ -1,7 +1,7 @@
 #include "native.h"
 
 PyObject *model_object(gimbal_model *handle) {
-  Model *self = PyObject_New(Model, model_class.type);
+  Model *self = (Model *)PyType_GenericAlloc(model_class.type, 0);
   if (self)
     self->handle = handle;
   else
@@ -11,26 +11,62 @@ PyObject *model_object(gimbal_model *handle) {
 
 static void model_release(PyObject *self) {
   gimbal_model_free(((Model *)self)->handle);
+  Py_XDECREF(((Model *)self)->supplies);
   object_free(self);
+}
+
+// For PyMem_Free; NULL after an exception.
+static gimbal_supply *parse_supplies(PyObject *tuple, Py_ssize_t count) {
+  gimbal_supply *supplies = PyMem_New(gimbal_supply, count);
+  if (!supplies) PyErr_NoMemory();
+  for (Py_ssize_t index = 0; supplies && index < count; index++) {
+    int kind;
+    const char *name;
+    Value *value;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, index), "iyO!", &kind, &name, value_class.type,
+                          &value)) {
+      PyMem_Free(supplies);
+      return NULL;
+    }
+    supplies[index] = (gimbal_supply){(gimbal_supply_kind)kind, name, value->handle};
+  }
+  return supplies;
+}
+
+// `source` is the model's bytes, or its path if `size` is -1. `tuple` may be NULL.
+static PyObject *read_model(const char *source, Py_ssize_t size, const char *folder,
+                            PyObject *tuple) {
+  const Py_ssize_t count = tuple ? PyTuple_Size(tuple) : 0;
+  gimbal_supply *supplies = parse_supplies(tuple, count);
+  if (!supplies) return NULL;
+  if (!*folder) folder = NULL;
+  gimbal_model *handle;
+  gimbal_error *error;
+  if (size < 0)
+    WITHOUT_GIL(error = gimbal_model_load_supplied(source, folder, supplies, count, &handle));
+  else
+    WITHOUT_GIL(error =
+                    gimbal_model_parse_supplied(source, size, folder, supplies, count, &handle));
+  PyMem_Free(supplies);
+  PyObject *model = error ? raise_error(error) : model_object(handle);
+  if (model) ((Model *)model)->supplies = Py_XNewRef(tuple);
+  return model;
 }
 
 static PyObject *load(PyObject *unused, PyObject *arguments) {
   const char *path, *folder = "";
-  if (!PyArg_ParseTuple(arguments, "y|y", &path, &folder)) return NULL;
-  gimbal_model *handle;
-  gimbal_error *error;
-  WITHOUT_GIL(error = gimbal_model_load_with_data(path, *folder ? folder : NULL, &handle));
-  return error ? raise_error(error) : model_object(handle);
+  PyObject *supplies = NULL;
+  if (!PyArg_ParseTuple(arguments, "y|yO!", &path, &folder, &PyTuple_Type, &supplies)) return NULL;
+  return read_model(path, -1, folder, supplies);
 }
 
 static PyObject *parse(PyObject *unused, PyObject *arguments) {
   const char *bytes, *folder;
   Py_ssize_t size;
-  if (!PyArg_ParseTuple(arguments, "y#y", &bytes, &size, &folder)) return NULL;
-  gimbal_model *handle;
-  gimbal_error *error;
-  WITHOUT_GIL(error = gimbal_model_parse(bytes, size, *folder ? folder : NULL, &handle));
-  return error ? raise_error(error) : model_object(handle);
+  PyObject *supplies = NULL;
+  if (!PyArg_ParseTuple(arguments, "y#y|O!", &bytes, &size, &folder, &PyTuple_Type, &supplies))
+    return NULL;
+  return read_model(bytes, size, folder, supplies);
 }
 
 static PyObject *save(PyObject *self, PyObject *arguments) {

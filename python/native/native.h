@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
   PyObject base;
   gimbal_model *handle;
+  PyObject *supplies; // Keeps their memory alive; may be NULL
 } Model;
 
 typedef struct {

@@ -163,6 +163,11 @@ static PyObject *signature(PyObject *self, PyObject *unused) {
   return signature_object(gimbal_session_signature(handle_of(self)));
 }
 
+static PyObject *trim(PyObject *self, PyObject *unused) {
+  gimbal_session_trim(handle_of(self));
+  Py_RETURN_NONE;
+}
+
 static PyObject *end_profile(PyObject *self, PyObject *unused) {
   const char *path;
   gimbal_error *error;
@@ -183,6 +188,7 @@ static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL},
     {"signature", signature, METH_NOARGS},
     {"placements", placements, METH_NOARGS},
+    {"trim", trim, METH_NOARGS},
     {"end_profile", end_profile, METH_NOARGS},
     {NULL},
 };

@@ -12,9 +12,9 @@ static PyObject *shape_object(const gimbal_port *port) {
 
 static PyObject *port_object(const gimbal_port *port) {
   if (!port) Py_RETURN_NONE;
-  return Py_BuildValue("NiiNN", text_object(gimbal_port_name(port)), gimbal_port_kind(port),
-                       gimbal_port_type(port), shape_object(port),
-                       port_object(gimbal_port_element(port)));
+  const gimbal_kind kind = gimbal_port_is_sparse(port) ? GIMBAL_SPARSE : gimbal_port_kind(port);
+  return Py_BuildValue("NiiNN", text_object(gimbal_port_name(port)), kind, gimbal_port_type(port),
+                       shape_object(port), port_object(gimbal_port_element(port)));
 }
 
 static PyObject *side_object(const gimbal_signature *signature, gimbal_side side) {

@@ -125,6 +125,22 @@ static PyObject *map(PyObject *unused, PyObject *arguments) {
   return error ? raise_error(error) : value_object(handle, arguments);
 }
 
+static PyObject *sparse(PyObject *unused, PyObject *arguments) {
+  Shape shape;
+  Value *entries, *indices, *row_starts = NULL;
+  if (!PyArg_ParseTuple(arguments, "O&O!O!|O!", parse_shape, &shape, value_class.type, &entries,
+                        value_class.type, &indices, value_class.type, &row_starts))
+    return NULL;
+  gimbal_value *handle;
+  gimbal_error *error =
+      gimbal_value_new_sparse(gimbal_value_type(entries->handle), shape.sizes, shape.rank, &handle);
+  if (!error)
+    error = gimbal_value_set_entries(handle, entries->handle, indices->handle,
+                                     row_starts ? row_starts->handle : NULL);
+  if (error) gimbal_value_free(handle);
+  return error ? raise_error(error) : value_object(handle, arguments);
+}
+
 static PyObject *empty_optional(PyObject *unused, PyObject *nothing) {
   gimbal_value *handle;
   gimbal_error *error = gimbal_value_new_empty_optional(&handle);
@@ -220,6 +236,7 @@ static PyMethodDef methods[] = {
     {"copy_from", copy_from, METH_VARARGS},
     {"sequence", sequence, METH_O | METH_STATIC},
     {"map", map, METH_VARARGS | METH_STATIC},
+    {"sparse", sparse, METH_VARARGS | METH_STATIC},
     {"empty_optional", empty_optional, METH_NOARGS | METH_STATIC},
     {"set_string", set_string, METH_VARARGS},
     {"strings", strings, METH_NOARGS},

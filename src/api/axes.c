@@ -282,7 +282,8 @@ static Status make_inputs(Arena *scratch, void *context) {
   const Tensor **tensors = NEW_ARRAY(scratch, const Tensor *, count);
   gimbal_value **made = NEW_ARRAY(scratch, gimbal_value *, count);
   for (int i = 0; i < count; i++)
-    if (completion->inputs[i]) tensors[i] = &completion->inputs[i]->tensor;
+    if (completion->inputs[i])
+      TRY(value_handle_direct(scratch, completion->inputs[i], &tensors[i]));
   TRY(complete_inputs(subject, tensors));
   Status status = OK;
   for (int i = 0; i < count && !status; i++)

@@ -63,6 +63,11 @@ bool gimbal_session_placement(const gimbal_session *session, size_t index,
   return true;
 }
 
+const char *gimbal_session_placement_domain(const gimbal_session *session, size_t index) {
+  const NodePlacementList placements = session_placements(session->session);
+  return index < (size_t)placements.count ? placements.items[index].domain : NULL;
+}
+
 Status value_handle_allocate_on(gimbal_value *value, const Device *device, bool pinned) {
   TRY(device_allocate(device, tensor_bytes(&value->tensor), pinned, &value->tensor.data));
   value->tensor.device = pinned ? NULL : device;

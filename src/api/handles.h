@@ -26,6 +26,9 @@ struct gimbal_options {
   bool strict_keys; // Refuse the keys of others, too
 };
 
+// Only a handle has this kind. It has a dense tensor's type and shape, and a container's items.
+#define KIND_SPARSE ((ValueKind)GIMBAL_SPARSE)
+
 struct gimbal_value {
   atomic_int references;
   Tensor tensor;
@@ -36,7 +39,15 @@ struct gimbal_value {
   size_t block_size;
   const Device *allocator; // That the elements go back to, if they are a provider's
   gimbal_value *holder;    // Retained in place of the items, and has them or what they share
+  bool is_indirect;        // Misaligned or sparse, so kernels need a copy
+  struct {
+    void (*release)(void *user, void *memory);
+    void *user, *memory;
+  } adopted;
 };
+
+// What kernels can read: the value's own tensor or, if it `is_indirect`, a copy in the arena.
+Status value_handle_direct(Arena *arena, const gimbal_value *value, const Tensor **tensor);
 
 // A value that owns a copy of `tensor`, which may be of any kind. Needs no guard.
 Status value_handle_copy(const Tensor *tensor, gimbal_value **handle);
@@ -52,12 +63,16 @@ Status value_handle_empty(const Tensor *shape, gimbal_value **handle);
 Status value_handle_allocate_on(gimbal_value *value, const Device *device, bool pinned);
 // A tensor with the type and shape of `shape`, whose elements are not initialized. Not for strings.
 Status value_handle_new(const Tensor *shape, gimbal_value **handle);
+// The same, with the elements from the caller's allocator if there is one.
+Status value_handle_new_from(const Allocator *allocator, const Tensor *shape,
+                             gimbal_value **handle);
 
 struct gimbal_session {
   Arena *arena;
   Session *session;
   const char *path;                // Of the model, or NULL
   _Atomic(struct Advice *) advice; // Worked out when a run first fails
+  Allocator allocator;             // For results
 };
 
 // Adds the culprit and its remedy to the error of a run that a baked row count may explain.

@@ -60,56 +60,6 @@ const char *gimbal_model_data_file(const gimbal_model *model, size_t index) {
                                                         : NULL;
 }
 
-static Status load(Arena *arena, void *path, Model **model) {
-  return onnx_load(arena, path, model);
-}
-
-gimbal_error *gimbal_model_load(const char *path, gimbal_model **model) {
-  return model_handle_new(NULL, load, (void *)path, model);
-}
-
-typedef struct {
-  Bytes bytes;
-  const char *folder;
-} Parsing;
-
-static Status parse(Arena *arena, void *context, Model **model) {
-  const Parsing *parsing = context;
-  const Bytes copy = {arena_copy(arena, parsing->bytes.data, parsing->bytes.size),
-                      parsing->bytes.size};
-  return onnx_parse(arena, copy, parsing->folder, model);
-}
-
-gimbal_error *gimbal_model_parse(const void *bytes, size_t size, const char *folder,
-                                 gimbal_model **model) {
-  return model_handle_new(NULL, parse, &(Parsing){{bytes, size}, folder}, model);
-}
-
-typedef struct {
-  const char *path, *folder;
-  gimbal_model **model;
-} Loading;
-
-static Status load_with_data(Arena *scratch, void *context) {
-  const Loading *loading = context;
-  Bytes contents;
-  TRY(file_map(scratch, loading->path, &contents));
-  Status status = gimbal_model_parse(contents.data, contents.size, loading->folder, loading->model);
-  Status change = mapping_check(contents.data);
-  if (!change) return status_prefix(status, "in \"%s\": ", loading->path);
-  status_free(status);
-  gimbal_model_free(*loading->model);
-  *loading->model = NULL;
-  return change;
-}
-
-gimbal_error *gimbal_model_load_with_data(const char *path, const char *folder,
-                                          gimbal_model **model) {
-  *model = NULL;
-  if (!folder) return gimbal_model_load(path, model);
-  return with_scratch(load_with_data, &(Loading){path, folder, model});
-}
-
 typedef struct {
   const Model *model;
   const char *path;

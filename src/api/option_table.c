@@ -157,6 +157,7 @@ static const Option table[] = {
     {"session.strict_shape_type_inference", flag, IN(strict_claims)},
     {"session.disable_cpu_ep_fallback", flag, IN(forbids_cpu)},
     {"session.disable_model_compile", flag, IN(forbids_compiling)},
+    {"session.record_ep_graph_assignment_info", flag, IN(records_placements)},
     {"session.disable_quant_qdq", flag, IN(keeps_qdq)},
     {"optimization.constant_folding_max_output_size_in_bytes", bytes, IN(most_folded_bytes)},
     {"optimization.disable_specified_optimizers", text, IN(disabled_optimizers)},
@@ -210,7 +211,6 @@ static const Option table[] = {
     {"session.node_partition_config_file", hint},
     {"session.optimized_model_external_initializers_min_size_in_bytes", hint},
     {"session.prepack.enable_parallel", hint},
-    {"session.record_ep_graph_assignment_info", hint},
     {"session.save_external_prepacked_constant_initializers", hint},
     {"session.use_device_allocator_for_initializers", hint},
     {"session.use_env_allocators", hint}, // libonnxruntime.so alone has any, and acts on them

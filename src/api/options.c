@@ -108,3 +108,8 @@ void gimbal_options_thread_factory(gimbal_options *options,
                                    void (*join)(const void *handle), void *user) {
   options->session.thread_factory = (ThreadFactory){start, join, user};
 }
+
+void gimbal_options_allocator(gimbal_options *options, void *(*allocate)(void *user, size_t bytes),
+                              void (*release)(void *user, void *memory), void *user) {
+  options->session.allocator = (Allocator){allocate, release, user};
+}

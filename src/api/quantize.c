@@ -124,12 +124,13 @@ static void free_values(void *resource) {
     gimbal_value_free(values->items[i]);
 }
 
-static Status host_tensors(const gimbal_value *const *values, size_t count,
+static Status host_tensors(Arena *arena, const gimbal_value *const *values, size_t count,
                            const Tensor **tensors) {
   for (size_t i = 0; i < count; i++) {
     if (values[i] && values[i]->tensor.device)
       return fail(INVALID_ARGUMENT, "input %zu is on a device", i);
-    tensors[i] = values[i] ? &values[i]->tensor : NULL;
+    tensors[i] = NULL;
+    if (values[i]) TRY(value_handle_direct(arena, values[i], &tensors[i]));
   }
   return OK;
 }
@@ -160,7 +161,7 @@ static Status load_sample(void *context, const char *stage, size_t index, Arena 
     options->progress(options->progress_user, stage, index, max_i64((int64_t)job->sample_count, 1));
   TRY(load_values(job, index, values, name));
   *name = arena_string(arena, *name);
-  return host_tensors((const gimbal_value *const *)values->items, values->count, inputs);
+  return host_tensors(arena, (const gimbal_value *const *)values->items, values->count, inputs);
 }
 
 static Status quantize_and_report(Arena *scratch, void *context) {
@@ -235,7 +236,7 @@ static Status compare(Arena *scratch, void *context) {
     return fail(INVALID_ARGUMENT, "%zu inputs are given, but the first model has %d", job->count,
                 needed);
   const Tensor **inputs = NEW_ARRAY(scratch, const Tensor *, needed);
-  TRY(host_tensors(job->inputs, job->count, inputs));
+  TRY(host_tensors(scratch, job->inputs, job->count, inputs));
   Comparison comparison;
   TRY(compare_models(scratch, job->first->model, job->second->model, inputs, &comparison));
   const Report report = report_comparison(scratch, &comparison);

@@ -31,6 +31,7 @@ typedef struct {
   const Tensor **tensors; // By input of the session
   Request *requests;      // By output
   Extent *extents;        // Room for both
+  bool has_indirect_input;
 } Call;
 
 // The inputs or the outputs.
@@ -145,21 +146,23 @@ static bool update_input(void *context, int output, const Tensor *input) {
   return request->is_update = twin != NO_TWIN && call->tensors[twin] == input;
 }
 
-// A buffer that is also an input is only written after the run, unless the plan allows it sooner.
+// A buffer that is misaligned is only written after the run. So is one that is also an input,
+// unless the plan allows it sooner.
 static Status place_output(void *context, int output, const Tensor *shape, Location *location) {
   const Call *call = context;
   Request *request = &call->requests[output];
   if (!request->is_wanted) return OK;
   if (request->given) TRY(check_buffer(call, output, shape));
   const Tensor *target = request->given ? &request->given->tensor : NULL;
-  if (!target || is_pending(target) || (request->overlap.has_input && !request->is_update)) {
+  if (!target || is_pending(target) || request->given->is_indirect ||
+      (request->overlap.has_input && !request->is_update)) {
     const int64_t bytes = tensor_bytes(shape);
     if (!target && !budget_has_room(session_budget(call->handle->session), bytes))
       return fail_out_of_memory(bytes);
     const Device *device = target ? target->device : NULL;
     const bool pinned = device && is_pending(target) && request->given->allocator;
     TRY(device ? value_handle_empty(shape, &request->made)
-               : value_handle_new(shape, &request->made));
+               : value_handle_new_from(&call->handle->allocator, shape, &request->made));
     if (device) TRY(value_handle_allocate_on(request->made, device, pinned));
     target = &request->made->tensor;
   }
@@ -174,7 +177,7 @@ static Status copy_output(void *context, int output, const Tensor *value) {
   return request->is_wanted ? value_handle_copy(value, &request->made) : OK;
 }
 
-static Status gather(const Call *call) {
+static Status gather(Call *call) {
   const Tensor **tensors = call->tensors;
   for (size_t i = 0; i < call->input_count; i++) {
     int input;
@@ -183,6 +186,7 @@ static Status gather(const Call *call) {
       return fail(INVALID_ARGUMENT, "input \"%s\" is %s", call->signature->inputs[input].name,
                   tensors[input] ? "given twice" : "without a value");
     tensors[input] = &call->inputs[i]->tensor;
+    call->has_indirect_input |= call->inputs[i]->is_indirect;
   }
   if (!call->output_count) return fail(INVALID_ARGUMENT, "no output was asked for");
   for (size_t i = 0; i < call->output_count; i++) {
@@ -194,7 +198,7 @@ static Status gather(const Call *call) {
                   "output \"%s\" is asked for twice, so it cannot be written in place",
                   call->signature->outputs[output].name);
     gimbal_value *given = call->outputs[i];
-    if (given && given->tensor.kind != KIND_TENSOR && !given->whole &&
+    if (given && given->tensor.kind != KIND_TENSOR && !given->whole && !given->is_indirect &&
         call->signature->outputs[output].declared->kind != KIND_TENSOR)
       *request = (Request){true, .replaced = given};
     else
@@ -233,12 +237,7 @@ static Status deliver(const Call *call) {
   return OK;
 }
 
-static Status run_with_lists(Call *call) {
-  for (int i = 0; i < input_side(call->signature).count; i++)
-    call->tensors[i] = NULL;
-  for (int i = 0; i < call->signature->output_count; i++)
-    call->requests[i] = (Request){0};
-  TRY(gather(call));
+static Status run_gathered(Call *call) {
   find_overlaps(call);
   const OutputSink sink = {
       .place = place_output, .copy = copy_output, .context = call, .updates = update_input};
@@ -247,6 +246,27 @@ static Status run_with_lists(Call *call) {
   for (int i = 0; i < call->signature->output_count; i++)
     gimbal_value_free(call->requests[i].made);
   return status;
+}
+
+static Status run_on_copies(Arena *scratch, void *context) {
+  Call *call = context;
+  arena_set_budget(scratch, session_budget(call->handle->session));
+  for (size_t i = 0; i < call->input_count; i++) {
+    int input;
+    TRY(find_port(input_side(call->signature), call->input_names, i, &input));
+    TRY(status_prefix(value_handle_direct(scratch, call->inputs[i], &call->tensors[input]),
+                      "input \"%s\": ", call->signature->inputs[input].name));
+  }
+  return run_gathered(call);
+}
+
+static Status run_with_lists(Call *call) {
+  for (int i = 0; i < input_side(call->signature).count; i++)
+    call->tensors[i] = NULL;
+  for (int i = 0; i < call->signature->output_count; i++)
+    call->requests[i] = (Request){0};
+  TRY(gather(call));
+  return call->has_indirect_input ? with_scratch(run_on_copies, call) : run_gathered(call);
 }
 
 static Status run_with_many(Arena *scratch, void *context) {

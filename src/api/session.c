@@ -16,6 +16,7 @@ static Status create(void *context) {
   Creation *creation = context;
   creation->handle = NEW(creation->arena, gimbal_session);
   creation->handle->arena = creation->arena;
+  creation->handle->allocator = creation->options.allocator;
   const char *path = creation->model->model->path;
   if (path) creation->handle->path = arena_string(creation->arena, path);
   creation->options.loading_nanoseconds = creation->model->loading_nanoseconds;
@@ -84,6 +85,14 @@ Status session_advise(const gimbal_session *session, Status status, const Tensor
 const gimbal_signature *gimbal_session_signature(const gimbal_session *session) {
   return session_signature(session->session);
 }
+
+gimbal_memory_use gimbal_session_memory_use(const gimbal_session *session) {
+  const Budget *budget = session_budget(session->session);
+  const int64_t held = budget->used;
+  return (gimbal_memory_use){held, max_i64(budget->peak, held), budget->limit};
+}
+
+void gimbal_session_trim(const gimbal_session *session) { session_trim(session->session); }
 
 gimbal_error *gimbal_session_enqueue(const gimbal_session *session, void (*work)(void *user),
                                      void *user) {

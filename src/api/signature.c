@@ -22,6 +22,10 @@ gimbal_kind gimbal_port_kind(const gimbal_port *port) { return (gimbal_kind)port
 gimbal_type gimbal_port_type(const gimbal_port *port) { return (gimbal_type)port->declared->type; }
 const gimbal_port *gimbal_port_element(const gimbal_port *port) { return port->element; }
 int gimbal_port_rank(const gimbal_port *port) { return port->declared->rank; }
+bool gimbal_port_is_sparse(const gimbal_port *port) { return port->declared->is_sparse; }
+const char *gimbal_port_denotation(const gimbal_port *port) {
+  return port->declared->denotation ? port->declared->denotation : "";
+}
 
 static DeclaredAxis axis_of(const gimbal_port *port, int axis) {
   return axis >= 0 && axis < port->declared->rank ? port->declared->axes[axis] : (DeclaredAxis){-1};

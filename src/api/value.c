@@ -5,6 +5,7 @@
 #include "api/handles.h"
 #include "platform/memory.h"
 #include "tensor/convert.h"
+#include "tensor/sparse.h"
 
 // Elements up to this size share one allocation with their handle. The C library keeps such memory
 // for the next run's results, whereas a block would cost its page faults every time.
@@ -53,6 +54,20 @@ Status value_handle_new(const Tensor *shape, gimbal_value **handle) {
   value->block_size = bytes;
   value->tensor.data = value->block = block_allocate(NULL, bytes);
   return settle(value->block ? OK : fail_out_of_memory(bytes), handle);
+}
+
+Status value_handle_new_from(const Allocator *allocator, const Tensor *shape,
+                             gimbal_value **handle) {
+  if (!allocator->allocate || !shape->count) return value_handle_new(shape, handle);
+  TRY(new_handle(shape, 0, handle));
+  void *memory = allocator->allocate(allocator->user, tensor_bytes(shape));
+  if (!memory) return settle(fail_out_of_memory(tensor_bytes(shape)), handle);
+  (*handle)->tensor.data = memory;
+  gimbal_value_adopt(*handle, memory, allocator->release, allocator->user);
+  if (tensor_is_aligned(&(*handle)->tensor)) return OK;
+  return settle(fail(INVALID_ARGUMENT, "the allocator gave memory that is not aligned for %s",
+                     type_name(shape->type)),
+                handle);
 }
 
 // A container without items yet. They follow the handle, and their tensors follow them.
@@ -125,10 +140,27 @@ gimbal_error *gimbal_value_wrap(gimbal_type type, const int64_t *shape, size_t r
   if ((data ? bytes : 0) < (size_t)tensor_bytes(&tensor))
     return fail(INVALID_ARGUMENT, "the tensor needs %" PRId64 " bytes, but the buffer has %zu",
                 tensor_bytes(&tensor), data ? bytes : 0);
-  if (tensor.count && !tensor_is_aligned(&tensor))
-    return fail(INVALID_ARGUMENT, "the buffer is not aligned for %s", type_name(tensor.type));
   TRY(new_handle(&tensor, 0, value));
   if (tensor.count) (*value)->tensor.data = data;
+  (*value)->is_indirect = !tensor_is_aligned(&(*value)->tensor);
+  return OK;
+}
+
+void gimbal_value_adopt(gimbal_value *value, void *memory,
+                        void (*release)(void *user, void *memory), void *user) {
+  value->adopted.release = release;
+  value->adopted.user = user;
+  value->adopted.memory = memory;
+}
+
+// Retains the items, or copies those that are misaligned. Frees the container if there is an error.
+static Status append_given(gimbal_value **container, const gimbal_value *const *items,
+                           size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    gimbal_value *item = items[i]->is_indirect ? NULL : gimbal_value_retain(items[i]);
+    if (!item) TRY(settle(value_handle_copy(&items[i]->tensor, &item), container));
+    append_item(*container, item);
+  }
   return OK;
 }
 
@@ -143,9 +175,7 @@ gimbal_error *gimbal_value_new_sequence(const gimbal_value *const *items, size_t
       return fail(INVALID_ARGUMENT, "item %zu of a sequence does not have the type of item 0", i);
   }
   TRY(new_container(KIND_SEQUENCE, count ? items[0]->tensor.type : TYPE_UNKNOWN, count, value));
-  for (size_t i = 0; i < count; i++)
-    append_item(*value, gimbal_value_retain(items[i]));
-  return OK;
+  return append_given(value, items, count);
 }
 
 gimbal_error *gimbal_value_new_map(const gimbal_value *keys, const gimbal_value *values,
@@ -160,13 +190,73 @@ gimbal_error *gimbal_value_new_map(const gimbal_value *keys, const gimbal_value 
     return fail(INVALID_ARGUMENT, "a map has %" PRId64 " keys but %" PRId64 " values",
                 keys->tensor.count, values->tensor.count);
   TRY(new_container(KIND_MAP, key_type, 2, value));
-  append_item(*value, gimbal_value_retain(keys));
-  append_item(*value, gimbal_value_retain(values));
-  return OK;
+  return append_given(value, (const gimbal_value *[]){keys, values}, 2);
 }
 
 gimbal_error *gimbal_value_new_empty_optional(gimbal_value **value) {
   return new_container(KIND_OPTIONAL, TYPE_UNKNOWN, 0, value);
+}
+
+gimbal_error *gimbal_value_new_sparse(gimbal_type type, const int64_t *shape, size_t rank,
+                                      gimbal_value **value) {
+  *value = NULL;
+  Tensor dense;
+  TRY(value_describe(type, shape, rank, &dense));
+  TRY(sparse_check_type(dense.type));
+  TRY(new_container(KIND_SPARSE, dense.type, SPARSE_PARTS, value));
+  (*value)->tensor.rank = dense.rank;
+  memcpy((*value)->tensor.dims, dense.dims, sizeof dense.dims);
+  (*value)->is_indirect = true;
+  return OK;
+}
+
+static Tensor dense_shape(const gimbal_value *sparse) {
+  return tensor_shaped(sparse->tensor.type, sparse->tensor.rank, sparse->tensor.dims);
+}
+
+static SparseEntries entries_of(const gimbal_value *const *parts, int64_t count) {
+  return (SparseEntries){count > 0 ? &parts[0]->tensor : NULL, count > 1 ? &parts[1]->tensor : NULL,
+                         count > 2 ? &parts[2]->tensor : NULL, .adds_up = true};
+}
+
+gimbal_error *gimbal_value_set_entries(gimbal_value *value, const gimbal_value *entries,
+                                       const gimbal_value *indices,
+                                       const gimbal_value *row_starts) {
+  const gimbal_value *parts[SPARSE_PARTS] = {entries, indices, row_starts};
+  const int count = !indices ? 1 : row_starts ? 3 : 2;
+  if (value->tensor.kind != KIND_SPARSE) return fail(INVALID_ARGUMENT, "the value is not sparse");
+  for (int i = 0; i < count; i++)
+    if (!parts[i] || parts[i]->tensor.kind != KIND_TENSOR || parts[i]->tensor.device)
+      return fail(INVALID_ARGUMENT, "entries and their indices must be tensors on the host");
+  if (entries->tensor.type != value->tensor.type)
+    return fail(INVALID_ARGUMENT, "the entries are %s, but the sparse tensor holds %s",
+                type_name(entries->tensor.type), type_name(value->tensor.type));
+  const Tensor dense = dense_shape(value);
+  if (indices) TRY(sparse_check(&dense, entries_of(parts, count)));
+
+  gimbal_value *former[SPARSE_PARTS];
+  const int64_t former_count = value->tensor.count;
+  memcpy(former, value->items, former_count * sizeof *former);
+  value->tensor.count = 0;
+  for (int i = 0; i < count; i++)
+    append_item(value, gimbal_value_retain(parts[i]));
+  for (int64_t i = 0; i < former_count; i++)
+    gimbal_value_free(former[i]);
+  return OK;
+}
+
+Status value_handle_direct(Arena *arena, const gimbal_value *value, const Tensor **tensor) {
+  if (value->tensor.kind != KIND_SPARSE) {
+    *tensor = value->is_indirect ? tensor_clone(arena, &value->tensor) : &value->tensor;
+    return OK;
+  }
+  Tensor *dense = NEW(arena, Tensor);
+  *dense = dense_shape(value);
+  *tensor = dense;
+  dense->data = arena_zeroed(arena, tensor_bytes(dense), 1);
+  const SparseEntries entries =
+      entries_of((const gimbal_value *const *)value->items, value->tensor.count);
+  return entries.values ? sparse_scatter(dense, entries) : OK;
 }
 
 gimbal_error *gimbal_value_convert(const gimbal_value *value, gimbal_type type,
@@ -212,6 +302,7 @@ void gimbal_value_free(gimbal_value *value) {
   release_items(value);
   arena_free(value->arena);
   if (value->allocator) device_release(value->allocator, value->tensor.data, !value->tensor.device);
+  if (value->adopted.release) value->adopted.release(value->adopted.user, value->adopted.memory);
   block_free(NULL, value->block, value->block_size);
   memory_free(value);
 }

@@ -66,6 +66,8 @@ static bool free_idle_states(Executor *executor) {
   return found;
 }
 
+void executor_trim(Executor *executor) { free_idle_states(executor); }
+
 static void destroy(void *executor) { free_idle_states(executor); }
 
 Executor *executor_new(Arena *arena, const Program *program, ExecutorOptions options) {
@@ -145,7 +147,9 @@ static Status attempt(Run *run) {
   if (!run->state) {
     run->state = memory_allocate(sizeof *run->state);
     if (!run->state) return fail_out_of_memory(sizeof *run->state);
-    *run->state = (RunState){.budget = {.limit = INT64_MAX, .parent = run->executor->budget}};
+    *run->state = (RunState){.budget = {.limit = INT64_MAX,
+                                        .parent = run->executor->budget,
+                                        .allocator = run->executor->options.allocator}};
     TRY(arena_create(&run->state->arena));
     arena_set_budget(run->state->arena, &run->state->budget);
   }

@@ -138,6 +138,7 @@ Model *model_copy(Arena *arena, const Model *model) {
   copy->value_limit = model->value_limit;
   copy->node_limit = model->node_limit;
   copy->last_suffix = model->last_suffix;
+  copy->has_supplied_data = model->has_supplied_data;
   copy->source = model->source;
   copy->edited = model->edited;
   return copy;

@@ -42,6 +42,7 @@ Declared *declared_copy(Arena *arena, const Declared *declared) {
     if (axes[i].denotation) axes[i].denotation = arena_string(arena, axes[i].denotation);
   }
   copy->axes = axes;
+  if (copy->denotation) copy->denotation = arena_string(arena, copy->denotation);
   copy->element = declared_copy(arena, declared->element);
   return copy;
 }

@@ -36,6 +36,8 @@ typedef struct Declared {
   const DeclaredAxis *axes;
   const struct Declared *element; // What a sequence, map or optional holds
   Bytes source;
+  const char *denotation; // Such as "IMAGE", or NULL
+  bool is_sparse;         // Inside the engine it is dense all the same
 } Declared;
 
 // One reading of a value: input `slot` of a node, which may be in a nested graph, or, where `node`
@@ -171,8 +173,9 @@ struct Model {
   LIST(Opset) opsets;
   LIST(Function) functions;
   LIST(Property) properties;
-  LIST(Bytes) mappings;          // The mapped files that initializers point into
+  LIST(Bytes) mappings;          // The mapped files, or caller's memory, that initializers are in
   LIST(const char *) data_files; // The paths of its external data
+  bool has_supplied_data;        // Some external data came from the caller, and is in no file
   Map names, node_names;         // Every value name and node name in use
   int value_limit, node_limit;
   int last_suffix; // That made a name unique

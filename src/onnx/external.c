@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/replace.h"
 #include "onnx/reader.h"
 #include "platform/folder.h"
 
@@ -47,6 +48,13 @@ static Status map_once(Reader *reader, const char *real_path, Bytes **file) {
 }
 
 static Status open_location(Reader *reader, const char *location, Bytes **file) {
+  const Map *supplied = reader->supplies ? &reader->supplies->files : NULL;
+  *file = supplied ? map_get(supplied, location) : NULL;
+  if (supplied && !*file && !strncmp(location, "./", 2)) *file = map_get(supplied, location + 2);
+  if (*file) {
+    reader->model->has_supplied_data = true;
+    return OK;
+  }
   const char *shown = printable(reader->scratch, location);
   if (!reader->folder)
     return fail(INVALID_ARGUMENT,
@@ -79,7 +87,15 @@ static Status parse_count(Reader *reader, const char *key, const char *text, int
               printable(reader->scratch, text));
 }
 
-Status read_external_data(Reader *reader, Bytes message, int64_t size, Bytes *data) {
+Status read_external_data(Reader *reader, Bytes message, const StoredTensor *stored, Bytes *data) {
+  const int64_t size = tensor_bytes(stored->tensor);
+  const Tensor *weight =
+      reader->supplies ? map_get(&reader->supplies->weights, stored->name) : NULL;
+  if (weight) {
+    reader->model->has_supplied_data = true;
+    *data = (Bytes){weight->data, size};
+    return require_same_form(reader->scratch, stored->tensor, weight);
+  }
   const char *location = "";
   int64_t offset = 0, length = size;
   FOR_EACH_FIELD(field, message) {

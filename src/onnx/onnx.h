@@ -9,6 +9,16 @@ Status onnx_load(Arena *arena, const char *path, Model **model);
 // Borrows `bytes`. External data is looked for in `folder`, and is an error if that is NULL.
 Status onnx_parse(Arena *arena, Bytes bytes, const char *folder, Model **model);
 
+// What the caller has in place of external files. The model borrows the contents.
+typedef struct {
+  Map files;   // From the names by which the model knows them to their Bytes
+  Map weights; // From names to each one's Tensor
+} Supplies;
+// The same two, which look for external data among the supplies first. Those may be NULL.
+Status onnx_load_supplied(Arena *arena, const char *path, const Supplies *supplies, Model **model);
+Status onnx_parse_supplied(Arena *arena, Bytes bytes, const char *folder, const Supplies *supplies,
+                           Model **model);
+
 // An untouched model is written byte for byte. Weights that were external, or that would take the
 // file past 2 GB, go into a file beside it, so the result loads from wherever it is saved. No
 // existing file is harmed by a failure. The data file of a model that is replaced goes with it,

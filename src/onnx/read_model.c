@@ -135,26 +135,37 @@ static Status read_model(Reader *reader, Bytes bytes) {
   return OK;
 }
 
-static Status parse_into(Model *model, Bytes bytes, const char *folder) {
+static Status parse_into(Model *model, Bytes bytes, const char *folder, const Supplies *supplies) {
   Arena *scratch = arena_child(model->arena);
-  Reader reader = {model->arena, scratch, model, folder, {scratch}, {scratch}};
+  Reader reader = {model->arena,        scratch, model, folder, {scratch}, {scratch},
+                   .supplies = supplies};
   Status status = read_model(&reader, bytes);
   arena_free(scratch);
   return status;
 }
 
 Status onnx_parse(Arena *arena, Bytes bytes, const char *folder, Model **model) {
+  return onnx_parse_supplied(arena, bytes, folder, NULL, model);
+}
+
+Status onnx_parse_supplied(Arena *arena, Bytes bytes, const char *folder, const Supplies *supplies,
+                           Model **model) {
   *model = model_new(arena);
-  return parse_into(*model, bytes, folder);
+  return parse_into(*model, bytes, folder, supplies);
 }
 
 Status onnx_load(Arena *arena, const char *path, Model **model) {
+  return onnx_load_supplied(arena, path, NULL, model);
+}
+
+Status onnx_load_supplied(Arena *arena, const char *path, const Supplies *supplies, Model **model) {
   Bytes bytes;
   TRY(file_map_payloads(arena, path, find_payloads, &bytes));
   *model = model_new(arena);
   (*model)->path = arena_string(arena, path);
   PUSH(arena, (*model)->mappings, bytes);
-  Status status = model_check_files(*model, parse_into(*model, bytes, path_folder(arena, path)));
+  Status status =
+      model_check_files(*model, parse_into(*model, bytes, path_folder(arena, path), supplies));
   if (is_ort_format(bytes)) (*model)->mappings.count = 0; // Its translation has all the weights
   return status ? status_prefix(status, "cannot load \"%s\": ", printable(arena, path)) : OK;
 }

@@ -5,7 +5,7 @@
 #include "onnx/onnx.h"
 #include "onnx/reader.h"
 #include "tensor/codes.h"
-#include "tensor/convert.h"
+#include "tensor/sparse.h"
 
 enum { LARGEST_COPIED = 4096, MOST_EXPANDED_MEGABYTES = 1024 };
 
@@ -111,7 +111,7 @@ static Status read_contents(Reader *reader, Bytes message, StoredTensor *stored)
   if (type == TYPE_UNKNOWN) return fail(INVALID_MODEL, "the element type is missing");
   TRY(read_shape(reader, message, TAG_TENSOR_DIMS, type, &tensor));
   stored->tensor = tensor;
-  if (stored->is_external) TRY(read_external_data(reader, message, tensor_bytes(tensor), &raw));
+  if (stored->is_external) TRY(read_external_data(reader, message, stored, &raw));
   if (raw.size) return take_raw(reader, tensor, raw);
   return type == TYPE_STRING ? take_strings(reader, tensor, message)
                              : take_entries(reader, tensor, message);
@@ -130,43 +130,9 @@ Status read_tensor(Reader *reader, Bytes message, StoredTensor *stored) {
   return in_tensor(reader, read_contents(reader, message, stored), stored->name);
 }
 
-// The place in the dense tensor of entry `entry`, or -1 if that is out of range.
-static int64_t dense_position(const Tensor *dense, const Tensor *indices, int64_t entry) {
-  const bool is_linear = indices->rank == 1;
-  const int64_t axes = is_linear ? 1 : dense->rank;
-  int64_t position = 0;
-  for (int64_t axis = 0; axis < axes; axis++) {
-    const int64_t size = is_linear ? dense->count : dense->dims[axis];
-    const int64_t index = tensor_integer_at(indices, entry * axes + axis);
-    if (index < 0 || index >= size) return -1;
-    position = position * size + index;
-  }
-  return position;
-}
-
-static Status scatter_entries(Tensor *dense, const Tensor *values, const Tensor *indices) {
-  // ONNX Runtime writes the narrowest type that holds them.
-  const bool fits = indices && type_in(indices->type, TYPES_SIGNED) &&
-                    indices->dims[0] == values->count &&
-                    (indices->rank == 1 || (indices->rank == 2 && indices->dims[1] == dense->rank));
-  if (!fits)
-    return fail(INVALID_MODEL,
-                "the indices of a sparse tensor must be int64 [%" PRId64 "] or [%" PRId64 ",%d]",
-                values->count, values->count, dense->rank);
-  const size_t size = type_size(dense->type);
-  for (int64_t i = 0; i < values->count; i++) {
-    const int64_t position = dense_position(dense, indices, i);
-    if (position < 0)
-      return fail(INVALID_MODEL, "index %" PRId64 " of a sparse tensor is out of range", i);
-    memcpy((char *)dense->data + position * size, (char *)values->data + i * size, size);
-  }
-  return OK;
-}
-
 static Status make_dense(Reader *reader, Bytes message, StoredTensor *stored) {
   const Tensor *values = stored->tensor;
-  if (type_in(values->type, TYPES_PACKED))
-    return fail(UNSUPPORTED, "sparse tensors of %s are not supported", type_name(values->type));
+  TRY(sparse_check_type(values->type));
   Tensor *dense;
   TRY(read_shape(reader, message, TAG_SPARSE_DIMS, values->type, &dense));
   reader->expanded_bytes = saturating_add(reader->expanded_bytes, tensor_bytes(dense));
@@ -180,7 +146,8 @@ static Status make_dense(Reader *reader, Bytes message, StoredTensor *stored) {
   StoredTensor indices = {0};
   if (field.tag) TRY(read_tensor(reader, field.bytes, &indices));
   stored->is_external |= indices.is_external;
-  return values->count ? scatter_entries(dense, values, indices.tensor) : OK;
+  return status_recode(sparse_scatter(dense, (SparseEntries){values, indices.tensor}),
+                       INVALID_MODEL);
 }
 
 Status read_sparse_tensor(Reader *reader, Bytes message, StoredTensor *stored) {

@@ -79,7 +79,10 @@ static Status read_nested_type(Reader *reader, Bytes message, int depth, Declare
         field.tag == TAG_TYPE_SEQUENCE || field.tag == TAG_TYPE_MAP ||
         field.tag == TAG_TYPE_OPTIONAL)
       form = field;
+    if (field.tag == TAG_TYPE_DENOTATION && field.bytes.size)
+      declared->denotation = arena_copy(reader->arena, field.bytes.data, field.bytes.size);
   }
+  declared->is_sparse = form.tag == TAG_TYPE_SPARSE_TENSOR;
   TRY(wire_check(form.bytes));
   uint32_t element_tag = TAG_CONTAINER_ELEMENT;
   switch (form.tag) {

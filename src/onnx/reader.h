@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "graph/graph.h"
+#include "onnx/onnx.h"
 #include "onnx/schema.h"
 #include "platform/mapping.h"
 
@@ -13,7 +14,8 @@ typedef struct {
   Map data_files;     // From real paths to their Bytes
   Map opsets;         // From domains to the Opset in force
   bool in_function;
-  int64_t expanded_bytes; // Of sparse tensors made dense so far
+  int64_t expanded_bytes;   // Of sparse tensors made dense so far
+  const Supplies *supplies; // May be NULL
 } Reader;
 
 // The names that a graph defines, within those of the graphs around it.
@@ -42,8 +44,9 @@ typedef struct {
 // Raw elements above 4 kB stay where they are, possibly misaligned.
 Status read_tensor(Reader *reader, Bytes message, StoredTensor *stored);
 Status read_sparse_tensor(Reader *reader, Bytes message, StoredTensor *stored);
-// The part of an external file that a TensorProto names. Without a length, `size` bytes at most.
-Status read_external_data(Reader *reader, Bytes message, int64_t size, Bytes *data);
+// The part of an external file that a TensorProto names, or what the caller has supplied for it.
+// `stored` has its name, type and shape.
+Status read_external_data(Reader *reader, Bytes message, const StoredTensor *stored, Bytes *data);
 
 // NULL for a message that states no type.
 Status read_type(Reader *reader, Bytes message, const Declared **declared);

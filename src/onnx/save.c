@@ -26,7 +26,8 @@ static Status compose(const Model *model, Arena *arena, WeightPlace place, const
 
 Status onnx_serialize(const Model *model, Arena *scratch, uint8_t *buffer, size_t *size) {
   Writer writer;
-  const WeightPlace place = model->data_files.count ? WEIGHTS_INSIDE : WEIGHTS_UNMOVED;
+  const bool has_data = model->data_files.count || model->has_supplied_data;
+  const WeightPlace place = has_data ? WEIGHTS_INSIDE : WEIGHTS_UNMOVED;
   TRY(compose(model, scratch, place, NULL, &writer));
   *size = writer.file.size;
   for (int i = 0; buffer && i < writer.file.spans.count; i++)
@@ -227,7 +228,8 @@ Status onnx_save_split(const Model *model, Arena *scratch, const char *path,
 
 Status onnx_save(const Model *model, Arena *scratch, const char *path) {
   const char *folder = path_folder(scratch, path);
-  const bool moves_data = model->data_files.count && !can_keep_data(model, scratch, folder);
+  const bool moves_data = model->has_supplied_data ||
+                          (model->data_files.count && !can_keep_data(model, scratch, folder));
   return save(&(Saving){.model = model,
                         .arena = scratch,
                         .path = path,

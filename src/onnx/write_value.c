@@ -94,7 +94,9 @@ void write_type(Rope *rope, uint32_t tag, const Declared *declared, const Declar
     rope_add_bytes(rope, tag, original->source);
     return;
   }
-  const OpenMessage type = rope_open(rope, tag), form = rope_open(rope, forms[declared->kind]);
+  const OpenMessage type = rope_open(rope, tag);
+  const OpenMessage form =
+      rope_open(rope, declared->is_sparse ? TAG_TYPE_SPARSE_TENSOR : forms[declared->kind]);
   if (declared->kind == KIND_TENSOR) {
     rope_add_number(rope, TAG_TENSOR_TYPE_ELEMENT, declared->type);
     if (declared->rank >= 0) write_shape(rope, declared);

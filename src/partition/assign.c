@@ -196,6 +196,6 @@ void assign_nodes(Partitioner *partitioner) {
         partitioner->placements->count};
     PUSH(model->arena, *partitioner->placements,
          (NodePlacement){node->origin, owner < 0 ? CPU_PROVIDER : providers.items[owner]->name,
-                         reason});
+                         reason, node->domain});
   }
 }

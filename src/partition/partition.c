@@ -220,7 +220,7 @@ static void return_to_cpu(Cut *cut, Status error) {
     if (assignment->owner == SHAPE_ARITHMETIC) continue;
     assignment->owner = ON_CPU;
     NodePlacement *placement = &partitioner->placements->items[assignment->placement];
-    *placement = (NodePlacement){placement->origin, CPU_PROVIDER, reason};
+    *placement = (NodePlacement){placement->origin, CPU_PROVIDER, reason, placement->domain};
   }
 }
 

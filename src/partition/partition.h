@@ -11,6 +11,7 @@ typedef struct {
   const NodeOrigin *origin;
   const char *provider;
   const char *reason; // Why it is on the CPU; else NULL
+  const char *domain;
 } NodePlacement;
 
 // The one reason that does not mean that a node has fallen back.

@@ -53,19 +53,46 @@ static void *ask_system(size_t bytes) {
   return host_allocate_aligned(CACHE_LINE, round_up(bytes + !bytes, CACHE_LINE));
 }
 
+// The allocator's own address is kept just before the block.
+static void *ask_caller(const Allocator *allocator, size_t bytes) {
+  char *memory = allocator->allocate(allocator->user, sizeof memory + CACHE_LINE + bytes);
+  if (!memory) return NULL;
+  char *block = memory + sizeof memory + -(uintptr_t)(memory + sizeof memory) % CACHE_LINE;
+  ((void **)block)[-1] = memory;
+  return block;
+}
+
+static bool has_allocator(const Budget *budget) { return budget && budget->allocator.allocate; }
+
+static void note_peak(Budget *budget) {
+  for (; budget; budget = budget->parent) {
+    const int64_t used = min_i64(budget->used, budget->limit);
+    int64_t peak = budget->peak;
+    while (peak < used && !atomic_compare_exchange_weak(&budget->peak, &peak, used)) {
+    }
+  }
+}
+
 // Charged before it is checked, so that two threads cannot both take the last room.
 void *block_allocate(Budget *budget, size_t bytes) {
   if (must_refuse(bytes)) return NULL;
   budget_charge(budget, (int64_t)bytes);
-  void *block = budget_has_room(budget, 0) ? ask_system(bytes) : NULL;
-  if (!block) budget_charge(budget, -(int64_t)bytes);
+  void *block = NULL;
+  if (budget_has_room(budget, 0))
+    block = has_allocator(budget) ? ask_caller(&budget->allocator, bytes) : ask_system(bytes);
+  if (block)
+    note_peak(budget);
+  else
+    budget_charge(budget, -(int64_t)bytes);
   return block;
 }
 
 void block_free(Budget *budget, void *block, size_t bytes) {
   if (!block) return;
   budget_charge(budget, -(int64_t)bytes);
-  if (bytes < HUGE_PAGE)
+  if (has_allocator(budget))
+    budget->allocator.release(budget->allocator.user, ((void **)block)[-1]);
+  else if (bytes < HUGE_PAGE)
     host_free_aligned(block);
   else
     pages_free(block, mapped_size(bytes));

@@ -12,11 +12,20 @@ enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 void *memory_allocate(size_t bytes);
 void memory_free(void *memory);
 
+// The caller's own source of memory, which is aligned as malloc's is. Absent when zeroed.
+typedef struct {
+  void *(*allocate)(void *user, size_t bytes);
+  void (*release)(void *user, void *memory);
+  void *user;
+} Allocator;
+
 // A limit on the sum of some blocks, which any threads may allocate. NULL stands for no limit.
 typedef struct Budget {
   _Atomic int64_t used;
   int64_t limit;
   struct Budget *parent; // Pays for the same blocks
+  _Atomic int64_t peak;  // The most that was used after a block was allocated
+  Allocator allocator;   // Gives this budget's own blocks, in place of the system
 } Budget;
 
 // Unchecked, for memory that was allocated elsewhere. Negative bytes give room back.

@@ -20,7 +20,8 @@ static const Declared *overridden(Arena *arena, const Declared *declared, Overri
     }
   }
   Declared *copy = NEW(arena, Declared);
-  *copy = (Declared){declared->kind, declared->type, declared->rank, axes, declared->element};
+  *copy = *declared;
+  copy->axes = axes;
   return copy;
 }
 
@@ -159,7 +160,8 @@ void complete_output_declarations(Model *model, Inference *inference) {
                                   fact->dims[axis]);
     const ElementType type = stated && stated->type ? stated->type : fact->type;
     Declared *declared = NEW(model->arena, Declared);
-    *declared = (Declared){KIND_TENSOR, type, fact->rank, axes};
+    *declared = (Declared){KIND_TENSOR, type, fact->rank, axes,
+                           .denotation = stated ? stated->denotation : NULL};
     graph_declare_output(model->graph, i, declared);
   }
 }

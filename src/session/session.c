@@ -29,7 +29,7 @@ struct Session {
   Executor *executor;
   Threads *threads;
   Pool *branches;
-  const Budget *budget;
+  Budget *budget;
   NodePlacementList placements;
   Profile *profile;
   Log log;
@@ -84,7 +84,8 @@ static Status start_pools(Arena *arena, const SessionOptions *options, Session *
                           ExecutorOptions *executor) {
   *executor = (ExecutorOptions){.plan_memory = options->plan_memory,
                                 .keep_memory = options->keep_memory,
-                                .piece_bytes = PIECE_BYTES};
+                                .piece_bytes = PIECE_BYTES,
+                                .allocator = options->allocator};
   TRY(system_bytes_setting("GIMBAL_PIECE_BYTES", &executor->piece_bytes));
   if (!options->cuts_batches || !options->plan_memory || options->parallel)
     executor->piece_bytes = 0;
@@ -108,7 +109,7 @@ static Status save_optimized(Model *model, Arena *scratch, const SessionOptions 
 static Status simplify_and_save(Model *model, Inference *inference, const SessionOptions *options,
                                 const OptimizeOptions *optimize) {
   const bool saves_early = options->optimized_path && options->disabled_optimizers;
-  if (!options->providers.count && !options->optimized_path)
+  if (!options->providers.count && !options->optimized_path && !options->records_placements)
     TRY(optimize_before_folding(model, inference, optimize));
   TRY((saves_early ? optimize_keeping_patterns : optimize_portable)(model, inference, optimize));
   TRY(interrupt_poll(&options->interrupt));
@@ -116,11 +117,20 @@ static Status simplify_and_save(Model *model, Inference *inference, const Sessio
   return saves_early ? optimize_portable(model, inference, optimize) : OK;
 }
 
+static void place_all_on_cpu(const Model *model, NodePlacementList *placements) {
+  FOR_EACH_NODE(node, model->graph)
+    PUSH(model->arena, *placements,
+         (NodePlacement){node->origin, CPU_PROVIDER, NULL, node->domain});
+}
+
 static Status place_nodes(Model *model, Inference *inference, const PartitionOptions *partition,
                           const SessionOptions *options, NodePlacementList *placements) {
   if (!options->providers.count && options->forbids_cpu)
     return fail(FAILED, "session.disable_cpu_ep_fallback is set, but the CPU is the only provider");
-  if (!options->providers.count) return OK;
+  if (!options->providers.count) {
+    if (options->records_placements) place_all_on_cpu(model, placements);
+    return OK;
+  }
   if (options->forbids_compiling)
     return fail(FAILED, "session.disable_model_compile is set, but providers compile their nodes");
   TRY(partition_model(model, inference, partition, placements));
@@ -279,7 +289,9 @@ const Signature *session_signature(const Session *session) { return session->rul
 
 Queue *session_queue(const Session *session) { return session->threads->queue; }
 
-const Budget *session_budget(const Session *session) { return session->budget; }
+Budget *session_budget(const Session *session) { return session->budget; }
+
+void session_trim(Session *session) { executor_trim(session->executor); }
 
 NodePlacementList session_placements(const Session *session) { return session->placements; }
 

@@ -36,6 +36,8 @@ typedef struct {
   bool plan_memory;          // Offsets in one block, rather than a block for each tensor
   bool strict_symbols;       // Refuse a run that gives one symbol two sizes, rather than warn once
   int64_t memory_limit;      // In bytes; 0 for the default
+  Allocator allocator;       // For the memory of runs
+  bool records_placements;   // Also without providers
   Level level;
   Tuning tuning;
   OverrideList overrides;
@@ -64,8 +66,10 @@ Status session_create(Arena *arena, const Model *model, const SessionOptions *op
 const Signature *session_signature(const Session *session);
 Queue *session_queue(const Session *session);
 // What the session's memory counts against.
-const Budget *session_budget(const Session *session);
-// Empty without providers.
+Budget *session_budget(const Session *session);
+// Frees the memory that is kept between runs.
+void session_trim(Session *session);
+// Empty without providers, unless the options ask for them.
 NodePlacementList session_placements(const Session *session);
 
 // `inputs` has an entry for each input of the signature and then for each overridable one, NULL

@@ -61,6 +61,7 @@ from .._selection import (
 )
 from .._session import InferenceSession
 from .._signature import ModelMetadata, NodeArg
+from .._sparse import OrtSparseFormat, SparseTensor
 from .._value import OrtValue, copy_tensors
 
 SessionIOBinding = IOBinding
@@ -96,11 +97,13 @@ __all__ = [
     "OrtMemType",
     "OrtMemoryInfo",
     "OrtMemoryInfoDeviceType",
+    "OrtSparseFormat",
     "OrtValue",
     "RunOptions",
     "RuntimeException",
     "SessionIOBinding",
     "SessionOptions",
+    "SparseTensor",
     "copy_tensors",
     "create_and_register_allocator",
     "create_and_register_allocator_v2",

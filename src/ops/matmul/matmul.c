@@ -92,11 +92,15 @@ static Status parse_fused_gemm(ParseContext *ctx, void *state) {
   return parse_gemm(ctx, state);
 }
 
-static Status infer_gemm(InferContext *ctx, const void *state) {
+static Status infer_matrices(InferContext *ctx, const void *state) {
   TRY(require_rank(ctx, 0, 2, 2));
   TRY(require_rank(ctx, 1, 2, 2));
+  return infer_matmul(ctx, state);
+}
+
+static Status infer_gemm(InferContext *ctx, const void *state) {
   TRY(require_same_type(ctx, 2, 0));
-  TRY(infer_matmul(ctx, state));
+  TRY(infer_matrices(ctx, state));
   return require_broadcast_to(ctx, 2, 2, ctx->outputs[0].dims);
 }
 
@@ -225,6 +229,9 @@ const Operator matmul_operators[] = {
     {"TransposeMatMul", DOMAIN_MICROSOFT, .min_inputs = 2, .types = TYPES_FLOAT, PRODUCT,
      .parse = parse_transposes, .infer = infer_matmul, .run = run_matmul, .lanes = product_lanes,
      .broadcast_inputs = ALL_INPUTS},
+    // Sparse inputs and initializers have been made dense by now.
+    {"SparseToDenseMatMul", DOMAIN_MICROSOFT, .min_inputs = 2, .types = TYPES_MULTIPLIED, PRODUCT,
+     .parse = parse_transposes, .infer = infer_matrices, .run = run_matmul, .lanes = product_lanes},
     {"Gemm", .min_inputs = 2, .max_inputs = 3, .types = TYPES_MULTIPLIED, PRODUCT,
      .parse = parse_gemm, .infer = infer_gemm, .run = run_gemm, .lanes = lanes_with_addends,
      .arithmetic = DOES_PRODUCT, .flags = OP_SHAPED_BY_SHAPES, .broadcast_inputs = INPUT_BIT(2)},

@@ -216,7 +216,7 @@ static bool lies_in_data_file(const Model *model, const Tensor *tensor) {
     const Bytes file = model->mappings.items[i];
     if (file.data != model->source.data &&
         (uintptr_t)tensor->data - (uintptr_t)file.data < file.size)
-      return true;
+      return mapping_place(tensor->data, &(int64_t){0}) != NULL;
   }
   return false;
 }

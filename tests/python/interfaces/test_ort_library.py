@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 import pytest
-from ort_library import POINTER, Api, OrtError, array_of
+from ort_library import POINTER, Api, OrtError, array_of, options_with, session_of
 from support import ROOT, make_model, node, run_reference
 
 import onnx
@@ -26,19 +26,6 @@ def api():
 @pytest.fixture
 def env(api):
     return api.make("Env", "CreateEnv", FATAL, b"test")
-
-
-def options_with(api, entries=()):
-    options = api.make("SessionOptions", "CreateSessionOptions")
-    api.call("SetIntraOpNumThreads", options, 1)
-    for key, value in dict(entries).items():
-        api.call("AddSessionConfigEntry", options, key.encode(), value.encode())
-    return options
-
-
-def session_of(api, env, model, options=None):
-    content, options = model.SerializeToString(), options or options_with(api)
-    return api.make("Session", "CreateSessionFromArray", env, content, len(content), options)
 
 
 def scaling(factor):
@@ -125,16 +112,6 @@ def test_the_limit_of_a_shared_arena_holds_where_it_is_asked_for(api, env):
         api.run(limited, api.tensor(large))
     assert api.floats(api.run(limited, api.tensor(X)))[1] == -1
     assert api.floats(api.run(session_of(api, env, model), api.tensor(large)))[1] == -1
-
-
-def test_a_registered_allocator_is_not_passed_over_in_silence(api, env):
-    allocator = api.get("GetAllocatorWithDefaultOptions")
-    options = options_with(api, {"session.use_env_allocators": "1"})
-    api.call("RegisterAllocator", env, allocator)
-    with pytest.raises(OrtError, match="use_env_allocators"):
-        session_of(api, env, scaling(2), options)
-    api.call("UnregisterAllocator", env, api.cpu())
-    session_of(api, env, scaling(2), options)
 
 
 @pytest.mark.parametrize(("name", "number"), [("UINT2", 24), ("INT2", 25), ("FLOAT8E8M0", 26)])

@@ -345,6 +345,7 @@ CONTRIBUTED = {
     "Trilu": [given(MATRIX)],
     "UnfoldTensor": [given(MATRIX, size=2)],
     "FusedMatMul": [given(reals(2, 2, 2), reals(2, 2, 2))],
+    "SparseToDenseMatMul": [given(reals(2, 2), reals(2, 2))],
     "GatherBlockQuantized": [given(levels(4, 16), array([1, 2]), reals(4, 2), block_size=16)],
     "Gelu": [given(MATRIX)],
     "GroupQueryAttention": [

@@ -103,3 +103,16 @@ class Api:
         inputs = array_of(ctypes.c_char_p, names[0]), array_of(POINTER, x), 1
         self.call("Run", session, options, *inputs, array_of(ctypes.c_char_p, names[1]), 1, outputs)
         return y or self.own("Value", outputs[0])
+
+
+def options_with(api, entries=()):
+    options = api.make("SessionOptions", "CreateSessionOptions")
+    api.call("SetIntraOpNumThreads", options, 1)
+    for key, value in dict(entries).items():
+        api.call("AddSessionConfigEntry", options, key.encode(), value.encode())
+    return options
+
+
+def session_of(api, env, model, options=None):
+    content, options = model.SerializeToString(), options or options_with(api)
+    return api.make("Session", "CreateSessionFromArray", env, content, len(content), options)
