@@ -129,8 +129,9 @@ OrtStatus *RunWithBinding(OrtSession *session, const OrtRunOptions *options,
     if (is_providers(&outputs->made_in[i]))
       status = value_on(&outputs->made_in[i], GIMBAL_UNDEFINED, NULL, 0, NULL, &outputs->values[i]);
   if (!status)
-    status = Run(session, options, (Names)inputs->names, (const OrtValue *const *)inputs->values,
-                 inputs->count, (Names)outputs->names, outputs->count, outputs->values);
+    status = run_unadapted(session, options, (Names)inputs->names,
+                           (const OrtValue *const *)inputs->values, inputs->count,
+                           (Names)outputs->names, outputs->count, outputs->values);
   if (status) drop_results(outputs);
   return status;
 }

@@ -1,6 +1,7 @@
 // Running a session, and the options of a run.
 #include "pairs.h"
 #include "session.h"
+#include "supplies.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@ struct OrtRunOptions {
   int verbosity;
   bool trims_memory;
   OrtKeyValuePairs config;
+  Supplies adapted; // The parameters of the active adapters
 };
 
 // All the names are the model's, yet too few. ONNX Runtime notices that only at a node.
@@ -20,9 +22,9 @@ static bool lacks_input(const OrtSession *session, Names names, size_t count) {
   return count < gimbal_signature_count(gimbal_session_signature(session->engine), GIMBAL_INPUTS);
 }
 
-OrtStatus *Run(OrtSession *session, const OrtRunOptions *options, Names input_names,
-               const OrtValue *const *inputs, size_t input_count, Names output_names,
-               size_t output_count, OrtValue **outputs) {
+OrtStatus *run_unadapted(OrtSession *session, const OrtRunOptions *options, Names input_names,
+                         const OrtValue *const *inputs, size_t input_count, Names output_names,
+                         size_t output_count, OrtValue **outputs) {
   if (output_count == 0) return failure(CODE_INVALID_ARGUMENT, "no output was asked for");
   if (options) override_log(&options->log);
   gimbal_error *error =
@@ -36,6 +38,29 @@ OrtStatus *Run(OrtSession *session, const OrtRunOptions *options, Names input_na
       lacks_input(session, input_names, input_count))
     return translate_as(CODE_RUNTIME_EXCEPTION, error);
   return translate(error);
+}
+
+OrtStatus *Run(OrtSession *session, const OrtRunOptions *options, Names input_names,
+               const OrtValue *const *inputs, size_t input_count, Names output_names,
+               size_t output_count, OrtValue **outputs) {
+  if (!options || !options->adapted.count)
+    return run_unadapted(session, options, input_names, inputs, input_count, output_names,
+                         output_count, outputs);
+  const size_t count = input_count + options->adapted.count;
+  const char **names = calloc(count, sizeof *names);
+  const OrtValue **values = calloc(count, sizeof(OrtValue *));
+  OrtStatus *status = names && values ? NULL : allocated(NULL);
+  for (size_t i = 0; names && values && i < count; i++) {
+    const gimbal_supply *added = i < input_count ? NULL : &options->adapted.items[i - input_count];
+    names[i] = added ? added->name : input_names ? input_names[i] : NULL;
+    values[i] = added ? (const OrtValue *)added->value : inputs[i];
+  }
+  if (!status)
+    status =
+        run_unadapted(session, options, names, values, count, output_names, output_count, outputs);
+  free(names);
+  free(values);
+  return status;
 }
 
 // The client keeps the arrays and the options alive until it has been called back.
@@ -106,6 +131,7 @@ void ReleaseRunOptions(OrtRunOptions *options) {
   gimbal_run_options_free(options->engine);
   free(options->log.tag);
   pairs_clear(&options->config);
+  supplies_clear(&options->adapted);
   free(options);
 }
 
@@ -116,6 +142,10 @@ OrtStatus *RunOptionsSetTerminate(OrtRunOptions *options) {
 OrtStatus *RunOptionsUnsetTerminate(OrtRunOptions *options) {
   gimbal_run_options_terminate(options->engine, false);
   return NULL;
+}
+
+OrtStatus *RunOptionsAddActiveLoraAdapter(OrtRunOptions *options, const OrtLoraAdapter *adapter) {
+  return supplies_add_adapter(&options->adapted, adapter);
 }
 
 OrtStatus *RunOptionsSetRunTag(OrtRunOptions *options, const char *tag) {

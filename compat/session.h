@@ -24,6 +24,11 @@ static inline OrtSession *session_retain(OrtSession *session) {
 OrtSession *session_retain_if_open(OrtSession *session);
 void session_unwatch(OrtSession *session);
 
+// Run, but without the options' LoRA adapters, which do not apply to a binding.
+OrtStatus *run_unadapted(OrtSession *session, const OrtRunOptions *options, Names input_names,
+                         const OrtValue *const *inputs, size_t input_count, Names output_names,
+                         size_t output_count, OrtValue **outputs);
+
 // Whether a run may feed a value of this name, or ask for one.
 bool session_takes(const OrtSession *session, const char *name);
 bool session_gives(const OrtSession *session, const char *name);

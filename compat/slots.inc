@@ -355,10 +355,10 @@ CALL(AddExternalInitializersFromFilesInMemory, OrtSessionOptions *, const Path *
      const size_t *, size_t)
 
 // Version 20
-ABSENT(CreateLoraAdapter)
-ABSENT(CreateLoraAdapterFromArray)
-ZERO(ReleaseLoraAdapter)
-ABSENT(RunOptionsAddActiveLoraAdapter)
+CALL(CreateLoraAdapter, Path, OrtAllocator *, OrtLoraAdapter **)
+CALL(CreateLoraAdapterFromArray, const void *, size_t, OrtAllocator *, OrtLoraAdapter **)
+PLAIN(void, ReleaseLoraAdapter, OrtLoraAdapter *)
+CALL(RunOptionsAddActiveLoraAdapter, OrtRunOptions *, const OrtLoraAdapter *)
 ACCEPTED(SetEpDynamicOptions)
 
 // Version 22

@@ -79,3 +79,36 @@ OrtStatus *AddExternalInitializersFromFilesInMemory(OrtSessionOptions *options, 
   if (status) truncate_to(&options->supplies, before);
   return status;
 }
+
+// ---- LoRA adapters, which are the engine's. A provider copies their values as it does any input.
+
+OrtStatus *CreateLoraAdapter(Path path, OrtAllocator *allocator, OrtLoraAdapter **adapter) {
+  *adapter = NULL;
+  if (!path) return failure(CODE_INVALID_ARGUMENT, "the adapter's path is NULL");
+  char *text = NULL;
+  TRY(replace_path(&text, path));
+  gimbal_error *error = gimbal_adapter_load(text, (gimbal_adapter **)adapter);
+  free(text);
+  return translate_as(CODE_FAIL, error);
+}
+
+OrtStatus *CreateLoraAdapterFromArray(const void *bytes, size_t size, OrtAllocator *allocator,
+                                      OrtLoraAdapter **adapter) {
+  return translate_as(CODE_FAIL, gimbal_adapter_parse(bytes, size, (gimbal_adapter **)adapter));
+}
+
+void ReleaseLoraAdapter(OrtLoraAdapter *adapter) { gimbal_adapter_free((gimbal_adapter *)adapter); }
+
+OrtStatus *supplies_add_adapter(Supplies *supplies, const OrtLoraAdapter *adapter) {
+  if (!adapter) return failure(CODE_INVALID_ARGUMENT, "the adapter is NULL");
+  const size_t before = supplies->count;
+  gimbal_supply supply = {GIMBAL_WEIGHT};
+  OrtStatus *status = NULL;
+  for (size_t i = 0; !status; i++) {
+    supply.value = gimbal_adapter_parameter((const gimbal_adapter *)adapter, i, &supply.name);
+    if (!supply.value) return NULL;
+    status = add(supplies, supply);
+  }
+  truncate_to(supplies, before);
+  return status;
+}

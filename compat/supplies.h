@@ -1,4 +1,4 @@
-// The weights and data files that a client gives in place of a model's own.
+// The weights and data files that a client gives in place of a model's own, for a session or a run.
 #pragma once
 
 #include "status.h"
@@ -11,4 +11,6 @@ typedef struct {
 
 // Adds all of `source`.
 OrtStatus *supplies_merge(Supplies *supplies, const Supplies *source);
+// Adds all its parameters, or none.
+OrtStatus *supplies_add_adapter(Supplies *supplies, const OrtLoraAdapter *adapter);
 void supplies_clear(Supplies *supplies);

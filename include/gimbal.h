@@ -255,6 +255,21 @@ GIMBAL_API const gimbal_signature *gimbal_model_signature(const gimbal_model *mo
 GIMBAL_API const char *gimbal_model_data_file(const gimbal_model *model, size_t index);
 GIMBAL_API void gimbal_model_free(gimbal_model *model);
 
+// ---- LoRA adapters: values for a model's overridable inputs, in ONNX Runtime's `.onnx_adapter`
+
+typedef struct gimbal_adapter gimbal_adapter;
+
+// Both copy what they need.
+GIMBAL_API gimbal_error *gimbal_adapter_load(const char *path, gimbal_adapter **adapter);
+GIMBAL_API gimbal_error *gimbal_adapter_parse(const void *bytes, size_t size,
+                                              gimbal_adapter **adapter);
+// A value to give a run for the input `*name`; NULL past the end.
+GIMBAL_API const gimbal_value *gimbal_adapter_parameter(const gimbal_adapter *adapter, size_t index,
+                                                        const char **name);
+// As its author numbered the adapter and the model that it is for.
+GIMBAL_API void gimbal_adapter_versions(const gimbal_adapter *adapter, int *own, int *of_model);
+GIMBAL_API void gimbal_adapter_free(gimbal_adapter *adapter);
+
 // ---- Options for sessions
 
 typedef struct gimbal_options gimbal_options;

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import _errors, _log, _native
+from ._adapters import LoraAdapter
 from ._memory import with_arena_limit
 from ._operators import OperatorLibraries
 from ._selection import Delegate, OrtEpDevice, Policy, provider_of
@@ -210,6 +211,7 @@ class RunOptions:
         self._terminate = False
         self._entries: dict[str, str] = {}
         self._trims_memory = False
+        self._adapters: list[LoraAdapter] = []
         self.enable_profiling = False
         self.profile_file_prefix = "onnxruntime_run_profile"
         # These cannot change a result, and have no effect.
@@ -237,6 +239,12 @@ class RunOptions:
         control = self._profiling.setdefault(prefix, new)
         control.terminate(self._terminate)
         return control
+
+    def add_active_adapter(self, adapter: LoraAdapter) -> None:
+        """Its parameters become inputs of each run with these options, but for bound ones."""
+        if not isinstance(adapter, LoraAdapter):
+            raise TypeError(f"expected a LoraAdapter, not {type(adapter).__name__}")
+        self._adapters.append(adapter)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         """None of ONNX Runtime's keys for a run can change what it computes here."""

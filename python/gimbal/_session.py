@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from . import _native
+from ._adapters import with_adapters
 from ._binding import IOBinding
 from ._convert import from_feed, to_python
 from ._errors import RUN_ERRORS, Fail, InvalidArgument, ModelLoadCanceled, error
@@ -114,6 +115,8 @@ class InferenceSession:
     ) -> list[Any]:
         if isinstance(output_names, str):
             raise TypeError(f"`output_names` must be a list, such as [{output_names!r}]")
+        if run_options and run_options._adapters and not buffers:  # A binding always has buffers.
+            feeds = with_adapters(feeds, run_options._adapters)
         try:
             return self._native.run(
                 tuple(output_names or ()),

@@ -59,6 +59,7 @@ static PyObject *known_providers(PyObject *module, PyObject *unused) {
 
 static PyMethodDef functions[] = {
     {"register_operators", operators_register, METH_VARARGS},
+    {"read_adapter", read_adapter, METH_VARARGS},
     {"version", version, METH_NOARGS},
     {"usable_providers", usable_providers, METH_NOARGS},
     {"known_providers", known_providers, METH_NOARGS},

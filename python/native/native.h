@@ -83,6 +83,7 @@ void forward_log(void *logger, int level, const char *message);
 PyObject *operators_register(PyObject *module, PyObject *arguments);
 PyObject *options_add_operators(PyObject *self, PyObject *arguments);
 
+PyObject *read_adapter(PyObject *module, PyObject *arguments);
 PyObject *signature_object(const gimbal_signature *signature);
 
 gimbal_axes_options *axes_handle(PyObject *self);

@@ -1,5 +1,6 @@
 """Where ONNX Runtime keeps its exceptions and classes."""
 
+from .._adapters import AdapterFormat, LoraAdapter
 from .._binding import IOBinding
 
 # ONNX Runtime's quantizers import these from here. They are no part of the package's top level.
@@ -67,6 +68,7 @@ from .._value import OrtValue, copy_tensors
 SessionIOBinding = IOBinding
 
 __all__ = [
+    "AdapterFormat",
     "EPFail",
     "EngineError",
     "ExecutionMode",
@@ -78,6 +80,7 @@ __all__ = [
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "LoraAdapter",
     "ModelLoadCanceled",
     "ModelLoaded",
     "ModelMetadata",
