@@ -123,7 +123,7 @@ class LoraAdapter:
     def __init__(self) -> None:
         self._parameters: dict[str, OrtValue] = {}
 
-    def Load(self, file_path: str | os.PathLike[str]) -> None:  # noqa: N802
+    def Load(self, file_path: str | os.PathLike[str]) -> None:
         self._parameters = AdapterFormat.read_adapter(file_path).get_parameters()
 
 

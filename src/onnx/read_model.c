@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <limits.h>
+#include <string.h>
 
 #include "graph/edit.h"
 #include "onnx/onnx.h"
@@ -103,7 +104,7 @@ static Status read_header_field(Reader *reader, Field field) {
 static Status check_is_model(Bytes bytes) {
   Status damage = wire_check(bytes);
   const int64_t graphs = wire_count(bytes, TAG_MODEL_GRAPH);
-  if (!damage && graphs == 1) return OK;
+  if (!damage && graphs) return OK;
   const char *identity = identify_file(bytes);
   // Every exporter writes the IR version first.
   const bool starts_well = bytes.size && bytes.data[0] == TAG_MODEL_IR_VERSION;
@@ -111,8 +112,22 @@ static Status check_is_model(Bytes bytes) {
   status_free(damage);
   if (identity) return fail(INVALID_FILE, "not an ONNX model: the file is %s", identity);
   if (!starts_well) return fail(INVALID_FILE, "not an ONNX model: the bytes are of another format");
-  if (graphs) return fail(INVALID_FILE, "the file has %" PRId64 " main graphs, not one", graphs);
   return fail(INVALID_FILE, "the file has no graph: it is truncated, or holds a tensor");
+}
+
+// A message may come in several parts, which protobuf reads as if they were one.
+static Status find_graph(Reader *reader, Bytes model, Bytes *graph) {
+  *graph = wire_find(model, TAG_MODEL_GRAPH).bytes;
+  if (wire_count(model, TAG_MODEL_GRAPH) == 1) return OK;
+  uint8_t *joined = NEW_BUFFER(reader->arena, uint8_t, model.size);
+  *graph = (Bytes){joined, 0};
+  FOR_EACH_FIELD(field, model) {
+    if (field.tag != TAG_MODEL_GRAPH) continue;
+    TRY(wire_check(field.bytes));
+    memcpy(joined + graph->size, field.bytes.data, field.bytes.size);
+    graph->size += field.bytes.size;
+  }
+  return OK;
 }
 
 static Status read_model(Reader *reader, Bytes bytes) {
@@ -128,7 +143,9 @@ static Status read_model(Reader *reader, Bytes bytes) {
     PUSH(reader->arena, model->opsets, (Opset){DOMAIN_ONNX, 1});
     map_set(&reader->opsets, DOMAIN_ONNX, model->opsets.items);
   }
-  TRY(read_graph(reader, wire_find(bytes, TAG_MODEL_GRAPH).bytes, NULL, NULL, &model->graph));
+  Bytes graph;
+  TRY(find_graph(reader, bytes, &graph));
+  TRY(read_graph(reader, graph, NULL, NULL, &model->graph));
   FOR_EACH_FIELD(field, bytes) {
     if (field.tag == TAG_MODEL_FUNCTION) TRY(read_function(reader, field.bytes));
   }

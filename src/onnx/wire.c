@@ -35,20 +35,43 @@ static inline Outcome take_number(Bytes *rest, WireType type, uint64_t *number) 
   return TAKEN;
 }
 
-static inline Outcome take_field(Bytes *message, Field *field) {
-  Bytes rest = *message;
+// The fields of a group lie between two tags of these types. ONNX has none, so they are only
+// skipped, as any unknown field is.
+enum { GROUP_START = 3, GROUP_END = 4 };
+
+// A tag, and its value unless it is a group's.
+static inline Outcome take_tagged(Bytes *rest, Field *field) {
   uint64_t tag;
-  Outcome outcome = take_varint(&rest, &tag);
+  Outcome outcome = take_varint(rest, &tag);
   if (outcome != TAKEN) return outcome;
   if (tag >> 3 == 0 || tag > UINT32_MAX) return MALFORMED;
   *field = (Field){.tag = (uint32_t)tag};
+  if ((tag & 7) == GROUP_START || (tag & 7) == GROUP_END) return TAKEN;
   const WireType type = tag_type(field->tag);
-  outcome = take_number(&rest, type == WIRE_BYTES ? WIRE_VARINT : type, &field->number);
-  if (outcome != TAKEN) return outcome;
-  if (type == WIRE_BYTES) {
-    if (field->number > rest.size) return CUT_SHORT;
-    field->bytes = take_bytes(&rest, field->number);
+  outcome = take_number(rest, type == WIRE_BYTES ? WIRE_VARINT : type, &field->number);
+  if (outcome != TAKEN || type != WIRE_BYTES) return outcome;
+  if (field->number > rest->size) return CUT_SHORT;
+  field->bytes = take_bytes(rest, field->number);
+  return TAKEN;
+}
+
+// A group without an end is far more often damage than a file that is cut short.
+static Outcome skip_group(Bytes *rest, uint32_t start_tag) {
+  Field field;
+  for (size_t depth = 1; depth;) {
+    if (take_tagged(rest, &field) != TAKEN) return MALFORMED;
+    depth += (field.tag & 7) == GROUP_START;
+    depth -= (field.tag & 7) == GROUP_END;
   }
+  return field.tag >> 3 == start_tag >> 3 ? TAKEN : MALFORMED;
+}
+
+static inline Outcome take_field(Bytes *message, Field *field) {
+  Bytes rest = *message;
+  Outcome outcome = take_tagged(&rest, field);
+  if (outcome != TAKEN) return outcome;
+  if ((field->tag & 7) == GROUP_END) return MALFORMED;
+  if ((field->tag & 7) == GROUP_START && skip_group(&rest, field->tag) != TAKEN) return MALFORMED;
   field->whole = take_bytes(message, message->size - rest.size);
   return TAKEN;
 }

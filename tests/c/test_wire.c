@@ -77,7 +77,9 @@ static void damage_is_refused(void **state) {
   assert_refused(wire_check(BYTES("\x12\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01")), "truncated");
   assert_refused(wire_check(BYTES("\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01")), "damaged");
   assert_refused(wire_check(BYTES("\x00\x01")), "damaged");
-  assert_refused(wire_check(BYTES("\x0b\x0c")), "damaged");
+  assert_ok(wire_check(BYTES("\x0b\x0c"))); // An empty group
+  assert_refused(wire_check(BYTES("\x0b\x14")), "damaged");
+  assert_refused(wire_check(BYTES("\x0e\x01")), "damaged");
   int64_t count;
   assert_refused(wire_count_numbers(BYTES("\x0a\x02\x01\x80"), WIRE_TAG(1, WIRE_VARINT), &count),
                  "truncated");

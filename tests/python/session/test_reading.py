@@ -226,3 +226,18 @@ def test_a_window_whose_defaults_changed_is_not_saved_at_a_newer_opset(tmp_path)
     next(entry for entry in model.opset_import if not entry.domain).version = 29
     with pytest.raises(Exception, match="opset 17 cannot be saved at the model's opset 29"):
         save_optimized(model, tmp_path)
+
+
+def test_a_graph_in_two_parts_is_merged_and_unknown_groups_are_skipped(tmp_path):
+    first = assemble([node("Add", "x k", "sum")], [floats("x", 3)], [], [tensor("k", [1, 2, 3])])
+    second = helper.make_graph([node("Neg", "sum")], "rest", [], [floats("y", 3)])
+    start, end = varint(99 << 3 | 3), varint(99 << 3 | 4)
+    group = start + field(1, 5) + start + field(2, end) + end + end
+    content = first.SerializeToString() + group + field(7, second.SerializeToString() + group)
+    (tmp_path / "m.onnx").write_bytes(content)
+    want = run_ort(tmp_path / "m.onnx", X)
+    assert_same(run(tmp_path / "m.onnx", X), want)
+    assert_same(run_ort(save_optimized(tmp_path / "m.onnx", tmp_path), X), want)
+    for damage in start, end, start + varint(98 << 3 | 4):
+        with pytest.raises(gimbal.InvalidProtobuf, match="damaged"):
+            gimbal.InferenceSession(content + damage)
