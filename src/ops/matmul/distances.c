@@ -63,7 +63,8 @@ static void finish_floats(void *context, int64_t begin, int64_t end, int worker)
     float *to = (float *)job->output->data + row * columns;
     FOR_EACH_INDEX(i, columns) {
       const float both = a_square + b_squares[i], square = both - 2 * to[i];
-      to[i] = square + ((square > both * 0x1p-7f + FLT_MIN) & (square < INFINITY) ? 0 : NAN);
+      const int is_accurate = (square > both * 0x1p-7f + FLT_MIN) & (square < INFINITY);
+      to[i] = square + (is_accurate ? 0 : NAN);
     }
     if (job->takes_root) arithmetic_kernels()->unary(UNARY_SQUARE_ROOT, 0, 0, to, to, columns);
     for (int64_t i = 0; (i += reduce_kernels()->find(to + i, columns - i, NAN)) < columns; i++)
