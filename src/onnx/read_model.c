@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "graph/copy.h"
 #include "graph/edit.h"
 #include "onnx/onnx.h"
 #include "onnx/reader.h"
@@ -132,7 +133,8 @@ static Status find_graph(Reader *reader, Bytes model, Bytes *graph) {
 
 static Status read_model(Reader *reader, Bytes bytes) {
   Model *model = reader->model;
-  if (is_ort_format(bytes)) TRY(translate_ort_format(reader, &bytes));
+  const bool is_ort = is_ort_format(bytes);
+  if (is_ort) TRY(translate_ort_format(reader, &bytes));
   TRY(check_is_model(bytes));
   model->source = bytes;
   model->ir_version = 0;
@@ -149,7 +151,8 @@ static Status read_model(Reader *reader, Bytes bytes) {
   FOR_EACH_FIELD(field, bytes) {
     if (field.tag == TAG_MODEL_FUNCTION) TRY(read_function(reader, field.bytes));
   }
-  return OK;
+  // That format has its nodes in any order, and a model is saved in the order that it has.
+  return is_ort ? graph_sort(model->graph) : OK;
 }
 
 static Status parse_into(Model *model, Bytes bytes, const char *folder, const Supplies *supplies) {

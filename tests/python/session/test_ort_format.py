@@ -182,6 +182,14 @@ def test_it_is_saved_as_onnx_but_never_as_itself(tmp_path):
         resave(path, path)
 
 
+def test_fused_nodes_are_saved_before_their_readers(tmp_path):
+    path = tmp_path / "model.ort"
+    path.write_bytes(converted(layers()[0], "ORT_ENABLE_EXTENDED"))
+    resave(path, tmp_path / "model.onnx")
+    nodes = onnx.load(tmp_path / "model.onnx").graph.node
+    assert [fused.op_type for fused in nodes] == ["FusedConv", "Flatten", "FusedGemm"]
+
+
 def test_a_newer_version_is_refused_by_its_number():
     content = converted(sparse()[0])
     version = struct.pack("<I", 1) + b"6\0"
