@@ -126,15 +126,10 @@ static void add_hypothesis(const Search *search, int64_t row, float sum) {
   list[at] = added;
 }
 
-// Whether a sequence that goes on might yet beat the worst that has ended. ONNX Runtime judges that
-// by the candidates from half as far into the batch as the entry's own, and so does this, since it
-// decides which sequences are returned.
+// Whether a sequence that goes on might yet beat the worst that has ended.
 static bool may_improve(const Search *search, int64_t entry) {
   const Beams *beams = search->memory;
-  const Candidate *judged = beams->of_entries + entry * search->beams;
-  float best = judged[0].sum;
-  for (int64_t i = 1; i < 2 * search->beams; i++)
-    if (judged[i].sum > best) best = judged[i].sum;
+  const float best = beams->of_entries[entry * 2 * search->beams].sum;
   return beams->hypotheses[(entry + 1) * search->beams - 1].score < penalized(search, best);
 }
 
@@ -155,13 +150,10 @@ static void continue_entry(Search *search, int64_t entry) {
                            (search->settings->stops_early || !may_improve(search, entry));
 }
 
-// In ONNX Runtime, the rows of an entry that is done continue the batch's first row. That costs
-// copies, which are made only where it can show.
 static void pad_entry(Search *search, int64_t entry) {
-  const bool can_show = !search->settings->stops_early || run_output(search->ctx, TOKEN_SCORES);
   for (int64_t row = entry * search->beams; row < (entry + 1) * search->beams; row++) {
     ((Beams *)search->memory)->sums[row] = 0;
-    search->parents[row] = can_show ? 0 : row;
+    search->parents[row] = row;
     search->choices[row] = search->settings->padding;
   }
 }

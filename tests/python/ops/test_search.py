@@ -29,8 +29,18 @@ def mask(*shape):
     return np.int32(np.random.default_rng(1).random(shape) < 0.7)
 
 
+def run_each_on_ort(model, feeds):
+    """In a batch, ONNX Runtime lets the scores of earlier entries end a later one."""
+    batched = {name for name, value in feeds.items() if value.ndim > 1}
+    entries = [
+        run_ort(model, feeds | {name: feeds[name][i : i + 1] for name in batched})
+        for i in range(len(feeds["input_ids"]))
+    ]
+    return [np.concatenate(parts, axis=parts[0].ndim // 4) for parts in zip(*entries, strict=True)]
+
+
 def assert_matches(model, feeds, want=None):
-    want = want or run_ort(model, feeds)
+    want = want or (run_each_on_ort if "num_beams" in feeds else run_ort)(model, feeds)
     assert_same(run(model, feeds, "ORT_DISABLE_ALL"), want, atol=1e-4)
     assert_same(run(model, feeds, threads=2), want, atol=1e-4)
     return want
@@ -74,7 +84,7 @@ def test_an_option_changes_the_result_as_in_onnx_runtime(op_type, family, inputs
     outputs = SCORED if op_type == BEAM else "sequences"
     feeds = search_feeds(op_type, family, **({"min_length": 8} | inputs))
     model = search_model(op_type, family, feeds, outputs, **attributes)
-    want = run_ort(model, feeds)
+    want = (run_each_on_ort if op_type == BEAM else run_ort)(model, feeds)
     assert_matches(model, feeds, want if op_type == BEAM else padded_after_the_last_ends(*want))
     plain = feeds if attributes else search_feeds(op_type, family, min_length=8)
     without = run(search_model(op_type, family, plain, outputs), plain)
@@ -83,7 +93,7 @@ def test_an_option_changes_the_result_as_in_onnx_runtime(op_type, family, inputs
 
 @pytest.mark.parametrize(("op_type", "family"), [(BEAM, "gpt"), (BEAM, "t5"), (WHISPER, "whisper")])
 def test_the_scores_of_every_token(op_type, family):
-    feeds = search_feeds(op_type, family, max_length=30, repetition_penalty=1.2)
+    feeds = search_feeds(op_type, family, entries=1, max_length=30, repetition_penalty=1.2)
     model = search_model(op_type, family, feeds, "sequences _ scores", early_stopping=1)
     (sequences, got), (wanted_sequences, want) = run(model, feeds), run_ort(model, feeds)
     steps = np.count_nonzero(got.any(axis=(1, 2, 3)))
@@ -99,7 +109,9 @@ def test_whisper_takes_a_prompt_and_keeps_timestamps_in_order(temperature, promp
     more = {"decoder_input_ids": prompt, "temperature": temperature, "min_length": 12}
     feeds = search_feeds(WHISPER, "whisper", logits_processor=1, **more)
     model = search_model(WHISPER, "whisper", feeds, f"{SCORED} scores")
-    sequences = assert_matches(model, feeds)[0]
+    (sequences, sums, scores), want = run(model, feeds), run_each_on_ort(model, feeds)
+    steps = 12 - prompt.shape[1]  # In which no entry can end
+    assert_same([sequences, sums, scores[:steps]], [*want[:2], want[2][:steps]], atol=1e-4)
     assert not np.array_equal(sequences, run(model, feeds | {"logits_processor": np.int32([0])})[0])
 
 
@@ -161,7 +173,7 @@ def test_the_presence_penalty_lowers_the_logits_of_the_masked_tokens():
 def test_caches_of_a_fixed_size_give_what_growing_ones_do(family, lengths, beams):
     """ONNX Runtime runs those only on GPUs."""
     feeds = search_feeds(BEAM, family, num_beams=beams, num_return_sequences=beams, min_length=8)
-    want = run_ort(search_model(BEAM, family, feeds, SCORED), feeds)
+    want = run_each_on_ort(search_model(BEAM, family, feeds, SCORED), feeds)
     assert_matches(search_model(BEAM, family, feeds, SCORED, lengths), feeds, want)
 
 
