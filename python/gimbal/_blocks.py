@@ -122,7 +122,6 @@ def _quantize_qdq_matmul(
 quantize_matmul_2bits = partial(_quantize_matmul, 2)
 quantize_matmul_4bits = partial(_quantize_matmul, 4)
 quantize_matmul_8bits = partial(_quantize_matmul, 8)
-quantize_qdq_matmul_2bits = partial(_quantize_qdq_matmul, 2)
 quantize_qdq_matmul_4bits = partial(_quantize_qdq_matmul, 4)
 
 

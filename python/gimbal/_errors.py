@@ -45,6 +45,18 @@ class EPFail(Exception):
     """Never raised; here for code that catches it."""
 
 
+class DeviceReset(Exception):
+    """Never raised; here for code that catches it."""
+
+
+class ModelRequiresCompilation(Exception):
+    """Never raised; here for code that catches it."""
+
+
+class NotFound(Exception):
+    """Never raised; here for code that catches it."""
+
+
 class ModelLoadCanceled(Exception):
     """`set_load_cancellation_flag` stopped the making of a session."""
 

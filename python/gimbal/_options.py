@@ -39,6 +39,7 @@ class ExecutionOrder(enum.IntEnum):
 EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
 OPTIMIZED_PATH = "session.optimized_model_filepath"
+RECORD_ASSIGNMENT = "session.record_ep_graph_assignment_info"
 
 
 def _entry(entries: dict[str, str], key: str) -> str:

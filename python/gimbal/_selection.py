@@ -1,4 +1,4 @@
-"""Listing the devices that providers run on, and choosing providers by them."""
+"""The devices that providers run on, choosing providers by them, and the nodes that each got."""
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
@@ -71,6 +71,22 @@ class OrtEpDevice:
         if memory_type == OrtDeviceMemoryType.HOST_ACCESSIBLE:
             return OrtMemoryInfo(name + "Pinned", allocator, 0, OrtMemType.CPU_OUTPUT)
         return OrtMemoryInfo(name, allocator, 0, OrtMemType.DEFAULT)
+
+
+@dataclass(frozen=True)
+class OrtEpAssignedNode:
+    name: str
+    domain: str
+    op_type: str
+
+
+@dataclass(frozen=True)
+class OrtEpAssignedSubgraph:
+    ep_name: str
+    _nodes: list[OrtEpAssignedNode]
+
+    def get_nodes(self) -> list[OrtEpAssignedNode]:
+        return list(self._nodes)
 
 
 def _ep_device(provider: str, kind: OrtHardwareDeviceType) -> OrtEpDevice:

@@ -19,6 +19,7 @@ from ._options import (
     DISABLED_OPTIMIZERS,
     EXTERNAL_DATA_FOLDER,
     OPTIMIZED_PATH,
+    RECORD_ASSIGNMENT,
     RunOptions,
     SessionOptions,
     native_options,
@@ -32,7 +33,13 @@ from ._providers import (
     providers_or_cpu,
 )
 from ._queue import Queue
-from ._selection import OrtEpDevice, cpu_device, select_providers
+from ._selection import (
+    OrtEpAssignedNode,
+    OrtEpAssignedSubgraph,
+    OrtEpDevice,
+    cpu_device,
+    select_providers,
+)
 from ._signature import ModelMetadata, NodeArg, metadata_of
 from ._source import PathOrBytes, Source
 from ._sparse import SparseTensor
@@ -232,7 +239,16 @@ class InferenceSession:
 
     def get_placements(self) -> list[Placement]:
         """Empty for a session that has only the CPU."""
-        return [Placement(*row) for row in self._native.placements()]
+        return [Placement(*row[:4]) for row in self._native.placements()]
+
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        """One for each provider that has nodes."""
+        if self._sess_options._entries.get(RECORD_ASSIGNMENT) != "1":
+            raise error(Fail, f"the session was made without {RECORD_ASSIGNMENT} set to 1")
+        nodes: dict[str, list[OrtEpAssignedNode]] = {}
+        for name, op_type, provider, _, domain in self._native.placements():
+            nodes.setdefault(provider, []).append(OrtEpAssignedNode(name, domain, op_type))
+        return [OrtEpAssignedSubgraph(*entry) for entry in nodes.items()]
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None

@@ -179,8 +179,10 @@ static PyObject *placements(PyObject *self, PyObject *unused) {
   PyObject *list = PyList_New(0);
   gimbal_placement at;
   for (size_t index = 0; list && gimbal_session_placement(handle_of(self), index, &at); index++)
-    append_or_clear(&list, Py_BuildValue("NNNN", text_object(at.node), text_object(at.op_type),
-                                         text_object(at.provider), text_object(at.reason)));
+    append_or_clear(
+        &list, Py_BuildValue("NNNNN", text_object(at.node), text_object(at.op_type),
+                             text_object(at.provider), text_object(at.reason),
+                             text_object(gimbal_session_placement_domain(handle_of(self), index))));
   return list;
 }
 

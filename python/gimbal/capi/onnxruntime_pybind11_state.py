@@ -9,10 +9,10 @@ from .._blocks import (  # noqa: F401
     quantize_matmul_4bits,
     quantize_matmul_8bits,
     quantize_matmul_bnb4,
-    quantize_qdq_matmul_2bits,
     quantize_qdq_matmul_4bits,
 )
 from .._errors import (
+    DeviceReset,
     EngineError,
     EPFail,
     Fail,
@@ -21,8 +21,10 @@ from .._errors import (
     InvalidProtobuf,
     ModelLoadCanceled,
     ModelLoaded,
+    ModelRequiresCompilation,
     NoModel,
     NoSuchFile,
+    NotFound,
     NotImplemented,
     RuntimeException,
 )
@@ -54,6 +56,8 @@ from .._options import (
 )
 from .._providers import get_all_providers, get_available_providers, get_device
 from .._selection import (
+    OrtEpAssignedNode,
+    OrtEpAssignedSubgraph,
     OrtEpDevice,
     OrtExecutionProviderDevicePolicy,
     OrtHardwareDevice,
@@ -69,6 +73,7 @@ SessionIOBinding = IOBinding
 
 __all__ = [
     "AdapterFormat",
+    "DeviceReset",
     "EPFail",
     "EngineError",
     "ExecutionMode",
@@ -84,15 +89,19 @@ __all__ = [
     "ModelLoadCanceled",
     "ModelLoaded",
     "ModelMetadata",
+    "ModelRequiresCompilation",
     "NoModel",
     "NoSuchFile",
     "NodeArg",
+    "NotFound",
     "NotImplemented",
     "OrtAllocatorType",
     "OrtArenaCfg",
     "OrtDevice",
     "OrtDeviceMemoryType",
     "OrtDeviceVendorId",
+    "OrtEpAssignedNode",
+    "OrtEpAssignedSubgraph",
     "OrtEpDevice",
     "OrtExecutionProviderDevicePolicy",
     "OrtHardwareDevice",

@@ -66,12 +66,15 @@ def quantize_static(
     calibrate_method: CalibrationMethod = CalibrationMethod.MinMax,
     calibration_providers: Sequence[str] | None = None,
     extra_options: Mapping[str, Any] | None = None,
+    calibration_cache_path: Path | None = None,
 ) -> None:
     """Writes Q/DQ nodes. It holds all the samples in memory, and calibrates on the CPU."""
     if calibrate_method not in (CalibrationMethod.MinMax, CalibrationMethod.Percentile):
         raise NotImplementedError(
             f"Gimbal does not have {calibrate_method}; use MinMax or Percentile"
         )
+    if calibration_cache_path:
+        raise NotImplementedError("Gimbal keeps no calibration cache; give the reader each time")
     extras = dict(extra_options or {})
     percentile = extras.pop("CalibPercentile", _DEFAULT_PERCENTILE)
     check_settings(

@@ -194,6 +194,18 @@ def test_policies_and_delegates_choose_among_the_devices(fake, monkeypatch):
         gimbal.InferenceSession(NEGATE, options)
 
 
+def test_the_assignment_of_nodes_is_recorded_on_request(ort):
+    with pytest.raises(Exception, match="record_ep_graph_assignment_info"):
+        ort.InferenceSession(NEGATE).get_provider_graph_assignment_info()
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    model = make_model([node("Binarizer", "x", name="cut", domain="ai.onnx.ml")], {"x": X})
+    session = ort.InferenceSession(model.SerializeToString(), options)
+    (part,) = session.get_provider_graph_assignment_info()
+    nodes = [(one.name, one.domain, one.op_type) for one in part.get_nodes()]
+    assert (part.ep_name, nodes) == (CPU, [("cut", "ai.onnx.ml", "Binarizer")])
+
+
 def test_a_callback_takes_the_log(capsys):
     heard, options = [], gimbal.SessionOptions()
     options.logid = "mine"

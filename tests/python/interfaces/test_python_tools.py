@@ -97,6 +97,7 @@ def test_dynamic_quantization_never_runs_the_model(tmp_path):
         ({"calibrate_method": CalibrationMethod.Entropy}, "use MinMax"),
         ({"extra_options": {"ActivationSymmetric": True}}, "ActivationSymmetric"),
         ({"extra_options": {"TensorQuantOverrides": {"x": [{}]}}}, "TensorQuantOverrides"),
+        ({"calibration_cache_path": "ranges.json"}, "no calibration cache"),
         ({"op_types_to_quantize": ["Conv"]}, "every layer is to stay in float"),
     ],
 )
