@@ -1,5 +1,7 @@
 #include "allocator.h"
 
+#include "exceptions.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -140,16 +142,33 @@ OrtStatus *GetAllocatorWithDefaultOptions(OrtAllocator **allocator) {
 bool is_clients(const OrtAllocator *allocator) {
   return allocator && allocator->allocate != allocate_aligned;
 }
-void *allocate_with(void *allocator, size_t size) {
-  return ((OrtAllocator *)allocator)->allocate(allocator, size);
+
+typedef struct {
+  OrtAllocator *allocator;
+  size_t size;
+  void *memory;
+} Request;
+
+static OrtStatus *serve(void *context) {
+  Request *request = context;
+  request->memory = request->allocator->allocate(request->allocator, request->size);
+  return NULL;
 }
+
+// An allocator that is written in C++ may throw where it has no memory.
+void *allocate_with(void *allocator, size_t size) {
+  Request request = {allocator, size};
+  ReleaseStatus(call_catching(serve, &request));
+  return request.memory;
+}
+
 void release_with(void *allocator, void *memory) {
   ((OrtAllocator *)allocator)->release(allocator, memory);
 }
 
 OrtStatus *AllocatorAlloc(OrtAllocator *allocator, size_t size, void **memory) {
   if (!allocator) return failure(CODE_INVALID_ARGUMENT, "the allocator is NULL");
-  *memory = allocator->allocate(allocator, size);
+  *memory = allocate_with(allocator, size);
   return size ? allocated(*memory) : NULL;
 }
 OrtStatus *AllocatorFree(OrtAllocator *allocator, void *memory) {

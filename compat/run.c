@@ -25,27 +25,20 @@ static bool lacks_input(const OrtSession *session, Names names, size_t count) {
 OrtStatus *run_unadapted(OrtSession *session, const OrtRunOptions *options, Names input_names,
                          const OrtValue *const *inputs, size_t input_count, Names output_names,
                          size_t output_count, OrtValue **outputs) {
-  if (output_count == 0) return failure(CODE_INVALID_ARGUMENT, "no output was asked for");
-  if (options) override_log(&options->log);
-  gimbal_error *error =
-      gimbal_session_run(session->engine, options ? options->engine : NULL, input_names,
-                         (const gimbal_value *const *)inputs, input_count, output_names,
-                         (gimbal_value **)outputs, output_count);
-  if (options) override_log(NULL);
-  if (options && options->trims_memory) gimbal_session_trim(session->engine);
-  if (!error) return NULL;
-  if (gimbal_error_code(error) == GIMBAL_INVALID_ARGUMENT &&
-      lacks_input(session, input_names, input_count))
-    return translate_as(CODE_RUNTIME_EXCEPTION, error);
-  return translate(error);
+  OrtRunOptions unadapted;
+  if (options && options->adapted.count) {
+    unadapted = *options;
+    unadapted.adapted.count = 0;
+    options = &unadapted;
+  }
+  return Run(session, options, input_names, inputs, input_count, output_names, output_count,
+             outputs);
 }
 
-OrtStatus *Run(OrtSession *session, const OrtRunOptions *options, Names input_names,
-               const OrtValue *const *inputs, size_t input_count, Names output_names,
-               size_t output_count, OrtValue **outputs) {
-  if (!options || !options->adapted.count)
-    return run_unadapted(session, options, input_names, inputs, input_count, output_names,
-                         output_count, outputs);
+// The adapters' parameters follow the client's inputs.
+static OrtStatus *run_adapted(OrtSession *session, const OrtRunOptions *options, Names input_names,
+                              const OrtValue *const *inputs, size_t input_count, Names output_names,
+                              size_t output_count, OrtValue **outputs) {
   const size_t count = input_count + options->adapted.count;
   const char **names = calloc(count, sizeof *names);
   const OrtValue **values = calloc(count, sizeof(OrtValue *));
@@ -61,6 +54,27 @@ OrtStatus *Run(OrtSession *session, const OrtRunOptions *options, Names input_na
   free(names);
   free(values);
   return status;
+}
+
+OrtStatus *Run(OrtSession *session, const OrtRunOptions *options, Names input_names,
+               const OrtValue *const *inputs, size_t input_count, Names output_names,
+               size_t output_count, OrtValue **outputs) {
+  if (output_count == 0) return failure(CODE_INVALID_ARGUMENT, "no output was asked for");
+  if (options && options->adapted.count)
+    return run_adapted(session, options, input_names, inputs, input_count, output_names,
+                       output_count, outputs);
+  if (options) override_log(&options->log);
+  gimbal_error *error =
+      gimbal_session_run(session->engine, options ? options->engine : NULL, input_names,
+                         (const gimbal_value *const *)inputs, input_count, output_names,
+                         (gimbal_value **)outputs, output_count);
+  if (options) override_log(NULL);
+  if (options && options->trims_memory) gimbal_session_trim(session->engine);
+  if (!error) return NULL;
+  if (gimbal_error_code(error) == GIMBAL_INVALID_ARGUMENT &&
+      lacks_input(session, input_names, input_count))
+    return translate_as(CODE_RUNTIME_EXCEPTION, error);
+  return translate(error);
 }
 
 // The client keeps the arrays and the options alive until it has been called back.

@@ -31,7 +31,7 @@ typedef struct {
   const Tensor **tensors; // By input of the session
   Request *requests;      // By output
   Extent *extents;        // Room for both
-  bool has_indirect_input;
+  Arena *copies;          // Of the inputs that are indirect; NULL if none is
 } Call;
 
 // The inputs or the outputs.
@@ -186,7 +186,7 @@ static Status gather(Call *call) {
       return fail(INVALID_ARGUMENT, "input \"%s\" is %s", call->signature->inputs[input].name,
                   tensors[input] ? "given twice" : "without a value");
     tensors[input] = &call->inputs[i]->tensor;
-    call->has_indirect_input |= call->inputs[i]->is_indirect;
+    if (call->inputs[i]->is_indirect && !call->copies) TRY(arena_create(&call->copies));
   }
   if (!call->output_count) return fail(INVALID_ARGUMENT, "no output was asked for");
   for (size_t i = 0; i < call->output_count; i++) {
@@ -237,7 +237,20 @@ static Status deliver(const Call *call) {
   return OK;
 }
 
+static Status copy_indirect_inputs(void *context) {
+  const Call *call = context;
+  arena_set_budget(call->copies, session_budget(call->handle->session));
+  for (size_t i = 0; i < call->input_count; i++) {
+    int input;
+    TRY(find_port(input_side(call->signature), call->input_names, i, &input));
+    TRY(status_prefix(value_handle_direct(call->copies, call->inputs[i], &call->tensors[input]),
+                      "input \"%s\": ", call->signature->inputs[input].name));
+  }
+  return OK;
+}
+
 static Status run_gathered(Call *call) {
+  if (call->copies) TRY(guarded(copy_indirect_inputs, call));
   find_overlaps(call);
   const OutputSink sink = {
       .place = place_output, .copy = copy_output, .context = call, .updates = update_input};
@@ -248,25 +261,15 @@ static Status run_gathered(Call *call) {
   return status;
 }
 
-static Status run_on_copies(Arena *scratch, void *context) {
-  Call *call = context;
-  arena_set_budget(scratch, session_budget(call->handle->session));
-  for (size_t i = 0; i < call->input_count; i++) {
-    int input;
-    TRY(find_port(input_side(call->signature), call->input_names, i, &input));
-    TRY(status_prefix(value_handle_direct(scratch, call->inputs[i], &call->tensors[input]),
-                      "input \"%s\": ", call->signature->inputs[input].name));
-  }
-  return run_gathered(call);
-}
-
 static Status run_with_lists(Call *call) {
   for (int i = 0; i < input_side(call->signature).count; i++)
     call->tensors[i] = NULL;
   for (int i = 0; i < call->signature->output_count; i++)
     call->requests[i] = (Request){0};
-  TRY(gather(call));
-  return call->has_indirect_input ? with_scratch(run_on_copies, call) : run_gathered(call);
+  Status status = gather(call);
+  if (!status) status = run_gathered(call);
+  if (call->copies) arena_free(call->copies);
+  return status;
 }
 
 static Status run_with_many(Arena *scratch, void *context) {

@@ -76,6 +76,64 @@ static void from_a_file_to_a_result(void **state) {
   fail_each_of_both_kinds(load_and_run, "examples/digits/digits.onnx");
 }
 
+static void *counted_allocate(void *live, size_t bytes) {
+  void *memory = memory_allocate(bytes);
+  *(int *)live += memory != NULL;
+  return memory;
+}
+
+static void counted_release(void *live, void *memory) {
+  --*(int *)live;
+  memory_free(memory);
+}
+
+// The image is sparse, and its one entry is misaligned.
+static Status run_on_one_pixel(const gimbal_session *session) {
+  static _Alignas(float) char bytes[1 + sizeof(float)];
+  static int64_t position = 27;
+  gimbal_value *entry = NULL, *index = NULL, *image = NULL, *output = NULL;
+  Status status = gimbal_value_wrap(GIMBAL_FLOAT, (int64_t[]){1}, 1, bytes + 1, 4, &entry);
+  if (!status) status = gimbal_value_wrap(GIMBAL_INT64, (int64_t[]){1}, 1, &position, 8, &index);
+  if (!status) status = gimbal_value_new_sparse(GIMBAL_FLOAT, (int64_t[]){1, 1, 8, 8}, 4, &image);
+  if (!status) status = gimbal_value_set_entries(image, entry, index, NULL);
+  gimbal_value_free(entry);
+  gimbal_value_free(index);
+  if (!status)
+    status = gimbal_session_run(session, NULL, NULL, (const gimbal_value *[]){image}, 1, NULL,
+                                &output, 1);
+  gimbal_value_free(output);
+  gimbal_value_free(image);
+  return status;
+}
+
+static Status run_on_what_the_caller_brings(const void *path) {
+  int live = 0;
+  gimbal_value *spare = NULL;
+  gimbal_model *model = NULL;
+  gimbal_options *options = NULL;
+  gimbal_session *session = NULL;
+  TRY(gimbal_value_new(GIMBAL_UINT8, (int64_t[]){9}, 1, &spare));
+  const gimbal_supply supplies[] = {{GIMBAL_WEIGHT_IF_ANY, "spare", spare},
+                                    {GIMBAL_DATA_FILE, "spare.bin", spare}};
+  Status status = gimbal_model_load_supplied(path, NULL, supplies, 2, &model);
+  gimbal_value_free(spare);
+  if (!status) status = gimbal_options_new(&options);
+  if (!status) gimbal_options_allocator(options, counted_allocate, counted_release, &live);
+  if (!status) status = gimbal_options_set(options, GIMBAL_THREADS, 1);
+  if (!status) status = gimbal_session_new(model, options, &session);
+  if (!status) status = run_on_one_pixel(session);
+  assert_true(status || live > 0);
+  gimbal_session_free(session);
+  gimbal_options_free(options);
+  gimbal_model_free(model);
+  assert_int_equal(live, 0);
+  return status;
+}
+
+static void with_the_callers_weights_and_allocator(void **state) {
+  fail_each_of_both_kinds(run_on_what_the_caller_brings, "examples/digits/digits.onnx");
+}
+
 // A failure must not pass for a model that cannot be repaired.
 static Status load_fix_and_save(const void *target) {
   gimbal_model *model = NULL, *fixed = NULL;
@@ -108,6 +166,7 @@ int main(void) {
       cmocka_unit_test(while_a_session_is_made_and_run),
       cmocka_unit_test(while_a_batch_runs_in_pieces),
       cmocka_unit_test(from_a_file_to_a_result),
+      cmocka_unit_test(with_the_callers_weights_and_allocator),
       arena_test(while_a_model_is_repaired),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -160,6 +160,23 @@ def test_runs_take_their_memory_from_a_registered_allocator(api, env):
     assert not owner.live
 
 
+def test_the_cpus_shared_allocator_takes_a_limit(api, env):
+    device, pairs = listed(api, "GetEpDevices", env)[0], POINTER()
+    api.plain("CreateKeyValuePairs", None, byref(pairs))
+    api.plain(
+        "AddKeyValuePair", None, api.own("KeyValuePairs", pairs), b"arena.max_mem", b"1000000"
+    )
+    allocator = api.get("CreateSharedAllocator", env, device, 0, 0, pairs)
+    memory = api.plain("EpDevice_MemoryInfo", POINTER, device, 0)
+    assert allocator == api.get("GetSharedAllocator", env, memory)
+    options = options_with(api, {"session.use_env_allocators": "1"})
+    many = np.ones((100_000, 3), np.float32)
+    with pytest.raises(OrtError, match="memory limit of 1000000"):
+        api.run(session_of(api, env, product(), options), api.tensor(many))
+    api.call("ReleaseSharedAllocator", env, device, 0)
+    api.run(session_of(api, env, product(), options), api.tensor(many))
+
+
 def test_statistics_follow_a_session_and_its_trimming(api, env):
     def statistics():
         pairs = api.make("KeyValuePairs", "AllocatorGetStats", allocator)
@@ -266,6 +283,14 @@ def test_a_delegate_chooses_the_devices(api, env, count):
         with pytest.raises(OrtError, match="must choose"):
             session_of(api, env, product(), options)
     assert seen == [b"test"]
+
+
+def test_a_policy_must_be_a_known_one(api, env):
+    options = options_with(api)
+    with pytest.raises(OrtError, match="the policy is 7"):
+        api.call("SessionOptionsSetEpSelectionPolicy", options, 7)
+    api.call("SessionOptionsSetEpSelectionPolicy", options, 5)  # For efficiency, as Rust's ort asks
+    assert_product(api, session_of(api, env, product(), options))
 
 
 def test_an_environment_is_made_from_options(api):
