@@ -5,6 +5,7 @@
 
 #include "custom/state.h"
 #include "exec/constants.h"
+#include "graph/edit.h"
 
 // ---- The node as its operator sees it
 
@@ -219,4 +220,28 @@ Status custom_attach(Graph *graph, CustomList operators) {
       TRY(custom_attach(node_body(node, body), operators));
   }
   return OK;
+}
+
+static bool reaches_custom_node(const Value *value, int depth) {
+  FOR_EACH_USE(use, value) {
+    const Node *reader = use->node;
+    if (reader && reader->delegate) return true;
+    if (node_is(reader, "Identity") && node_output(reader, 0) && depth < MAX_NESTING &&
+        reaches_custom_node(reader->outputs[0], depth + 1))
+      return true;
+  }
+  return false;
+}
+
+void custom_open_scalars(Graph *graph) {
+  for (int i = 0; i < graph->inputs.count; i++) {
+    Value *input = graph->inputs.items[i];
+    const Declared *declared = input->declared;
+    if (!declared || declared->kind != KIND_TENSOR || declared->rank != 0 ||
+        !reaches_custom_node(input, 0))
+      continue;
+    Declared *open = NEW(graph->model->arena, Declared);
+    *open = (Declared){KIND_TENSOR, declared->type, .rank = -1};
+    value_declare(input, open);
+  }
 }

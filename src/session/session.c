@@ -193,6 +193,7 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
   bool was_blocked = false;
   TRY(unblock_channels(model, arena_child(scratch), &session->log, &was_blocked));
   TRY(custom_attach(model->graph, options->operators));
+  if (!options->strict_symbols) custom_open_scalars(model->graph);
   TRY(require_operators(scratch, model));
   apply_axis_overrides(model, options);
   Inference *inference = inference_new(scratch, model, (InferenceOptions){.distinct_axes = true});

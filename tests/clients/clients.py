@@ -146,7 +146,28 @@ def sherpa_onnx_tts(folder):
     return lambda: np.array(speaker.generate(SENTENCE, request).samples)
 
 
+def extensions(folder):
+    """A tokenizer that is made of custom operators, and an operator that is written in Python."""
+    import onnxruntime_extensions as ortx
+    from transformers import AutoTokenizer
+
+    import onnx
+
+    @ortx.onnx_op(op_type="Reversed", inputs=[ortx.PyOp.dt_int64], outputs=[ortx.PyOp.dt_int64])
+    def reverse(ids):
+        return ids[::-1].copy()
+
+    tokenizer = AutoTokenizer.from_pretrained(folder / "minilm")
+    model, _ = ortx.gen_processing_models(tokenizer, pre_kwargs={})
+    encode = ortx.OrtPyFunction.from_model(model)
+    header = '<ir_version: 8, opset_import: ["": 17, "ai.onnx.contrib": 1]>'
+    graph = "turn (int64[n] x) => (int64[n] y) { y = ai.onnx.contrib.Reversed (x) }"
+    reversing = ortx.OrtPyFunction.from_model(onnx.parser.parse_model(header + graph))
+    return lambda: reversing(encode([SENTENCE])[0]).tolist()
+
+
 PYTHON_CLIENTS = [magika, faster_whisper_vad, rapidocr, fastembed, piper_tts, genai, optimum]
+PYTHON_CLIENTS += [extensions]
 NATIVE_CLIENTS = [sherpa_onnx_vad, sherpa_onnx_tts]
 CLIENTS = {client.__name__: client for client in PYTHON_CLIENTS + NATIVE_CLIENTS}
 

@@ -120,6 +120,15 @@ def test_results(load, runtime, name):
 
 
 @BOTH
+def test_an_input_that_is_declared_as_a_scalar_takes_any_shape(load, runtime):
+    nodes = [node("Identity", "x", "a"), own("Total", "a _ a")]
+    session = load(model_of(nodes, {"x": X[0, 0, ...]}), runtime)
+    assert session.get_inputs()[0].shape == []
+    for x in (X, X[:1, :1], X[0, 0, ...]):
+        assert_same(session.run(None, {"x": x}), [2 * x])
+
+
+@BOTH
 def test_outputs_of_mixed_types_are_as_the_model_declares_them(load, runtime):
     nodes = [node("Cast", "x", "a", to=TensorProto.INT64), own("Mixed", "x a", "y z")]
     model = model_of(nodes, outputs="y z", types=[TensorProto.FLOAT, TensorProto.INT64])
