@@ -165,6 +165,13 @@ static void go_without_probes(Check *check) {
     doubt(check, "later nodes may undo the fault; only probes can tell");
 }
 
+// Without the colon that may lead to a list.
+static const char *first_line(char *text) {
+  char *end = strchr(text, '\n');
+  if (end) end[end > text && end[-1] == ':' ? -1 : 0] = 0;
+  return text;
+}
+
 static Status probe(Check *check, Arena *model_arena, bool must_verify) {
   Arena *arena = check->subject->arena;
   Prober *prober;
@@ -175,7 +182,7 @@ static Status probe(Check *check, Arena *model_arena, bool must_verify) {
     return status_prefix(status, "the repair cannot be verified, as the original does not run: ");
   if (status) {
     go_without_probes(check);
-    check->remark = arena_format(arena, "not probed: %s", take_message(arena, status));
+    check->remark = first_line(arena_format(arena, "not probed: %s", take_message(arena, status)));
     return OK;
   }
   check->rows = rows_to_probe(check);

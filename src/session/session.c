@@ -190,10 +190,10 @@ static Status build(Arena *arena, Arena *scratch, const Model *original,
   Model *model;
   original = custom_hide_functions(scratch, original, options->operators);
   TRY(model_working_copy(arena, original, operator_is_builtin, &model));
-  bool was_blocked = false;
-  TRY(unblock_channels(model, arena_child(scratch), &session->log, &was_blocked));
   TRY(custom_attach(model->graph, options->operators));
   if (!options->strict_symbols) custom_open_scalars(model->graph);
+  bool was_blocked = false;
+  TRY(unblock_channels(model, arena_child(scratch), &session->log, &was_blocked));
   TRY(require_operators(scratch, model));
   apply_axis_overrides(model, options);
   Inference *inference = inference_new(scratch, model, (InferenceOptions){.distinct_axes = true});

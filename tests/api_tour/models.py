@@ -236,12 +236,23 @@ def loop():
     )
 
 
+def custom():
+    """y = Positives(Repeat(x)), with two operators that the client brings."""
+    own = {"domain": "org.example"}
+    repeat = node("Repeat", ["x"], ["wide"], "repeat", times=[1, 2], unit="cm", **own)
+    nodes = [repeat, node("Positives", ["wide"], ["y"], **own)]
+    outputs = [value("wide", T.FLOAT, None), value("y", T.FLOAT, None)]
+    graph = helper.make_graph(nodes, "custom", [value("x", T.FLOAT, [2, 3])], outputs)
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("org.example", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+
 def main():
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     out = Path(sys.argv[1])
     out.mkdir(parents=True, exist_ok=True)
-    makers = affine, multi, classifier, pair, foldable, types, strings, overridable, loop
+    makers = affine, multi, classifier, pair, foldable, types, strings, overridable, loop, custom
     for m in (resnet(out), *(make() for make in makers)):
         onnx.save(m, out / f"{m.graph.name}.onnx")
 

@@ -127,7 +127,7 @@ static Status survey_reader(Unblocking *job, Node *node) {
   }
   const Operator *op = operator_find(node->domain, node->op_type, node->opset);
   const bool joins = node_is(node, "Concat") && node_integer(node, "axis", 0) == 1;
-  if (!joins && !(op && op->flags & OP_ELEMENTWISE))
+  if (!joins && !(op && op->flags & OP_ELEMENTWISE && !node->delegate))
     return fail(UNSUPPORTED,
                 "it reads an image in blocks of channels, which needs a ReorderOutput");
   for (int i = 0; i < node->input_count; i++) {

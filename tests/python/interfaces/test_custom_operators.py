@@ -366,4 +366,5 @@ def test_the_example_from_the_command(libraries):
 def test_check_stops_at_a_custom_operator():
     onnx.save(model_of(copy.deepcopy(SCALING)), "model.onnx")
     assert call_json("check", "model.onnx", status=6)["verdict"] == "unknown"
-    assert "mine" in call("check", "model.onnx", status=6).stdout
+    text = call("check", "model.onnx", status=6).stdout
+    assert 'stops at node "mine"' in text and text.endswith("that Gimbal does not have\n")
