@@ -262,6 +262,41 @@ static OrtStatus *borrow(Kernel *kernel, OrtKernelContext *context) {
   return status;
 }
 
+// Translates strings with the runtime's LabelEncoder.
+static OrtStatus *make_encoder(Kernel *kernel) {
+  OrtOpAttr *attributes[3];
+  must(ort->CreateOpAttr("keys_strings", (const char *[]){"één", ""}, 2, ATTRIBUTE_STRINGS,
+                         &attributes[0]));
+  must(ort->CreateOpAttr("values_strings", (const char *[]){"one", "none"}, 2, ATTRIBUTE_STRINGS,
+                         &attributes[1]));
+  must(ort->CreateOpAttr("default_string", "other", 5, ATTRIBUTE_STRING, &attributes[2]));
+  OrtStatus *status =
+      ort->CreateOp(kernel->info, "LabelEncoder", "ai.onnx.ml", 2, (const char *[]){"T1", "T2"},
+                    (ElementTypes)(Choice[]){STRING, STRING}, 2, (const OrtOpAttr **)attributes, 3,
+                    1, 1, &kernel->builtin);
+  for (size_t i = 0; i < COUNT_OF(attributes); i++)
+    ort->ReleaseOpAttr(attributes[i]);
+  return status;
+}
+static OrtStatus *encode(Kernel *kernel, OrtKernelContext *context) {
+  const View x = input(context, 0), y = output(context, 0, x.shape, x.rank);
+  return ort->InvokeOp(context, kernel->builtin, &x.value, 1, (OrtValue *[]){(OrtValue *)y.value},
+                       1);
+}
+
+// Declares that its output is its input's memory, and so only negates the first element.
+static size_t list_aliases(int **inputs, int **outputs) {
+  static int first;
+  *inputs = *outputs = &first;
+  return 1;
+}
+static void release_aliases(int *inputs, int *outputs) {}
+static OrtStatus *negate_first(Kernel *kernel, OrtKernelContext *context) {
+  const View x = input(context, 0);
+  *(float *)output(context, 0, x.shape, x.rank).data *= -1;
+  return NULL;
+}
+
 // ---- An operator that says, as one string, all that it can learn of its node
 
 typedef struct {
@@ -327,9 +362,42 @@ static void report_input(Report *report, const OrtKernelInfo *info, size_t index
   SAY("\n");
 }
 
+static Report heard_by_rule;
+
+static OrtStatus *infer_telling(const OrtCustomOp *op, OrtShapeInferContext *context) {
+  static const char *const names[] = {"integer", "text", "reals", "texts", "tensor"};
+  Report *report = &heard_by_rule;
+  report->length = 0;
+  const OrtOpAttr *attribute;
+  size_t count;
+  must(ort->ShapeInferContext_GetInputCount(context, &count));
+  SAY("rule on %zu, absent %u\n", count,
+      code_of(ort->ShapeInferContext_GetAttribute(context, "absent", &attribute)));
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    const char *name;
+    Choice type;
+    unsigned char bytes[16];
+    must(ort->ShapeInferContext_GetAttribute(context, names[i], &attribute));
+    must(ort->OpAttr_GetName(attribute, &name));
+    must(ort->OpAttr_GetType(attribute, &type));
+    SAY("rule reads %s of type %u:", name, type);
+    if (type == ATTRIBUTE_TENSOR) break;
+    SAY(" short %u,", code_of(ort->ReadOpAttr(attribute, type, NULL, 0, &count)));
+    must(ort->ReadOpAttr(attribute, type, bytes, count, &count));
+    for (size_t at = 0; at < count; at++)
+      SAY(" %d", bytes[at]);
+    SAY("\n");
+  }
+  OrtValue *tensor;
+  must(ort->OpAttr_GetTensorAttributeAsOrtValue(attribute, &tensor));
+  SAY(" %g\n", *(double *)view_of(tensor).data);
+  ort->ReleaseValue(tensor);
+  return NULL;
+}
+
 static OrtStatus *tell_all(Kernel *kernel, OrtKernelContext *context) {
   const OrtKernelInfo *info = kernel->info;
-  Report *report = &(Report){0};
+  Report own = heard_by_rule, *report = &own;
   char name[32];
   must(ort->KernelInfo_GetNodeName(info, name, &(size_t){sizeof name}));
   SAY("node %s\n", name);
@@ -379,7 +447,9 @@ static Op operators[] = {
     {{0}, "Opset", tell_opset, "r", "r", {FLOAT}, {INT64}, .since = 2},
     {{0}, "Opset", tell_opset, "r", "r", {FLOAT}, {INT64}, .since = 4},
     {{0}, "Borrow", borrow, "r", "r", {FLOAT}, {FLOAT}, make_builtin},
-    {{0}, "Tell", tell_all, "rr", "r", {FLOAT, FLOAT}, {STRING}},
+    {{0}, "Tell", tell_all, "rr", "r", {FLOAT, FLOAT}, {STRING}, .infer = infer_telling},
+    {{0}, "Encode", encode, "r", "r", {STRING}, {STRING}, make_encoder},
+    {{0}, "Alias", negate_first, "r", "r", {FLOAT}, {FLOAT}},
     {{0}, "OnDevice", copy, "r", "r", {FLOAT}, {FLOAT}, .provider = "CUDAExecutionProvider"},
     {{0}, "Gelu", copy, "r", "r", {FLOAT}, {FLOAT}, .infer = infer_same, .domain = "com.microsoft"},
 };
@@ -458,6 +528,10 @@ static void fill_in(Op *op) {
                            op->infer,
                            first_opset,
                            last_opset};
+  if (op->compute == negate_first) {
+    op->base.list_aliases = list_aliases;
+    op->base.release_aliases = release_aliases;
+  }
   // Whatever lies behind an old operator must not be called.
   const size_t known = offsetof(OrtCustomOp, input_memory);
   if (op->version == 1) memset((char *)&op->base + known, 0xAB, sizeof op->base - known);

@@ -100,6 +100,16 @@ CASES = {
     "no strings": ([own("Filter")], TEXTS[:1], [TEXTS[:0]]),
     "the oldest version": ([own("Oldest")], -X, [-X]),
     "the runtime's services": ([own("Borrow", op="Transpose")], X, [4 * X.T]),
+    "a borrowed operator on strings": (
+        [own("Encode")],
+        TEXTS,
+        [np.array(["none", "one", "other", "none"], object)],
+    ),
+    "an alias": (
+        [node("Abs", "x", "a"), own("Alias", "a", "b"), node("Neg", "b")],
+        X[:1],
+        [np.float32([[1, -2, -3]])],
+    ),
     "typed by its rule": (
         [own("Zeros", shape=[2, 5], claim=[2, 5], type=TensorProto.INT32)],
         X,
