@@ -47,12 +47,24 @@ static Status lift(Node *node) {
   return OK;
 }
 
+// Before opset 5, Reshape has its target as an attribute.
+static void lift_target(Node *node) {
+  const Attribute *shape = node_attribute(node, "shape");
+  if (!shape || shape->kind != ATTRIBUTE_INTS || node->input_count != 1) return;
+  const Tensor *target =
+      tensor_of(node->graph->model->arena, TYPE_I64, 1, &shape->count, shape->integers);
+  node_set_input(node, 1, graph_add_constant(node->graph, "shape", target));
+  node_remove_attribute(node, "shape");
+  node->opset = 5;
+}
+
 Status graph_lift_constants(Graph *graph) {
   FOR_EACH_NODE(node, graph) {
     if (node_is(node, "Constant")) {
       TRY(status_in_node(lift(node), node));
       continue;
     }
+    if (node_is(node, "Reshape") && node->opset > 0 && node->opset < 5) lift_target(node);
     for (int i = 0; i < node_body_count(node); i++)
       TRY(graph_lift_constants(node_body(node, i)));
   }

@@ -33,10 +33,9 @@ static Status read_list(Reader *reader, Bytes message, uint32_t tag, size_t widt
 static Status read_tensor_attribute(Reader *reader, Bytes message, bool is_sparse,
                                     Attribute *attribute) {
   StoredTensor stored;
-  if (is_sparse)
-    TRY(read_sparse_tensor(reader, wire_find(message, TAG_ATTRIBUTE_SPARSE_TENSOR).bytes, &stored));
-  else
-    TRY(read_tensor(reader, wire_find(message, TAG_ATTRIBUTE_TENSOR).bytes, &stored));
+  TRY(wire_find_message(reader->arena, message,
+                        is_sparse ? TAG_ATTRIBUTE_SPARSE_TENSOR : TAG_ATTRIBUTE_TENSOR, &message));
+  TRY((is_sparse ? read_sparse_tensor : read_tensor)(reader, message, &stored));
   attribute->kind = ATTRIBUTE_TENSOR;
   attribute->tensor = stored.tensor;
   // Its bytes name a file, and would be wrong in another folder.
@@ -64,7 +63,7 @@ static Status read_content(Reader *reader, Bytes message, uint64_t kind, Attribu
   case ATTRIBUTE_TENSOR:
   case KIND_OF_SPARSE_ATTRIBUTE:
     return read_tensor_attribute(reader, message, kind != ATTRIBUTE_TENSOR, attribute);
-  case ATTRIBUTE_GRAPH: *body = wire_find(message, TAG_ATTRIBUTE_GRAPH).bytes; return OK;
+  case ATTRIBUTE_GRAPH: return wire_find_message(reader->arena, message, TAG_ATTRIBUTE_GRAPH, body);
   case ATTRIBUTE_FLOATS:
     return read_list(reader, message, TAG_ATTRIBUTE_FLOATS, sizeof(float), attribute);
   case ATTRIBUTE_INTS:
@@ -77,7 +76,8 @@ static Status read_content(Reader *reader, Bytes message, uint64_t kind, Attribu
     return OK;
   }
   case ATTRIBUTE_TYPE:
-    TRY(read_type(reader, wire_find(message, TAG_ATTRIBUTE_TYPE).bytes, &attribute->type));
+    TRY(wire_find_message(reader->arena, message, TAG_ATTRIBUTE_TYPE, &message));
+    TRY(read_type(reader, message, &attribute->type));
     return attribute->type ? OK : fail(INVALID_MODEL, "the type is missing");
   default: attribute->kind = ATTRIBUTE_OTHER; return OK;
   }

@@ -55,7 +55,8 @@ static Status read_info(Reader *reader, Bytes message, const char **name,
                         const Declared **declared) {
   TRY(wire_check(message));
   TRY(read_name(reader, wire_find(message, TAG_INFO_NAME).bytes, "a value's name", name));
-  Status status = read_type(reader, wire_find(message, TAG_INFO_TYPE).bytes, declared);
+  TRY(wire_find_message(reader->arena, message, TAG_INFO_TYPE, &message));
+  Status status = read_type(reader, message, declared);
   if (!status) return OK;
   return status_prefix(status, "the type of \"%s\": ", printable(reader->scratch, *name));
 }

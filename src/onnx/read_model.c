@@ -1,6 +1,5 @@
 #include <inttypes.h>
 #include <limits.h>
-#include <string.h>
 
 #include "graph/copy.h"
 #include "graph/edit.h"
@@ -116,21 +115,6 @@ static Status check_is_model(Bytes bytes) {
   return fail(INVALID_FILE, "the file has no graph: it is truncated, or holds a tensor");
 }
 
-// A message may come in several parts, which protobuf reads as if they were one.
-static Status find_graph(Reader *reader, Bytes model, Bytes *graph) {
-  *graph = wire_find(model, TAG_MODEL_GRAPH).bytes;
-  if (wire_count(model, TAG_MODEL_GRAPH) == 1) return OK;
-  uint8_t *joined = NEW_BUFFER(reader->arena, uint8_t, model.size);
-  *graph = (Bytes){joined, 0};
-  FOR_EACH_FIELD(field, model) {
-    if (field.tag != TAG_MODEL_GRAPH) continue;
-    TRY(wire_check(field.bytes));
-    memcpy(joined + graph->size, field.bytes.data, field.bytes.size);
-    graph->size += field.bytes.size;
-  }
-  return OK;
-}
-
 static Status read_model(Reader *reader, Bytes bytes) {
   Model *model = reader->model;
   const bool is_ort = is_ort_format(bytes);
@@ -146,7 +130,7 @@ static Status read_model(Reader *reader, Bytes bytes) {
     map_set(&reader->opsets, DOMAIN_ONNX, model->opsets.items);
   }
   Bytes graph;
-  TRY(find_graph(reader, bytes, &graph));
+  TRY(wire_find_message(reader->arena, bytes, TAG_MODEL_GRAPH, &graph));
   TRY(read_graph(reader, graph, NULL, NULL, &model->graph));
   FOR_EACH_FIELD(field, bytes) {
     if (field.tag == TAG_MODEL_FUNCTION) TRY(read_function(reader, field.bytes));

@@ -142,9 +142,9 @@ static Status make_dense(Reader *reader, Bytes message, StoredTensor *stored) {
   dense->data = arena_zeroed(reader->arena, tensor_bytes(dense), 1);
   stored->tensor = dense;
 
-  const Field field = wire_find(message, TAG_SPARSE_INDICES);
+  TRY(wire_find_message(reader->arena, message, TAG_SPARSE_INDICES, &message));
   StoredTensor indices = {0};
-  if (field.tag) TRY(read_tensor(reader, field.bytes, &indices));
+  if (message.data) TRY(read_tensor(reader, message, &indices));
   stored->is_external |= indices.is_external;
   return status_recode(sparse_scatter(dense, (SparseEntries){values, indices.tensor}),
                        INVALID_MODEL);
@@ -152,7 +152,9 @@ static Status make_dense(Reader *reader, Bytes message, StoredTensor *stored) {
 
 Status read_sparse_tensor(Reader *reader, Bytes message, StoredTensor *stored) {
   TRY(wire_check(message));
-  TRY(read_tensor(reader, wire_find(message, TAG_SPARSE_VALUES).bytes, stored));
+  Bytes values;
+  TRY(wire_find_message(reader->arena, message, TAG_SPARSE_VALUES, &values));
+  TRY(read_tensor(reader, values, stored));
   return in_tensor(reader, make_dense(reader, message, stored), stored->name);
 }
 

@@ -52,16 +52,17 @@ static Status read_axis(Reader *reader, Bytes message, DeclaredAxis *axis) {
 
 static Status read_tensor_type(Reader *reader, Bytes message, Declared *declared) {
   TRY(read_element_type(wire_find(message, TAG_TENSOR_TYPE_ELEMENT).number, &declared->type));
-  const Field shape = wire_find(message, TAG_TENSOR_TYPE_SHAPE);
-  if (!shape.tag) return OK;
-  TRY(wire_check(shape.bytes));
-  const int64_t rank = wire_count(shape.bytes, TAG_SHAPE_AXIS);
+  Bytes shape;
+  TRY(wire_find_message(reader->arena, message, TAG_TENSOR_TYPE_SHAPE, &shape));
+  if (!shape.data) return OK;
+  TRY(wire_check(shape));
+  const int64_t rank = wire_count(shape, TAG_SHAPE_AXIS);
   if (rank > MAX_RANK)
     return fail(UNSUPPORTED, "a shape has %" PRId64 " axes, but the limit is %d", rank, MAX_RANK);
   DeclaredAxis *axis = NEW_ARRAY(reader->arena, DeclaredAxis, rank);
   declared->rank = (int)rank;
   declared->axes = axis;
-  FOR_EACH_FIELD(field, shape.bytes) {
+  FOR_EACH_FIELD(field, shape) {
     if (field.tag == TAG_SHAPE_AXIS) TRY(read_axis(reader, field.bytes, axis++));
   }
   return OK;
@@ -83,6 +84,7 @@ static Status read_nested_type(Reader *reader, Bytes message, int depth, Declare
       declared->denotation = arena_copy(reader->arena, field.bytes.data, field.bytes.size);
   }
   declared->is_sparse = form.tag == TAG_TYPE_SPARSE_TENSOR;
+  TRY(wire_find_message(reader->arena, message, form.tag, &form.bytes));
   TRY(wire_check(form.bytes));
   uint32_t element_tag = TAG_CONTAINER_ELEMENT;
   switch (form.tag) {
@@ -96,7 +98,8 @@ static Status read_nested_type(Reader *reader, Bytes message, int depth, Declare
   default: return read_tensor_type(reader, form.bytes, declared);
   }
   Declared *element = NULL;
-  TRY(read_nested_type(reader, wire_find(form.bytes, element_tag).bytes, depth + 1, &element));
+  TRY(wire_find_message(reader->arena, form.bytes, element_tag, &message));
+  TRY(read_nested_type(reader, message, depth + 1, &element));
   declared->element = element;
   return OK;
 }

@@ -97,8 +97,10 @@ static Status settle_names(Graph *graph, const Names *outer) {
 
 // A function may import another opset than its model only where that changes no operator. Of the
 // changes that a model could still rely on, these alone keep the signature and so would go unseen.
+// An old Reshape has become one of opset 5 in a working copy.
 static bool changes_meaning_at(const Node *node, int opset) {
   if (node_is(node, "HammingWindow")) return (node->opset < 29) != (opset < 29);
+  if (node_is(node, "Reshape")) return node->opset >= 5 && opset < 5;
   return (node->opset < 13) != (opset < 13) &&
          (node_is(node, "Softmax") || node_is(node, "LogSoftmax") || node_is(node, "Hardmax"));
 }

@@ -98,6 +98,26 @@ Field wire_find(Bytes message, uint32_t tag) {
   return found;
 }
 
+Status wire_find_message(Arena *arena, Bytes message, uint32_t tag, Bytes *found) {
+  size_t size = 0;
+  *found = (Bytes){0};
+  FOR_EACH_FIELD(field, message) {
+    if (field.tag != tag) continue;
+    *found = field.bytes;
+    size += found->size;
+  }
+  if (size == found->size) return OK;
+  uint8_t *joined = NEW_BUFFER(arena, uint8_t, size);
+  *found = (Bytes){joined, size};
+  FOR_EACH_FIELD(field, message) {
+    if (field.tag != tag) continue;
+    TRY(wire_check(field.bytes));
+    memcpy(joined, field.bytes.data, field.bytes.size);
+    joined += field.bytes.size;
+  }
+  return OK;
+}
+
 int64_t wire_count(Bytes message, uint32_t tag) {
   int64_t count = 0;
   FOR_EACH_FIELD(field, message) count += field.tag == tag;

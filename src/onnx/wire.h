@@ -30,6 +30,9 @@ Status wire_check(Bytes message);
 
 // The last field with the tag, or a zeroed one.
 Field wire_find(Bytes message, uint32_t tag);
+// The same for a field that holds one message. If it is given several times, the parts count as one
+// message, so their contents are joined in the arena. Each must be a series of whole fields.
+Status wire_find_message(Arena *arena, Bytes message, uint32_t tag, Bytes *found);
 int64_t wire_count(Bytes message, uint32_t tag);
 
 // Counts the entries of a repeated number, packed or not.

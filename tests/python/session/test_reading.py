@@ -241,3 +241,30 @@ def test_a_graph_in_two_parts_is_merged_and_unknown_groups_are_skipped(tmp_path)
     for damage in start, end, start + varint(98 << 3 | 4):
         with pytest.raises(gimbal.InvalidProtobuf, match="damaged"):
             gimbal.InferenceSession(content + damage)
+
+
+def test_a_message_that_is_given_in_parts_is_merged(tmp_path):
+    def parts(number, *messages):
+        return b"".join(field(number, message.SerializeToString()) for message in messages)
+
+    weights = np.arange(3000, dtype=np.float32).reshape(1000, 3)
+    halves = TensorProto(dims=weights.shape, data_type=1), TensorProto(raw_data=weights.tobytes())
+    value = field(1, b"value") + field(20, AttributeProto.TENSOR) + parts(5, *halves)
+    constant = node("Constant", "", "k").SerializeToString() + field(5, value)
+    port = field(1, b"y") + parts(2, floats("y", 1000).type, floats("y", 3).type)
+    first = assemble([node("Add", "x k")], [floats("x", 3)], []).SerializeToString()
+    source = tmp_path / "parts.onnx"
+    source.write_bytes(first + field(7, field(1, constant) + field(12, port)))
+    session = open_session(source)
+    assert session.get_outputs()[0].shape == [1000, 3]
+    assert_same(session.run(None, X), [X["x"] + weights])
+    assert_same(run(save_optimized(source, tmp_path), X), [X["x"] + weights])
+
+
+def test_reshape_before_opset_5(tmp_path):
+    model = assemble(
+        [node("Reshape", "x", shape=[-1, 1])], [floats("x", 3)], [floats("y", 3, 1)], opset=4
+    )
+    assert_agrees(model, X, run_ort)
+    with pytest.raises(Exception, match="cannot be saved at the model's opset 4"):
+        save_optimized(model, tmp_path)
