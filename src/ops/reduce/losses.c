@@ -5,7 +5,6 @@
 #include "tensor/convert.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 typedef struct {
   enum { LOSS_EACH, LOSS_SUM, LOSS_MEAN } reduction;
@@ -80,31 +79,16 @@ static Status run_likelihood(RunContext *ctx, const void *state) {
   return compute_loss(ctx, state, ctx->inputs[0]);
 }
 
-static void log_softmax_of_doubles(const double *from, double *to, int64_t count, int64_t stride) {
-  double largest = -INFINITY, total = 0;
-  for (int64_t i = 0; i < count; i++)
-    largest = fmax(largest, from[i * stride]);
-  for (int64_t i = 0; i < count; i++)
-    total += exp(from[i * stride] - largest);
-  total = log(total);
-  for (int64_t i = 0; i < count; i++)
-    to[i * stride] = from[i * stride] - largest - total;
-}
-
 static Status run_cross_entropy(RunContext *ctx, const void *state) {
   const Tensor *scores = ctx->inputs[0];
   Tensor *logarithms = run_output(ctx, 1);
   if (!logarithms) logarithms = tensor_new(ctx->scratch, scores->type, scores->rank, scores->dims);
   AxisSplit shape = split_at_axes(scores, 1, 2);
-  if (scores->count && scores->type == TYPE_F32) {
+  if (scores->type == TYPE_F32)
     softmax(ctx->pool, scores->data, logarithms->data, shape.outer, shape.count, shape.inner, true);
-  } else if (scores->count) {
-    for (int64_t i = 0; i < shape.outer * shape.inner; i++) {
-      int64_t start = i / shape.inner * shape.count * shape.inner + i % shape.inner;
-      log_softmax_of_doubles((const double *)scores->data + start,
-                             (double *)logarithms->data + start, shape.count, shape.inner);
-    }
-  }
+  else
+    softmax_doubles(ctx->pool, scores->data, logarithms->data, shape.outer, shape.count,
+                    shape.inner, true);
   return ctx->outputs[0] ? compute_loss(ctx, state, logarithms) : OK;
 }
 
