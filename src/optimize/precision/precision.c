@@ -3,6 +3,7 @@
 // Each node that computes on halves gets float inputs, and a Cast back after each output. The next
 // node reads past that Cast, so it survives only where halves are really needed: at the graph's
 // outputs, and before nodes to which the type itself matters. The model's own Casts still round.
+// That changes results, so it is done at every level, as ONNX Runtime does it.
 #include "optimize/pass.h"
 #include "tensor/convert.h"
 
@@ -33,6 +34,12 @@ static bool feeds_graph_output(const Value *value) {
   return false;
 }
 
+static bool feeds_node(const Value *value) {
+  FOR_EACH_USE(use, value)
+    if (use->node) return true;
+  return false;
+}
+
 static bool depends_on_type(Widening *pass, const Node *node) {
   if (node_is(node, "Cast"))
     return !type_in(rewrite_fact(pass->rewriter, node->outputs[0])->type, TYPES_FLOAT);
@@ -49,7 +56,7 @@ static bool stays_half(Widening *pass, const Node *node, int index) {
 static bool should_widen(Widening *pass, const Node *node) {
   const Operation *operation = inference_operation(pass->rewriter->inference, node);
   if (!operation || node->delegate) return false;
-  bool reads_half = false, reads_float_twin = false, leaves_graph = false;
+  bool reads_half = false, reads_float_twin = false, leaves_graph = false, goes_on = false;
   for (int i = 0; i < node->input_count; i++) {
     if (node->inputs[i] && !is_known_tensor(pass, node->inputs[i])) return false;
     if (!is_half(pass, node->inputs[i])) continue;
@@ -61,8 +68,12 @@ static bool should_widen(Widening *pass, const Node *node) {
     if (!node->outputs[i]) continue;
     if (!is_known_tensor(pass, node->outputs[i])) return false;
     leaves_graph |= is_half(pass, node->outputs[i]) && feeds_graph_output(node->outputs[i]);
+    goes_on |= is_half(pass, node->outputs[i]) && feeds_node(node->outputs[i]);
   }
   if (!reads_half || depends_on_type(pass, node)) return false;
+  // A node without such neighbours computes in float by itself, and only later passes would gain.
+  if (pass->rewriter->options->level == LEVEL_DISABLE && !reads_float_twin && !goes_on)
+    return false;
   // Halves are cheaper to move, so embedding tables and caches stay as they are.
   const Operator *op = operation->op;
   if (op->moves && op->state_inputs) return false;
@@ -148,11 +159,22 @@ static Status widen_node(Widening *pass, Node *node) {
   return OK;
 }
 
+// It asks for no rounding. The higher levels have removed it already.
+static bool casts_to_same_half(Widening *pass, const Node *node) {
+  return node_is(node, "Cast") && inference_operation(pass->rewriter->inference, node) &&
+         is_half(pass, node->inputs[0]) &&
+         rewrite_fact(pass->rewriter, node->inputs[0])->type == node_integer(node, "to", 0);
+}
+
 static Status widen_halves(Rewriter *rewriter) {
   Widening pass = {rewriter, rewriter->model->node_limit, {rewriter->options->scratch}};
-  FOR_EACH_NODE(node, rewriter->graph)
-    if (should_widen(&pass, node)) TRY(widen_node(&pass, node));
+  FOR_EACH_NODE(node, rewriter->graph) {
+    if (casts_to_same_half(&pass, node) && unrounded(&pass, node->inputs[0]))
+      value_replace_uses(node->outputs[0], node->inputs[0]);
+    else if (should_widen(&pass, node))
+      TRY(widen_node(&pass, node));
+  }
   return OK;
 }
 
-const Pass precision_passes[] = {{"widen halves", LEVEL_BASIC, widen_halves}, {0}};
+const Pass precision_passes[] = {{"widen halves", LEVEL_DISABLE, widen_halves}, {0}};

@@ -17,13 +17,14 @@ from onnx import helper
 HALVES = [np.float16, ml_dtypes.bfloat16]
 
 
-@pytest.mark.parametrize("level", LEVELS[1:])
+@pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("dtype", HALVES)
 def test_only_outputs_and_explicit_casts_round(dtype, level):
     feeds = {"x": np.array([1, 3], dtype)}
     nodes = [
         node("Add", "x big", "sum"),
-        node("Sub", "sum big", "kept"),
+        node("Cast", "sum", "same", to=onnx_type(dtype)),
+        node("Sub", "same big", "kept"),
         node("Cast", "sum", "wide", to=onnx.TensorProto.FLOAT),
         node("Cast", "wide", "rounded", to=onnx_type(dtype)),
         node("Sub", "rounded big", "lost"),
