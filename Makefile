@@ -37,9 +37,15 @@ $(VENV)/test-ready: tests/requirements.txt
 	$(python) -m pip install -q --no-deps openvino==2026.5.1
 	@touch $@
 
+# Only for its conformance cases of opset 6, which PyTorch exported and later releases lack.
+build/conformance/onnx-1.22:
+	$(python) -m pip install -q --no-deps --no-compile --target $@ onnx==1.22.0
+
 for-tests:
 	@tools/require-packages build test
 	@$(MAKE) -s $(VENV)/test-ready
+	@$(MAKE) -s build/conformance/onnx-1.22
+	@$(python) tests/python/support/conformance_suite.py
 	$(call build,build,$(for_tests) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF)
 
 test: for-tests

@@ -74,6 +74,7 @@ const char *refusal_by_rules(const gimbal_node *node, const ClaimRule *rules, un
     return "the operator is not supported for this element type";
   if (has_unusual(node, "broadcast", 0) && node_attribute(node, "axis"))
     return "broadcasting along a given axis is not supported";
+  if (is_operator(node, "Gemm") && node->inputs[0]->rank != 2) return "its input is not a matrix";
   if (is_empty(node->inputs[0]) || is_empty(node->outputs[0])) return "a tensor is always empty";
   return NULL;
 }

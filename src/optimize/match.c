@@ -35,8 +35,12 @@ const char *match_linear_layer(Rewriter *rewriter, const Node *node, int bias_ra
   if (weights->rank != 2 || !fact_is_concrete(weights))
     return "its weights are not one matrix of a known size";
   if (weights->type != TYPE_F32) return "its weights are not float32";
-  if (node_is(node, "Gemm") && rewrite_fact(rewriter, layer->input)->rank != 2)
-    return "its input is not known to be a matrix";
+  if (node_is(node, "Gemm")) {
+    const int rank = rewrite_fact(rewriter, layer->input)->rank;
+    if (node->opset < 29 ? rank != 2 : rank < 1)
+      return "its input is not known to have a rank that Gemm takes";
+    bias_rank = (int)min_i64(bias_rank, rank);
+  }
   layer->columns = weights->dims[!layer->transposed].value;
   if (layer->bias && !is_bias(rewriter, layer->bias, layer->columns, bias_rank))
     return "its bias is not one constant for each column";

@@ -172,13 +172,15 @@ static void plan_pooling(Planner *planner, const gimbal_step *step, const Operat
   emit_with_chain(planner, &launch, (KernelSource){op->text, NULL, planes_source});
 }
 
+static bool has_matrix(const gimbal_node *node) { return node->inputs[0]->rank == 2; }
+
 static bool has_lines_or_planes(const gimbal_node *node) {
   return node->inputs[0]->rank == 3 || node->inputs[0]->rank == 4;
 }
 
 const Operator product_operators[] = {
     {"MatMul", FLOATS, plan_matmul},
-    {"Gemm", FLOATS, plan_gemm},
+    {"Gemm", FLOATS, plan_gemm, .fits = has_matrix},
     {"Conv", FLOATS, plan_convolution, .fits = has_lines_or_planes},
     {"MaxPool", FLOATS, plan_pooling, "#define MAXIMUM\n", .fits = has_lines_or_planes},
     {"AveragePool", FLOATS, plan_pooling, "#define AVERAGE\n", .fits = has_lines_or_planes},

@@ -14,6 +14,10 @@ typedef struct {
   float *memory;
 } Plan;
 
+#define TOKEN_OPERANDS(job)                                                                        \
+  &(job).queries, &(job).keys, &(job).values, &(job).outputs, &(job).decays, &(job).rates,         \
+      &(job).deltas
+
 // What belongs to one of the state's heads, from a token on.
 static TokenHeads head_of(TokenHeads all, int64_t token, int64_t head, int64_t heads) {
   if (!all.data) return all;
@@ -21,6 +25,20 @@ static TokenHeads head_of(TokenHeads all, int64_t token, int64_t head, int64_t h
   all.data += token * all.stride + first * all.size;
   all.heads = ceil_div(all.heads, heads);
   return all;
+}
+
+// Takes the tokens one at a time, so that each leaves its state in `states`, `stride` apart.
+static void scan_recording(LinearAttention head, int64_t tokens, float *states, int64_t stride,
+                           float *strip) {
+  float *last = head.present;
+  TokenHeads *operands[] = {TOKEN_OPERANDS(head)};
+  for (int64_t token = 0; token < tokens; token++, head.past = head.present) {
+    head.present = states + token * stride;
+    for (int i = 0; token && i < COUNT_OF(operands); i++)
+      if (operands[i]->data) operands[i]->data += operands[i]->stride;
+    linear_attention_kernels()->scan(&head, 1, strip);
+  }
+  memcpy(last, head.present, head.keys.size * head.values.size * sizeof *last);
 }
 
 static void scan_head(void *context, int64_t index, int worker) {
@@ -32,8 +50,7 @@ static void scan_head(void *context, int64_t index, int worker) {
   float *present = job->present ? job->present + index * plan->cells : NULL;
 
   LinearAttention head = *job;
-  TokenHeads *operands[] = {&head.queries, &head.keys,  &head.values, &head.outputs,
-                            &head.decays,  &head.rates, &head.deltas};
+  TokenHeads *operands[] = {TOKEN_OPERANDS(head)};
   for (int i = 0; i < COUNT_OF(operands); i++)
     *operands[i] = head_of(*operands[i], first, index % heads, heads);
   head.past = head.present = present && !job->is_value_major ? present : own;
@@ -45,7 +62,10 @@ static void scan_head(void *context, int64_t index, int worker) {
   else
     head.past = job->past + index * plan->cells;
 
-  if (tokens)
+  if (tokens && job->states)
+    scan_recording(head, tokens, job->states + (first * heads + index % heads) * plan->cells,
+                   heads * plan->cells, strip);
+  else if (tokens)
     linear_attention_kernels()->scan(&head, tokens, strip);
   else
     memmove(head.present, head.past, plan->cells * sizeof(float));

@@ -31,6 +31,7 @@ typedef struct {
   const float *past;
   float *present;
   bool is_value_major; // Those two have their last axes swapped
+  float *states;       // Optional: the state after each token, [token, head, key size, value size]
 } LinearAttention;
 
 void linear_attention(Pool *pool, Arena *scratch, const LinearAttention *job);

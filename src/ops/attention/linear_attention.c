@@ -103,8 +103,11 @@ static Status infer_linear(InferContext *ctx, const void *state) {
   kept.rows = query.columns;
   TRY(require_shape(ctx, PAST_STATE, 4, (Dim[]){kept.batch, kept.heads, kept.rows, kept.columns}));
   infer_heads_output(ctx, 0, ctx->inputs[QUERY]->type, 3, result);
-  infer_heads_output(ctx, 1, ctx->inputs[infer_input(ctx, PAST_STATE) ? PAST_STATE : QUERY]->type,
-                     4, kept);
+  const ElementType state_type =
+      ctx->inputs[infer_input(ctx, PAST_STATE) ? PAST_STATE : QUERY]->type;
+  infer_heads_output(ctx, 1, state_type, 4, kept);
+  Dim each_state[] = {kept.batch, query.rows, kept.heads, kept.rows, kept.columns};
+  infer_output_like(ctx, 2, state_type, &(Fact){.rank = 5, .dims = each_state});
   return OK;
 }
 
@@ -142,7 +145,8 @@ static Status run_linear(RunContext *ctx, const void *state) {
                          .sequences = query->dims[0],
                          .starts = even_starts(ctx->scratch, query->dims[0], query->dims[1]),
                          .past = past ? past->data : NULL,
-                         .present = present ? present->data : NULL};
+                         .present = present ? present->data : NULL,
+                         .states = run_output(ctx, 2) ? ctx->outputs[2]->data : NULL};
   if (job.decays.data) {
     const int64_t count = ctx->inputs[DECAY]->count;
     Decays decays = {job.decays.data, NEW_BUFFER(ctx->scratch, float, count)};
@@ -204,14 +208,14 @@ static void lanes_gate(Lanes *lanes, const void *state) {
 }
 
 #define LINEAR_ATTENTION                                                                           \
-  .min_inputs = 3, .max_inputs = 6, .max_outputs = 2, .types = TYPES_SINGLE,                       \
-  .compute = COMPUTE_WIDENED, .state_inputs = INPUT_BIT(PAST_STATE),                               \
-  .state_outputs = INPUT_BIT(1), .state_size = sizeof(LinearAttentionOp), .parse = parse_linear,   \
-  .infer = infer_linear, .run = run_linear, .lanes = lanes_linear
+  .min_inputs = 3, .max_inputs = 6, .types = TYPES_SINGLE, .compute = COMPUTE_WIDENED,             \
+  .state_inputs = INPUT_BIT(PAST_STATE), .state_outputs = INPUT_BIT(1),                            \
+  .state_size = sizeof(LinearAttentionOp), .parse = parse_linear, .infer = infer_linear,           \
+  .run = run_linear, .lanes = lanes_linear
 
 const Operator linear_attention_operators[] = {
-    {"LinearAttention", .since = 27, LINEAR_ATTENTION},
-    {"LinearAttention", DOMAIN_MICROSOFT, LINEAR_ATTENTION},
+    {"LinearAttention", .since = 27, LINEAR_ATTENTION, .max_outputs = 3},
+    {"LinearAttention", DOMAIN_MICROSOFT, LINEAR_ATTENTION, .max_outputs = 2},
     {"LinearAttentionGate", DOMAIN_MICROSOFT, .min_inputs = 3, .max_inputs = 4, .max_outputs = 2,
      .types = TYPES_SINGLE, .compute = COMPUTE_WIDENED, .parse = parse_gate, .infer = infer_gate,
      .run = run_gate, .lanes = lanes_gate},

@@ -1,8 +1,9 @@
-// Activation functions and Clip.
+// Activation functions, those that gate a second input, and Clip.
 #include "ops/elementwise/activations.h"
 
 #include "base/vectorize.h"
 #include "kernels/elementwise/activation.h"
+#include "kernels/elementwise/gating.h"
 #include "kernels/elementwise/typed_loops.h"
 #include "ops/elementwise/binary.h"
 #include "tensor/convert.h"
@@ -256,6 +257,43 @@ static Status run_biased(RunContext *ctx, const void *state) {
   return OK;
 }
 
+static Status infer_gated(InferContext *ctx, const void *state) {
+  TRY(require_same_type(ctx, 1, 0));
+  TRY(require_shape(ctx, 1, ctx->inputs[0]->rank, ctx->inputs[0]->dims));
+  return infer_same(ctx, state);
+}
+
+static void gate_floats(Tile *tile) {
+  const Curve *curve = tile->parameters;
+  // Only an offset of minus zero leaves both zeros as they are.
+  const Gating gating = {{(ActivationKind)curve->kind, curve->alpha}, INFINITY, .offset = -0.0f};
+  gating_kernels()->gate(&gating, tile->inputs[0].data, tile->inputs[1].data, tile->output,
+                         tile->count);
+}
+
+static void gate_doubles(Tile *tile) {
+  const double *gates = tile->inputs[0].data, *values = tile->inputs[1].data;
+  for (int64_t i = 0; i < tile->count; i++)
+    ((double *)tile->output)[i] = curve_at(tile->parameters, gates[i]) * values[i];
+}
+
+static Status run_gated(RunContext *ctx, const void *state) {
+  const ElementType type = arithmetic_type(ctx->inputs[0]->type);
+  map_elements(ctx->pool, &(Elementwise){.inputs = {ctx->inputs[0], ctx->inputs[1]},
+                                         .output = ctx->outputs[0],
+                                         .input_types = {type, type},
+                                         .output_type = type,
+                                         .loop = type == TYPE_F32 ? gate_floats : gate_doubles,
+                                         .parameters = state,
+                                         .cost = type == TYPE_F32 ? 4 : 40});
+  return OK;
+}
+
+// These do not broadcast, which rewrites would take for granted of OP_ELEMENTWISE.
+#define GATED(...)                                                                                 \
+  .min_inputs = 2, .types = TYPES_FLOAT, .flags = OP_SHAPED_BY_SHAPES, .in_place = ALL_INPUTS,     \
+  .variant = &(const Curve){__VA_ARGS__}, .state_size = sizeof(Curve), .parse = parse_curve,       \
+  .infer = infer_gated, .run = run_gated, .lanes = lanes_elementwise
 #define SHAPE_OF(...)                                                                              \
   .flags = OP_ELEMENTWISE, .in_place = INPUT_BIT(0), .variant = &(const Curve){__VA_ARGS__},       \
   .state_size = sizeof(Curve), .parse = parse_curve, .lanes = lanes_elementwise
@@ -279,6 +317,8 @@ const Operator activation_operators[] = {
     {"HardSwish", REAL_CURVE(ACTIVATION_HARD_SWISH), .arithmetic = DOES_ACTIVATE},
     {"Gelu", REAL_CURVE(ACTIVATION_GELU), .arithmetic = DOES_ACTIVATE},
     {"Swish", REAL_CURVE(ACTIVATION_QUICK_GELU, 1, 0, "alpha")},
+    {"SwiGLU", .since = 28, GATED(ACTIVATION_QUICK_GELU, 1, 0, "alpha")},
+    {"GeGLU", .since = 29, GATED(ACTIVATION_GELU)},
     {"Elu", REAL_CURVE(CURVE_ELU, 1, 0, "alpha"), .arithmetic = DOES_ACTIVATE},
     {"Selu", REAL_CURVE(CURVE_SELU, SELU_PARAMETERS, "alpha", "gamma"),
      .arithmetic = DOES_ACTIVATE},

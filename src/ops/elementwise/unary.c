@@ -182,6 +182,8 @@ const Operator unary_operators[] = {
     {"Sqrt", FUNCTION(sqrt, UNARY_SQUARE_ROOT), REAL},
     {"Exp", FUNCTION(exp, UNARY_EXP), REAL},
     {"Log", FUNCTION(log, UNARY_LOG), REAL},
+    {"Expm1", .since = 29, FUNCTION(expm1, UNARY_EXPM1), REAL},
+    {"Log1p", .since = 29, FUNCTION(log1p, UNARY_LOG1P), REAL},
     {"Sin", FUNCTION(sin, UNARY_SINE), REAL, .arithmetic = DOES_SQUASH},
     {"Cos", FUNCTION(cos, UNARY_COSINE), REAL, .arithmetic = DOES_SQUASH},
     {"Softplus", FUNCTION(softplus, UNARY_SOFTPLUS), REAL, .arithmetic = DOES_ACTIVATE},

@@ -10,6 +10,9 @@ static int64_t values_per_element(const Projection *projection) {
   return projection->bits ? 8 / projection->bits : 1;
 }
 
+// Of the weights. The other of axes 1 and 2 has the terms.
+static int column_axis(const Projection *projection) { return projection->terms_first ? 2 : 1; }
+
 static Status check_quantization(InferContext *ctx, const Projection *projection,
                                  ProjectionShape shape) {
   TRY(require_type(ctx, projection->weights, TYPE_BIT(TYPE_U8)));
@@ -29,8 +32,9 @@ Status infer_projection(InferContext *ctx, const Projection *projection, Project
   TRY(require_rank(ctx, projection->weights, 3, 3));
   const Fact *weights = ctx->inputs[projection->weights];
   if (dim_is(fact_count(weights), 0)) return fail(RUN_FAILED, "the experts have no weights");
-  *shape = (ProjectionShape){weights->dims[0], weights->dims[1],
-                             dim_mul(weights->dims[2], dim_of(values_per_element(projection)))};
+  *shape = (ProjectionShape){
+      weights->dims[0], weights->dims[column_axis(projection)],
+      dim_mul(weights->dims[3 - column_axis(projection)], dim_of(values_per_element(projection)))};
   TRY(projection->bits ? check_quantization(ctx, projection, *shape)
                        : require_type(ctx, projection->weights, TYPES_DEQUANTIZED));
   TRY(require_same_type(ctx, projection->bias, 0));
@@ -47,14 +51,21 @@ typedef struct {
 static Expert expert_of(const Projection *projection, const Tensor *const all[PARTS],
                         int64_t index) {
   Expert expert = {.projection = projection,
-                   .columns = all[WEIGHTS]->dims[1],
-                   .depth = all[WEIGHTS]->dims[2] * values_per_element(projection)};
+                   .columns = all[WEIGHTS]->dims[column_axis(projection)],
+                   .depth = all[WEIGHTS]->dims[3 - column_axis(projection)] *
+                            values_per_element(projection)};
   for (int i = 0; i < PARTS && all[i]; i++) {
     Tensor *part = &expert.parts[i];
     *part = tensor_shaped(all[i]->type, all[i]->rank - 1, all[i]->dims + 1);
     part->data = (char *)all[i]->data + index * tensor_bytes(part);
   }
   return expert;
+}
+
+static MatrixView matrix_of(const Expert *expert) {
+  const void *data = expert->parts[WEIGHTS].data;
+  return expert->projection->terms_first ? (MatrixView){data, expert->columns, 1}
+                                         : (MatrixView){data, 1, expert->depth};
 }
 
 // Each row of packed zero points ends on a whole byte.
@@ -74,9 +85,8 @@ static Packed pack_expert(const Packer *packer, const void *context) {
   const Expert *expert = context;
   const Tensor *weights = &expert->parts[WEIGHTS], *given = &expert->parts[SCALES];
   const int bits = expert->projection->bits;
-  WeightSource source =
-      matrix_source(bits ? OPERAND_INT4 : float_operand(weights->type),
-                    (MatrixView){weights->data, 1, expert->depth}, expert->depth, expert->columns);
+  WeightSource source = matrix_source(bits ? OPERAND_INT4 : float_operand(weights->type),
+                                      matrix_of(expert), expert->depth, expert->columns);
   if (!bits) return pack_weights(packer, &source);
 
   float *scales = NEW_BUFFER(packer->scratch, float, given->count);
@@ -123,11 +133,11 @@ void prepare_projection(PrepareContext *ctx, Projection *projection) {
   projection->packed = NEW_ARRAY(ctx->arena, const Packed *, experts);
   for (int64_t index = 0; index < experts; index++) {
     const Expert expert = expert_of(projection, all, index);
-    WeightRequest request = {
-        .format = "expert",
-        PARAMETERS(projection->bits, projection->block, expert.columns, expert.depth),
-        .pack = pack_expert,
-        .context = &expert};
+    WeightRequest request = {.format = "expert",
+                             PARAMETERS(projection->bits, projection->block, expert.columns,
+                                        expert.depth, projection->terms_first),
+                             .pack = pack_expert,
+                             .context = &expert};
     for (int i = 0; i < PARTS && all[i]; i++)
       request.tensors[i] = &expert.parts[i];
     projection->packed[index] = store_get(ctx->store, &request);
@@ -139,17 +149,19 @@ void project(const RunContext *ctx, Arena *scratch, const Projection *projection
              Gemm product) {
   const Tensor *all[PARTS] = {ctx->inputs[projection->weights]};
   const Tensor *bias = run_input(ctx, projection->bias);
-  product.columns = product.c_stride = all[WEIGHTS]->dims[1];
-  product.depth = product.a.row_stride = all[WEIGHTS]->dims[2] * values_per_element(projection);
+  product.columns = product.c_stride = all[WEIGHTS]->dims[column_axis(projection)];
+  product.depth = product.a.row_stride =
+      all[WEIGHTS]->dims[3 - column_axis(projection)] * values_per_element(projection);
   product.a.column_stride = 1;
   product.may_round = projection->may_round;
   if (bias) product.epilogue.bias = (const float *)bias->data + expert * product.columns;
   Packed packed;
   if (projection->packed) {
     product.weights = projection->packed[expert];
-  } else if (all[WEIGHTS]->type == TYPE_F32) {
-    product.b =
-        (MatrixView){expert_of(projection, all, expert).parts[WEIGHTS].data, 1, product.depth};
+  } else if (all[WEIGHTS]->type == TYPE_F32 || all[WEIGHTS]->type == TYPE_F64) {
+    const Expert given = expert_of(projection, all, expert);
+    product.type = all[WEIGHTS]->type == TYPE_F64 ? OPERAND_F64 : OPERAND_F32;
+    product.b = matrix_of(&given);
     product.scale = 1;
   } else {
     if (projection->bits) {

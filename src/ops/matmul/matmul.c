@@ -93,7 +93,7 @@ static Status parse_fused_gemm(ParseContext *ctx, void *state) {
 }
 
 static Status infer_matrices(InferContext *ctx, const void *state) {
-  TRY(require_rank(ctx, 0, 2, 2));
+  if (ctx->node->opset < 29) TRY(require_rank(ctx, 0, 2, 2));
   TRY(require_rank(ctx, 1, 2, 2));
   return infer_matmul(ctx, state);
 }
@@ -101,7 +101,7 @@ static Status infer_matrices(InferContext *ctx, const void *state) {
 static Status infer_gemm(InferContext *ctx, const void *state) {
   TRY(require_same_type(ctx, 2, 0));
   TRY(infer_matrices(ctx, state));
-  return require_broadcast_to(ctx, 2, 2, ctx->outputs[0].dims);
+  return require_broadcast_to(ctx, 2, ctx->outputs[0].rank, ctx->outputs[0].dims);
 }
 
 static const Tensor *scaled_floats(Arena *arena, const Tensor *tensor, float factor) {

@@ -150,6 +150,7 @@ static void locate_matrices(const void *context, int64_t index, Gemm *matrices) 
   matrices->a.data = (const float *)stacks->a_data + matrix_start(stacks, &stacks->a, index);
   if (!matrices->weights)
     matrices->b.data = (const float *)stacks->b_data + matrix_start(stacks, &stacks->b, index);
+  matrices->epilogue = epilogue_at(matrices->epilogue, index * matrices->rows, 0);
   matrices->c = (float *)matrices->c + index * matrices->rows * matrices->columns;
 }
 

@@ -7,7 +7,7 @@
 #include "ops/movement/operands.h"
 #include "tensor/convert.h"
 
-typedef enum { REPLACE, ADD, MULTIPLY, MAXIMUM, MINIMUM } Reduction;
+typedef enum { REPLACE, ADD, MULTIPLY, MAXIMUM, MINIMUM, MEAN } Reduction;
 
 typedef struct {
   AlongAxis along;
@@ -15,7 +15,8 @@ typedef struct {
 } Scatter;
 
 static Status parse_reduction(ParseContext *ctx, void *state) {
-  ((Scatter *)state)->reduction = parse_choice(ctx, "reduction", "none add mul max min", REPLACE);
+  ((Scatter *)state)->reduction =
+      parse_choice(ctx, "reduction", "none add mul max min mean", REPLACE);
   return OK;
 }
 
@@ -25,7 +26,8 @@ static Status parse_scatter_elements(ParseContext *ctx, void *state) {
 }
 
 static Status infer_updated(InferContext *ctx, const Scatter *op) {
-  TypeSet types = TYPES_NUMBER | TYPE_BIT(TYPE_BOOL);
+  TypeSet types = TYPES_NUMBER;
+  if (op->reduction != MEAN) types |= TYPE_BIT(TYPE_BOOL);
   if (op->reduction == ADD || op->reduction == MULTIPLY) types |= TYPES_COMPLEX;
   if (op->reduction != REPLACE) TRY(require_type(ctx, 0, types));
   TRY(require_same_type(ctx, 2, 0));
@@ -98,6 +100,74 @@ static inline void update(const Updating *job, int64_t from, int64_t to, int64_t
   }
 }
 
+// The terms of a mean of integers are divided before they are added, so that nothing overflows.
+typedef struct {
+  uint64_t quotient; // Rounded down
+  uint64_t remainder;
+} IntegerMean;
+
+static void add_integer_term(IntegerMean *mean, int64_t term, bool is_signed, int64_t terms) {
+  const bool is_negative = is_signed && term < 0;
+  const uint64_t size = is_negative ? ~(uint64_t)term : (uint64_t)term;
+  mean->quotient += is_negative ? ~(size / terms) : size / terms;
+  mean->remainder += is_negative ? terms - 1 - size % terms : size % terms;
+  if (mean->remainder < (uint64_t)terms) return;
+  mean->remainder -= terms;
+  mean->quotient++;
+}
+
+static void average_integers(Arena *scratch, const Updating *job, const Picks *picks,
+                             const int64_t *counts) {
+  Tensor *output = job->output;
+  const int64_t size = picks->block_size;
+  const bool is_signed = output->type != TYPE_U64;
+  IntegerMean *means = NEW_ARRAY(scratch, IntegerMean, output->count);
+  for (int64_t i = 0; i < job->updates->count; i++) {
+    const int64_t block = picks->blocks[i / size];
+    add_integer_term(&means[block * size + i % size], tensor_integer_at(job->updates, i), is_signed,
+                     counts[block] + 1);
+  }
+  for (int64_t i = 0; i < output->count; i++) {
+    if (!counts[i / size]) continue;
+    add_integer_term(&means[i], tensor_integer_at(output, i), is_signed, counts[i / size] + 1);
+    convert_elements(TYPE_I64, &means[i].quotient, 0, output->type, output->data, i, 1);
+  }
+}
+
+static void divide_blocks(double *sums, int64_t blocks, int64_t size, const int64_t *counts) {
+  for (int64_t block = 0; block < blocks; block++)
+    for (int64_t i = 0; counts[block] && i < size; i++)
+      sums[block * size + i] /= (double)(counts[block] + 1);
+}
+
+// Only a sum of doubles could overflow a double, so only their terms are divided first.
+static void average_reals(Arena *scratch, const Updating *job, const Picks *picks,
+                          const int64_t *counts) {
+  Tensor *output = job->output;
+  const int64_t size = picks->block_size;
+  const bool divides_first = output->type == TYPE_F64;
+  double *sums = tensor_as(scratch, output, TYPE_F64)->data;
+  const double *terms = tensor_as(scratch, job->updates, TYPE_F64)->data;
+  if (divides_first) divide_blocks(sums, output->count / size, size, counts);
+  for (int64_t pick = 0; pick < picks->count; pick++, terms += size) {
+    const int64_t block = picks->blocks[pick];
+    for (int64_t i = 0; i < size; i++)
+      sums[block * size + i] += divides_first ? terms[i] / (double)(counts[block] + 1) : terms[i];
+  }
+  if (divides_first) return;
+  divide_blocks(sums, output->count / size, size, counts);
+  convert_elements(TYPE_F64, sums, 0, output->type, output->data, 0, output->count);
+}
+
+// Each block of the output becomes the mean of itself and of the updates that are meant for it.
+static void average(Arena *scratch, const Updating *job, const Picks *picks) {
+  int64_t *counts = NEW_ARRAY(scratch, int64_t, job->output->count / picks->block_size);
+  for (int64_t pick = 0; pick < picks->count; pick++)
+    counts[picks->blocks[pick]]++;
+  (type_in(job->output->type, TYPES_FLOAT) ? average_reals : average_integers)(scratch, job, picks,
+                                                                               counts);
+}
+
 // The output may have the memory of input 0, which another input may be too.
 static const Tensor *apart_from_output(RunContext *ctx, int index) {
   const Tensor *input = ctx->inputs[index];
@@ -126,11 +196,20 @@ static Status run_scatter_elements(RunContext *ctx, const void *state) {
   Updating job = begin_updating(ctx, op);
   int64_t length = given->dims[data->rank - 1], step = axis != data->rank - 1;
   int64_t stride = dims_product(data->dims, axis + 1, data->rank);
+  int64_t *targets = op->reduction == MEAN ? NEW_BUFFER(ctx->scratch, int64_t, given->count) : NULL;
   for (int64_t row = 0, first = 0; first < given->count; row++, first += length) {
     int64_t offset = element_row_offset(data, given, axis, row);
-    for (int64_t i = 0; i < length; i++)
-      update(&job, first + i, offset + i * step + indices[first + i] * stride, 1);
+    for (int64_t i = 0; i < length; i++) {
+      const int64_t target = offset + i * step + indices[first + i] * stride;
+      if (targets)
+        targets[first + i] = target;
+      else
+        update(&job, first + i, target, 1);
+    }
   }
+  if (targets)
+    average(ctx->scratch, &job,
+            &(Picks){.blocks = targets, .count = given->count, .block_size = 1});
   return OK;
 }
 
@@ -146,6 +225,10 @@ static Status run_scatter_nd(RunContext *ctx, const void *state) {
   Picks picks;
   TRY(resolve_picks(ctx, 0, &picks));
   Updating job = begin_updating(ctx, state);
+  if (job.reduction == MEAN) {
+    average(ctx->scratch, &job, &picks);
+    return OK;
+  }
   for (int64_t i = 0; i < picks.count; i++)
     update(&job, i * picks.block_size, picks.blocks[i] * picks.block_size, picks.block_size);
   return OK;

@@ -1,5 +1,6 @@
 #include "optimize/integer/passes.h"
 
+#include "ops/movement/transpose.h"
 #include "optimize/patterns/activations.h"
 #include "tensor/convert.h"
 
@@ -14,6 +15,7 @@ const Pass integer_passes[] = {
     {"arithmetic on levels", LEVEL_EXTENDED, fuse_level_arithmetic},
     {"residuals of levels", LEVEL_EXTENDED, fuse_level_residuals},
     {"narrow weights", LEVEL_EXTENDED, fuse_narrow_weights},
+    {"packed weights", LEVEL_EXTENDED, fuse_packed_weights},
     {"quantized constants", LEVEL_EXTENDED, dequantize_constants},
     {0},
 };
@@ -95,4 +97,14 @@ const char *match_quantized_layer(Rewriter *rewriter, const Node *node, LinearLa
   if (obstacle) return obstacle;
   if (rewrite_fact(rewriter, layer->result)->rank < 0) return "the rank of its result is not known";
   return layer->alpha == 1 ? NULL : "it is scaled by alpha";
+}
+
+void skip_transpose(LinearLayer *layer) {
+  const Node *transpose = producer_if(layer->weights, "Transpose");
+  if (!transpose) return;
+  int64_t permutation[2];
+  read_permutation(transpose, 2, permutation);
+  if (permutation[0] != 1) return;
+  layer->weights = transpose->inputs[0];
+  layer->transposed = !layer->transposed;
 }

@@ -20,6 +20,8 @@ Status fuse_level_arithmetic(Rewriter *rewriter);
 Status fuse_level_residuals(Rewriter *rewriter);
 // Products and Gather read quantized weights as they are.
 Status fuse_narrow_weights(Rewriter *rewriter);
+// The same for products with the constant blocks of DequantizePacked.
+Status fuse_packed_weights(Rewriter *rewriter);
 // The quantized constants that are left become floats, which their readers can pack.
 Status dequantize_constants(Rewriter *rewriter);
 
@@ -46,7 +48,12 @@ void set_level_bounds(Node *node, ByteFormat format);
 // The axis along which a constant DequantizeLinear's scales differ, or -1 if it has only one.
 int scaled_axis(const Node *dequantize);
 
+// The DequantizePacked that makes a value from a constant, or NULL.
+const Node *constant_unpacker(Rewriter *rewriter, const Value *real);
+
 // The kernels for quantized weights take a bias of one axis.
 enum { QUANTIZED_BIAS_RANK = 1 };
 // As match_linear_layer, for those kernels.
 const char *match_quantized_layer(Rewriter *rewriter, const Node *node, LinearLayer *layer);
+// Looks past a Transpose of the layer's weights.
+void skip_transpose(LinearLayer *layer);

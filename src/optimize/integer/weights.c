@@ -1,5 +1,4 @@
 // Quantized weights that meet floats.
-#include "ops/movement/transpose.h"
 #include "optimize/integer/passes.h"
 #include "optimize/portable/passes.h"
 
@@ -19,20 +18,10 @@ static int64_t block_size_of(const Node *dequantize) {
   return scaled_axis(dequantize) < 0 ? 0 : node_integer(dequantize, "block_size", 0);
 }
 
-static bool swaps_axes(const Node *node) {
-  if (!node_is(node, "Transpose")) return false;
-  int64_t permutation[2];
-  read_permutation(node, 2, permutation);
-  return permutation[0] == 1;
-}
-
 static Status fuse_narrow_product(Rewriter *rewriter, Node *node) {
   LinearLayer layer;
   if (!is_matrix_product(node) || match_quantized_layer(rewriter, node, &layer)) return OK;
-  if (swaps_axes(layer.weights->producer)) {
-    layer.weights = layer.weights->producer->inputs[0];
-    layer.transposed = !layer.transposed;
-  }
+  skip_transpose(&layer);
   const Node *weights = narrow_weights(rewriter, layer.weights);
   if (!weights) return OK;
   // Blocks run along the sum, and other scales across it.
@@ -77,8 +66,9 @@ Status fuse_narrow_weights(Rewriter *rewriter) {
 
 Status dequantize_constants(Rewriter *rewriter) {
   FOR_EACH_NODE(node, rewriter->graph) {
-    Value *real = is_dequantize(node) ? node_output(node, 0) : NULL;
-    if (!real || !constant_dequantizer(rewriter, real)) continue;
+    Value *real = node_dequantizes(node) ? node_output(node, 0) : NULL;
+    if (!real || !(constant_dequantizer(rewriter, real) || constant_unpacker(rewriter, real)))
+      continue;
     const Fact *fact = rewrite_fact(rewriter, real);
     if (!constants_have_room(rewriter, type_bytes(fact->type, fact_count(fact).value))) continue;
     const Tensor *inputs[3], *output;

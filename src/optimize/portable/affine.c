@@ -163,8 +163,11 @@ static Status fold_steps(Rewriter *rewriter, Node *node, Arena *arena) {
   if (!read_own_bias(node, &total)) return OK;
 
   Value *result = node->outputs[0];
+  const bool is_gemm = node_is(node, "Gemm");
+  const int rank = is_gemm ? rewrite_fact(rewriter, result)->rank : weights->rank;
   for (const Node *reader; (reader = value_sole_reader(result)); result = reader->outputs[0])
-    if (!node_is_sound(rewriter, reader) || !read_step(reader, result, weights->rank, 1, &step) ||
+    if (!node_is_sound(rewriter, reader) ||
+        !read_step(reader, result, rank, is_gemm ? rank - 1 : 1, &step) ||
         !append_step(&total, &step, true))
       break;
   if (result == node->outputs[0]) return OK;

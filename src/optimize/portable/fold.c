@@ -39,7 +39,9 @@ static bool results_fit(Rewriter *rewriter, const Node *node) {
     if (node->inputs[i]) elements -= node->inputs[i]->initializer->count;
   const int64_t most_bytes = rewriter->options->most_folded_bytes;
   if (most_bytes && bytes > most_bytes) return false;
-  return elements <= MOST_ADDED_ELEMENTS && constants_have_room(rewriter, bytes);
+  // What Unpack makes are weights, which a product can pack only if they are constant.
+  return (elements <= MOST_ADDED_ELEMENTS || node_is(node, "Unpack")) &&
+         constants_have_room(rewriter, bytes);
 }
 
 typedef struct {

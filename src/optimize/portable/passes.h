@@ -26,6 +26,6 @@ static inline bool node_is_sound(Rewriter *rewriter, const Node *node) {
 
 // Its weights stay quantized, and each reader keeps its own node, for the integer kernels to find.
 static inline bool node_dequantizes(const Node *node) {
-  return node_is(node, "DequantizeLinear") ||
+  return node_is(node, "DequantizeLinear") || node_is(node, "DequantizePacked") ||
          node_is_in(node, DOMAIN_MICROSOFT, "DequantizeLinear");
 }

@@ -183,7 +183,7 @@ def test_fix_keeps_names_metadata_and_external_data(tmp_path):
     model.graph.node[0].CopyFrom(node("Mul", "x weights", "t", name="scale", doc_string="note"))
     model.graph.initializer.append(tensor("weights", random(2, 3)))
     helper.set_model_props(model, {"author": "somebody"})
-    onnx.save(model, tmp_path / "in.onnx", save_as_external_data=True, size_threshold=50)
+    onnx.save(model, tmp_path / "in.onnx", save_as_external_data=True, size_threshold=20)
     (tmp_path / "elsewhere").mkdir()
     written = gimbal.fix(tmp_path / "in.onnx", tmp_path / "elsewhere" / "out.onnx").written
     repaired = onnx.load(written, load_external_data=False)

@@ -41,6 +41,8 @@ def test_every_type_comes_back(number, shape):
         ("INT2", [-2, 1, -1, 0, 1]),
         ("UINT2", [3, 0, 1, 2, 3]),
         ("FLOAT4E2M1", [-6, 0.5, 3]),
+        ("FLOAT6E2M3", [-7.5, 0.125, 3, 1, 7.5]),
+        ("FLOAT6E3M2", [-28, 0.0625, 3]),
     ],
 )
 def test_packed_elements_mean_the_same_to_the_engine(name, numbers):

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from backend_cases import read_value
+from conformance_suite import node_cases
 from search_models import VOCABULARY, self_contained
 
 import onnx
@@ -499,7 +499,7 @@ def examples():
     for domain, table in tables.items():
         for name, listed in table.items():
             found[domain, name] += listed
-    for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
+    for folder in node_cases():
         if "expanded" not in folder.name and (case := conformance_example(folder)):
             found[case[0]].append(case[1])
     return found

@@ -251,7 +251,8 @@ FLOAT8S = [
     ml_dtypes.float8_e5m2fnuz,
 ]
 PACKED = [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2]
-NARROW_FLOATS = [*FLOAT8S, ml_dtypes.float4_e2m1fn, np.float16, ml_dtypes.bfloat16]
+PACKED_FLOATS = [ml_dtypes.float6_e2m3fn, ml_dtypes.float6_e3m2fn, ml_dtypes.float4_e2m1fn]
+NARROW_FLOATS = [*FLOAT8S, *PACKED_FLOATS, np.float16, ml_dtypes.bfloat16]
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)
@@ -264,7 +265,7 @@ def test_cast_to_bool_sees_every_bit(dtype):
 
 def test_cast_between_all_types():
     rng = np.random.default_rng(0)
-    types = [*NUMBERS[1:], bool, *FLOAT8S, ml_dtypes.float4_e2m1fn, *PACKED]
+    types = [*NUMBERS[1:], bool, *FLOAT8S, *PACKED_FLOATS, *PACKED]
     for source in types:
         x = np.float32(rng.integers(0, 14, 2051) / 2).astype(source)
         for target in types:

@@ -48,11 +48,15 @@ def kernels(graph, *outputs, **settings):
     """Checks a graph against ONNX Runtime, and counts the operators that ran once optimized."""
     model = graph.model(*outputs, **settings)
     assert_agrees(model, graph.feeds, run_ort)
+    return count_kernels(model, graph.feeds)
+
+
+def count_kernels(model, feeds):
     with TemporaryDirectory() as folder:
         options = gimbal.SessionOptions()
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
         session = gimbal.InferenceSession(model.SerializeToString(), options)
-        session.run(None, graph.feeds)
+        session.run(None, feeds)
         events = json.loads(Path(session.end_profiling()).read_text())
     names = (event["args"]["kernel"] for event in events if event["cat"] == "Node")
     return Counter(name for name in names if name not in VIEWS)

@@ -4,7 +4,7 @@ import json
 
 import gimbal
 from backend_cases import compare, read_value
-from test_conformance import EXCUSED, FOLDERS, RANDOM, SUITE
+from test_conformance import CASES, EXCUSED
 
 import onnx
 from onnx import numpy_helper
@@ -30,9 +30,7 @@ def fallbacks(session):
 
 
 def conformance_cases():
-    models = (model for name in FOLDERS for model in sorted((SUITE / name).glob("*/model.onnx")))
-    cases = (model.parent for model in models)
-    return [case for case in cases if not RANDOM.fullmatch(case.name) and case.name not in EXCUSED]
+    return [case for case in CASES if case.name not in EXCUSED]
 
 
 def case_forms(folder, atol=1e-7):
