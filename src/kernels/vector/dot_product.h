@@ -99,14 +99,20 @@ INLINE VecInt vec_high_halves(VecInt a, VecInt b) {
 // The `wide` set overflows where AVX-512 does, so that tests reach the splits at its width.
 enum { DOT_SATURATES = LANES == 16, DOT_SHIFT = 0 };
 
-INLINE VecInt vec_term(VecInt levels, VecInt weights, int index) {
-  return (levels >> 8 * index & 255) * ((VecInt)((VecBits)weights << (24 - 8 * index)) >> 24);
+// The two products in the low or the high half of each lane. Each fits 16 bits, which every
+// processor multiplies quickly.
+INLINE VecInt vec_pair(VecInt levels, VecInt weights, int half) {
+  typedef int16_t Shorts __attribute__((vector_size(sizeof(Vec))));
+  const VecBits a = (VecBits)levels, b = (VecBits)weights;
+  const VecBits even = (VecBits)((Shorts)(a & 0xff00ff) * ((Shorts)(b << 8) >> 8)),
+                odd = (VecBits)((Shorts)(a >> 8 & 0xff00ff) * ((Shorts)b >> 8));
+  const int shift = half ? 0 : 16;
+  return ((VecInt)(even << shift) >> 16) + ((VecInt)(odd << shift) >> 16);
 }
 
 INLINE VecInt vec_dot_twice(VecInt sum, const VecInt levels[2], VecInt first, VecInt second) {
-  UNROLL for (int index = 0; index < 4; index += 2) {
-    VecInt terms = vec_term(levels[0], first, index) + vec_term(levels[0], first, index + 1) +
-                   vec_term(levels[1], second, index) + vec_term(levels[1], second, index + 1);
+  UNROLL for (int half = 0; half < 2; half++) {
+    VecInt terms = vec_pair(levels[0], first, half) + vec_pair(levels[1], second, half);
     if (DOT_SATURATES) terms = (VecInt)((VecBits)terms << 16) >> 16;
     sum = (VecInt)((VecBits)sum + (VecBits)terms);
   }
@@ -118,8 +124,7 @@ INLINE VecInt vec_dot(VecInt sum, VecInt levels, VecInt weights) {
 }
 
 INLINE VecInt vec_dot_natively(VecInt sum, VecInt levels, VecInt weights) {
-  UNROLL for (int index = 0; index < 4; index++) sum += vec_term(levels, weights, index);
-  return sum;
+  return sum + vec_pair(levels, weights, 0) + vec_pair(levels, weights, 1);
 }
 #endif
 
