@@ -51,10 +51,12 @@ static Status stream(const Model *model, const Rope *rope, const char *path, Out
 }
 
 // Two files cannot be replaced in one step. So the data goes under a name that nothing has, then
-// the model replaces the old one, and only then is old data removed.
+// the model replaces the old one, and only then is old data removed. Savers take turns at that, or
+// one would remove as old a file that another's model is about to name.
 typedef struct {
   const Model *model;
   Arena *arena;
+  Arena *turn; // Holds the folder's lock
   const char *path, *folder;
   const char *wanted_name; // Of the data file, from the model's folder
   bool name_is_required;
@@ -96,6 +98,7 @@ static Status write_files(Saving *saving, bool *is_done) {
   OutputFile *file, *data = NULL;
   TRY(stream(saving->model, &writer.file, saving->path, &file));
   if (writer.data.size) TRY(stream(saving->model, &writer.data, data_path, &data));
+  if (data || saving->former.count) folder_lock(saving->turn, saving->folder);
   *is_done = !data || path_claim(data_path);
   if (!*is_done) return OK;
   Status status = data ? output_commit(data) : OK;
@@ -192,16 +195,25 @@ static Status tidy(void *context) {
   return saving->name_is_required || path_kind(wanted) == PATH_ABSENT ? rename_data(saving) : OK;
 }
 
+static Status write_and_tidy(Saving *saving, bool *is_done) {
+  TRY(write_files(saving, is_done));
+  Status status = *is_done ? guarded(tidy, saving) : OK;
+  if (saving->name_is_required) return status;
+  status_free(status); // The model is whole, whatever its data file is called.
+  return OK;
+}
+
 static Status save(Saving *saving) {
   TRY(check_path(saving->model, saving->path));
   if (saving->name_is_required) TRY(check_data_name(saving));
   saving->former = former_data(saving);
-  for (bool is_done = false; !is_done;)
-    TRY(write_files(saving, &is_done));
-  Status status = guarded(tidy, saving);
-  if (saving->name_is_required) return status;
-  status_free(status); // The model is whole, whatever its data file is called.
-  return OK;
+  Status status = OK;
+  for (bool is_done = false; !is_done && !status;) {
+    saving->turn = arena_child(saving->arena);
+    status = write_and_tidy(saving, &is_done);
+    arena_free(saving->turn);
+  }
+  return status;
 }
 
 // Whether the model's references to its data would still hold in `folder`. Once its own file has

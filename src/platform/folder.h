@@ -27,3 +27,8 @@ bool path_claim(const char *path);
 // Gives a file a second name, which must be free. Some file systems cannot.
 bool path_link(const char *existing, const char *path);
 void path_remove(const char *path);
+
+// Until the arena goes, other threads and processes that call this for the folder wait. They give
+// up after some seconds, since another program may keep such a lock for ends of its own.
+enum { FOLDER_WAIT_MILLISECONDS = 10000 };
+void folder_lock(Arena *arena, const char *folder);

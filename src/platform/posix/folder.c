@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -62,3 +63,20 @@ bool path_claim(const char *path) {
 
 bool path_link(const char *existing, const char *path) { return link(existing, path) == 0; }
 void path_remove(const char *path) { unlink(path); }
+
+// A forked child has the descriptor too, so closing it would not be enough.
+static void unlock_folder(void *descriptor) {
+  flock(*(int *)descriptor, LOCK_UN);
+  close(*(int *)descriptor);
+}
+
+void folder_lock(Arena *arena, const char *folder) {
+  int *descriptor = NEW(arena, int);
+  *descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (*descriptor < 0) return;
+  arena_defer(arena, unlock_folder, descriptor);
+  for (int waited = 0; waited < FOLDER_WAIT_MILLISECONDS; waited++) {
+    if (flock(*descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+    usleep(1000);
+  }
+}

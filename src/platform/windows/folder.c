@@ -119,3 +119,16 @@ void path_remove(const char *path) {
   WidePath wide;
   if (widen_path(path, &wide)) DeleteFileW(wide.text);
 }
+
+static void unlock_folders(void *mutex) {
+  ReleaseMutex(mutex);
+  CloseHandle(mutex);
+}
+
+// One lock serves all folders.
+void folder_lock(Arena *arena, const char *folder) {
+  HANDLE mutex = CreateMutexW(NULL, FALSE, L"gimbal-folders");
+  if (!mutex) return;
+  arena_defer(arena, unlock_folders, mutex);
+  WaitForSingleObject(mutex, FOLDER_WAIT_MILLISECONDS);
+}
