@@ -154,7 +154,7 @@ build/clients/ready: tests/clients/requirements.txt
 	build/clients/bin/pip install -q --no-deps silero-vad==6.3
 	@touch $@
 
-test-clients: for-tests build/clients/ready
+test-clients: for-tests build/clients/ready $(ORT_PREFIX)/include
 	$(call in_build,build) build/clients/bin/python tests/clients/run.py
 
 clean:

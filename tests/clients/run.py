@@ -1,147 +1,99 @@
 """Run clients that we did not write on ONNX Runtime and on Gimbal; compare results and times.
 
-Needs requirements.txt, `pip install --no-deps silero-vad`, and three models from Hugging Face.
-GIMBAL_BUILD is the build folder, with the Python module in it. The clients' inputs are made once,
-in its `clients` folder.
+Needs requirements.txt, `pip install --no-deps silero-vad`, models from Hugging Face, and ONNX
+Runtime's headers under ORT_PREFIX. GIMBAL_BUILD is the build folder, with the Python module in it.
+The tasks' inputs are made once, in its `client-inputs` folder.
 """
 
 import argparse
-import json
 import os
 import pickle
-import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-import clients
 import numpy as np
-from huggingface_hub import hf_hub_download, snapshot_download
-from PIL import Image, ImageDraw, ImageFont
+from tasks import ROOT, all_tasks
 
-import onnx
-
-os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-from piper import PiperVoice
-
-BUILD = Path(os.environ.get("GIMBAL_BUILD", clients.ROOT / "build")).resolve()
-FOLDER = BUILD / "clients"
-VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
-EMBEDDER_FILES = "config.json tokenizer.json tokenizer_config.json special_tokens_map.json"
+BUILD = Path(os.environ.get("GIMBAL_BUILD", ROOT / "build")).resolve()
+INPUTS = BUILD / "client-inputs"
+QUIET = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "YOLO_OFFLINE": "true",
+    "YOLO_AUTOINSTALL": "false",
+}
 
 
-def link_from_hub(repository, name, link):
-    link.parent.mkdir(parents=True, exist_ok=True)
-    link.unlink(missing_ok=True)
-    link.symlink_to(hf_hub_download(repository, name))
+def link_all_but_ort(folder):
+    """Fills the folder with links to the installed packages."""
+    folder.mkdir()
+    for packages in (Path(entry) for entry in sys.path if entry.endswith("-packages")):
+        for package in packages.iterdir():
+            link = folder / package.name
+            if package.name.partition("-")[0] != "onnxruntime" and not link.exists():
+                link.symlink_to(package)
+    return folder
 
 
-def draw_page():
-    page = Image.new("RGB", (900, 330), "white")
-    lines = [*clients.SENTENCE.split(", "), "Invoice 2041, total 318.50", "Gimbal runs ONNX models"]
-    font = ImageFont.load_default(36)
-    ImageDraw.Draw(page).multiline_text((30, 30), "\n".join(lines), "black", font, spacing=34)
-    page.save(FOLDER / "page.png")
+def perform(name, runtime, has_ort=True):
+    """In a process and a folder of its own. Gives the result and the time."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = [Path(__file__).resolve().parent, BUILD / "python"]
+        if not has_ort:
+            path.append(link_all_but_ort(Path(folder, "packages")))
+        variables = {"PYTHONPATH": os.pathsep.join(map(str, path)), "YOLO_CONFIG_DIR": folder}
+        script = f"import tasks; tasks.perform({name!r}, {runtime!r}, {str(INPUTS)!r}, 'result')"
+        command = [sys.executable, *([] if has_ort else ["-S"]), "-c", script]
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | variables, capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"on {runtime}:\n{done.stdout}{done.stderr}"
+        return pickle.loads(Path(folder, "result").read_bytes())
 
 
-def convert_voice(config):
-    """sherpa-onnx takes a Piper voice's settings from the model's metadata."""
-    model = onnx.load(FOLDER / "voice.onnx")
-    metadata = {"model_type": "vits", "comment": "piper", "language": "English", "has_espeak": "1"}
-    metadata |= {"voice": config["espeak"]["voice"], "n_speakers": str(config["num_speakers"])}
-    onnx.helper.set_model_props(
-        model, metadata | {"sample_rate": str(config["audio"]["sample_rate"])}
-    )
-    onnx.save(model, FOLDER / "sherpa_voice.onnx")
-    tokens = "".join(f"{text} {ids[0]}\n" for text, ids in config["phoneme_id_map"].items())
-    (FOLDER / "tokens.txt").write_text(tokens)
-    (phonemes,) = PiperVoice.load(FOLDER / "voice.onnx").phonemize(clients.SENTENCE)
-    (FOLDER / "phonemes.txt").write_text("".join(phonemes))
-
-
-def record_speech(rate):
-    """About half a minute: five sentences at falling volume, with pauses."""
-    (sentence,) = clients.piper_tts(FOLDER)()
-    times = np.arange(0, len(sentence), rate / clients.SPEECH_RATE)
-    sentence = np.interp(times, np.arange(len(sentence)), sentence)
-    pause = np.zeros(clients.SPEECH_RATE * 3 // 2)
-    parts = [part for count in range(1, 6) for part in (sentence / count, pause)]
-    np.save(FOLDER / "speech.npy", np.concatenate([pause, *parts]).astype(np.float32))
-
-
-def make_inputs():
-    for suffix in ("", ".json"):
-        link_from_hub("rhasspy/piper-voices", VOICE + suffix, FOLDER / f"voice.onnx{suffix}")
-    for name in [*EMBEDDER_FILES.split(), "onnx/model.onnx"]:
-        link_from_hub("Xenova/all-MiniLM-L6-v2", name, FOLDER / "minilm" / name)
-    config = json.loads((FOLDER / "voice.onnx.json").read_text())
-    draw_page()
-    convert_voice(config)
-    record_speech(config["audio"]["sample_rate"])
-
-
-def export_chat(name):
-    """With each client's own tool. At accuracy level 1, int4 products are exact, so texts agree."""
-    out, partial = FOLDER / f"{name}_chat", FOLDER / "partial"
-    if out.exists():
-        return
-    checkpoint = snapshot_download(CHAT, allow_patterns=["*.json", "merges.txt", "*.safetensors"])
-    if name == "genai":
-        words = ["onnxruntime_genai.models.builder", "-i", checkpoint, "-o", partial]
-        words += ["-c", partial / "cache", "-p", "int4", "-e", "cpu", "--extra_options"]
-        words += ["hf_token=false", "int4_accuracy_level=1"]
-    else:
-        words = ["optimum.exporters.onnx", "-m", checkpoint, partial]
-        words += ["--task", "text-generation-with-past"]
-    shutil.rmtree(partial, ignore_errors=True)
-    subprocess.run([sys.executable, "-m", *words], check=True)
-    partial.rename(out)
-
-
-def swap_library():
-    """sherpa-onnx finds the library beside itself, so a copy of the package gets ours."""
-    packages = clients.package_folder("sherpa_onnx").parent
-    for name in ("sherpa_onnx", "sherpa_onnx.libs"):
-        shutil.copytree(packages / name, FOLDER / "swapped" / name, dirs_exist_ok=True)
-    shutil.copy(BUILD / "compat/libonnxruntime.so", FOLDER / "swapped/sherpa_onnx/lib")
-
-
-def run_client(name, runtime):
-    command = [sys.executable, clients.__file__, name, runtime, FOLDER]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(BUILD / "python")}, check=True)
-    return pickle.loads((FOLDER / f"{runtime}.pickle").read_bytes())
-
-
-def assert_same(got, want):
-    """Text and integers are equal; floats, all of them near 1 at most, are within 0.001."""
-    if isinstance(want, list | tuple):
+def assert_same(got, want, tolerance):
+    """Text and integers are equal. The floats are all small, so the tolerance is absolute."""
+    if isinstance(want, dict):
+        assert_same(list(got.items()), list(want.items()), tolerance)
+    elif isinstance(want, list | tuple):
+        assert want
         for got_item, want_item in zip(got, want, strict=True):
-            assert_same(got_item, want_item)
+            assert_same(got_item, want_item, tolerance)
     elif isinstance(want, str | int):
         assert got == want, f"{got!r}, but {want!r} on ONNX Runtime"
+    elif np.asarray(want).dtype == object:
+        assert_same(got.tolist(), want.tolist(), tolerance)
     else:
         assert np.size(want) > 0
-        np.testing.assert_allclose(got, want, rtol=0, atol=1e-3, strict=True)
+        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance, strict=True)
+
+
+def compare(name, task):
+    from inputs import provide  # Hugging Face's client reads the environment when it is imported.
+
+    for each in task.inputs:
+        provide(each, INPUTS)
+    (want, theirs), (got, ours) = perform(name, "onnxruntime"), perform(name, "gimbal")
+    print(f"{name:24}{theirs * 1e3:9.2f}{ours * 1e3:12.2f}{theirs / ours:7.2f}", flush=True)
+    assert_same(got, want, task.tolerance)
+    if task.also_without_ort:
+        assert_same(perform(name, "gimbal", has_ort=False)[0], want, task.tolerance)
 
 
 def main():
+    os.environ.update(QUIET)
+    tasks = all_tasks()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"among {', '.join(clients.CLIENTS)}")
-    names = parser.parse_args().names or list(clients.CLIENTS)
-    if not (FOLDER / "speech.npy").exists():
-        make_inputs()
-    for name in {"genai", "optimum"} & set(names):
-        export_chat(name)
-    swap_library()
+    parser.add_argument("names", nargs="*", help=f"among {', '.join(tasks)}")
+    names = parser.parse_args().names or list(tasks)
 
-    print(f"{'client':20}{'ORT, ms':>9}{'Gimbal, ms':>12}{'ratio':>7}", flush=True)
+    print(f"{'client':24}{'ORT, ms':>9}{'Gimbal, ms':>12}{'ratio':>7}", flush=True)
     failed = 0
     for name in names:
         try:
-            (want, theirs), (got, ours) = (run_client(name, r) for r in ("onnxruntime", "gimbal"))
-            print(f"{name:20}{theirs * 1e3:9.1f}{ours * 1e3:12.1f}{theirs / ours:7.2f}", flush=True)
-            assert_same(got, want)
+            compare(name, tasks[name])
         except (AssertionError, ValueError, subprocess.CalledProcessError) as error:
             failed += 1
             print(f"FAIL {name}: {error}", flush=True)
