@@ -96,8 +96,8 @@ def test_only_onnx_runtimes_symbols_are_exported_and_without_a_version():
     ("heading", "kind"), [("Not implemented", "ABSENT"), ("Accepted without effect", "ACCEPTED")]
 )
 def test_the_manual_lists_the_slots(heading, kind):
-    page = (ROOT / "docs/moving-from-onnxruntime.md").read_text()
-    section = page.split(f"### {heading}\n")[1].split("\n#")[0].partition("|")[2]
+    page = (ROOT / "docs/differences.md").read_text()
+    section = page.split(f"## {heading}\n")[1].split("\n#")[0].partition("|")[2]
     patterns = [name.replace("*", r"\w*") for name in re.findall(r"`([\w*]+)`", section)]
     matches = [{slot for slot in SLOTS if re.fullmatch(each, slot[1])} for each in patterns]
     assert all(matches)
