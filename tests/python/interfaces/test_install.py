@@ -111,6 +111,9 @@ import importlib.metadata, importlib.resources, numpy, gimbal
 assert importlib.metadata.version("gimbal-onnx") == gimbal.__version__
 assert all((importlib.resources.files(gimbal) / n).is_file() for n in ("py.typed", "_native.pyi"))
 assert (importlib.resources.files(gimbal) / "capi/libonnxruntime.so.1").is_file()
+gimbal.replace_onnxruntime()
+stand_in = importlib.metadata.distribution("onnxruntime")
+assert stand_in.locate_file("onnxruntime/capi/libonnxruntime.so.1").is_file()
 session = gimbal.InferenceSession("digits.onnx")
 print(session.run(None, {"image": numpy.load("seven.npy")})[0].argmax())
 """
