@@ -26,6 +26,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wno-unused-parameter
                     -Wno-missing-field-initializers -fno-math-errno -fopenmp-simd)
 # A loop that is marked for vectorizing may stay scalar, as it does under a sanitizer.
 add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
+# Clang would fuse products with sums, which GCC leaves apart in standard C.
+add_compile_options($<$<C_COMPILER_ID:Clang>:-ffp-contract=off>)
 if(GIMBAL_WERROR)
   add_compile_options(-Werror)
 endif()

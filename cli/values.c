@@ -1,6 +1,7 @@
 #include "values.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "console.h"
@@ -67,7 +68,10 @@ const char *element_text(const gimbal_value *wide, size_t index) {
   switch (gimbal_value_type(wide)) {
   case GIMBAL_INT64: return FORMAT("%" PRId64, ((const int64_t *)data)[index]);
   case GIMBAL_UINT64: return FORMAT("%" PRIu64, ((const uint64_t *)data)[index]);
-  case GIMBAL_DOUBLE: return FORMAT("%.5g", ((const double *)data)[index]);
+  case GIMBAL_DOUBLE: {
+    const double number = ((const double *)data)[index];
+    return isnan(number) ? "nan" : FORMAT("%.5g", number); // C libraries spell it in many ways
+  }
   default: break;
   }
   size_t size;

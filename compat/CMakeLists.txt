@@ -18,8 +18,8 @@ target_link_libraries(onnxruntime_static PUBLIC onnxruntime_objects gimbal_stati
 add_library(onnxruntime SHARED)
 target_link_libraries(onnxruntime PRIVATE onnxruntime_objects gimbal_static gimbal_host)
 
+# On Windows, programs ask for the first exports by number, and the linker numbers them by name.
 if(WIN32)
-  target_sources(onnxruntime PRIVATE onnxruntime.def)
   install(TARGETS onnxruntime DESTINATION lib/gimbal/compat COMPONENT compat EXCLUDE_FROM_ALL)
   return()
 elseif(APPLE)

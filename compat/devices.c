@@ -102,7 +102,7 @@ OrtStatus *GetNumHardwareDevices(const OrtEnv *env, size_t *count) {
 OrtStatus *GetHardwareDevices(const OrtEnv *env, const OrtHardwareDevice **devices, size_t room) {
   size_t count;
   TRY(GetNumHardwareDevices(env, &count));
-  TRY(require_entries(room, count));
+  TRY(require_array_size(room, count));
   return find_hardware(devices, &count);
 }
 

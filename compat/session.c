@@ -208,7 +208,7 @@ OrtStatus *SessionGetOverridableInitializerTypeInfo(const OrtSession *session, s
 // Which provider reads an input or makes an output is known only where the CPU is the only one.
 static OrtStatus *get_devices(const OrtSession *session, gimbal_side side,
                               const OrtEpDevice **devices, size_t room) {
-  TRY(require_entries(room, port_count(session, side)));
+  TRY(require_array_size(room, port_count(session, side)));
   const OrtEpDevice *device = cpu_device();
   gimbal_placement placement;
   for (size_t i = 0; device && gimbal_session_placement(session->engine, i, &placement); i++)
@@ -228,7 +228,7 @@ OrtStatus *SessionGetEpDeviceForOutputs(const OrtSession *session, const OrtEpDe
 
 static OrtStatus *get_memory(const OrtSession *session, gimbal_side side,
                              const OrtMemoryInfo **infos, size_t room) {
-  TRY(require_entries(room, port_count(session, side)));
+  TRY(require_array_size(room, port_count(session, side)));
   for (size_t i = 0; i < port_count(session, side); i++)
     infos[i] = host_memory();
   return NULL;

@@ -54,7 +54,7 @@ OrtStatus *translate(gimbal_error *error) {
   }
 }
 
-OrtStatus *require_entries(size_t room, size_t needed) {
+OrtStatus *require_array_size(size_t room, size_t needed) {
   if (room >= needed) return NULL;
   return failure(CODE_INVALID_ARGUMENT, "the array has %zu entries, but %zu are needed", room,
                  needed);

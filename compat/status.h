@@ -32,7 +32,7 @@ OrtStatus *translate(gimbal_error *error);
 OrtStatus *translate_as(Choice code, gimbal_error *error);
 
 // For an array of the client's, with `room` entries.
-OrtStatus *require_entries(size_t room, size_t needed);
+OrtStatus *require_array_size(size_t room, size_t needed);
 // Replaces the string that `*field` owns by a copy of `text`, which may be NULL.
 OrtStatus *replace_string(char **field, const char *text);
 // The same for a path, which becomes one as gimbal.h takes them.

@@ -2,17 +2,28 @@
 // the module to no version of NumPy.
 #include "native.h"
 
+// NumPy prefers `long` to any other type of its size, which on Windows is 32 bits.
+enum { LONG_IS_WIDE = sizeof(long) == sizeof(int64_t) };
+
 // A character of the buffer protocol's formats, which NumPy also takes as the name of a type.
 static const struct {
   char format;
   gimbal_type type;
 } formats[] = {
-    {'f', GIMBAL_FLOAT}, {'l', GIMBAL_INT64},  {'i', GIMBAL_INT32},   {'B', GIMBAL_UINT8},
-    {'b', GIMBAL_INT8},  {'?', GIMBAL_BOOL},   {'e', GIMBAL_FLOAT16}, {'d', GIMBAL_DOUBLE},
-    {'h', GIMBAL_INT16}, {'H', GIMBAL_UINT16}, {'I', GIMBAL_UINT32},  {'L', GIMBAL_UINT64},
+    {'f', GIMBAL_FLOAT},
+    {LONG_IS_WIDE ? 'l' : 'q', GIMBAL_INT64},
+    {LONG_IS_WIDE ? 'i' : 'l', GIMBAL_INT32},
+    {'B', GIMBAL_UINT8},
+    {'b', GIMBAL_INT8},
+    {'?', GIMBAL_BOOL},
+    {'e', GIMBAL_FLOAT16},
+    {'d', GIMBAL_DOUBLE},
+    {'h', GIMBAL_INT16},
+    {'H', GIMBAL_UINT16},
+    {LONG_IS_WIDE ? 'I' : 'L', GIMBAL_UINT32},
+    {LONG_IS_WIDE ? 'L' : 'Q', GIMBAL_UINT64},
 };
 enum { FORMAT_COUNT = sizeof formats / sizeof formats[0] };
-_Static_assert(sizeof(long) == sizeof(int64_t), "the formats l and L stand for 64 bits");
 
 static PyObject *array_class;
 static PyObject *dtypes[FORMAT_COUNT];

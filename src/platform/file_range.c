@@ -38,7 +38,7 @@ static bool read_samples(const FileRange *range, uint8_t (*samples)[SAMPLE_BYTES
 static bool is_unchanged(const FileRange *range) {
   const FileStamp *then = &range->stamp;
   FileStamp now;
-  if (descriptor_stamp(range->descriptor, &now) != FILE_PLAIN ||
+  if (descriptor_stamp(range->descriptor, &now) != ENTRY_FILE ||
       now.identity.device != then->identity.device || now.identity.inode != then->identity.inode ||
       now.identity.size != then->identity.size || now.identity.modified != then->identity.modified)
     return false;

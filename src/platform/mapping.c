@@ -54,11 +54,11 @@ static Status map_whole(Arena *arena, Arena *opening, const char *path, Mapping 
   const int error = errno;
   arena_defer(opening, close_descriptor, descriptor);
   if (*file == NO_DESCRIPTOR) return file_error("open", path, error);
-  const FileKind kind = descriptor_stamp(*file, &mapping->stamp);
-  if (kind == FILE_UNKNOWN) return file_error("read", path, errno);
-  if (kind != FILE_PLAIN)
+  const EntryKind kind = descriptor_stamp(*file, &mapping->stamp);
+  if (kind == ENTRY_UNKNOWN) return file_error("read", path, errno);
+  if (kind != ENTRY_FILE)
     return fail(INVALID_FILE, "\"%s\" is %s, not a file", path,
-                kind == FILE_FOLDER ? "a folder" : "a device or a pipe");
+                kind == ENTRY_FOLDER ? "a folder" : "a device or a pipe");
   if (mapping->stamp.identity.size == 0 || native_map(mapping, *file)) return OK;
   return file_error("map", path, errno);
 }

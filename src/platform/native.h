@@ -39,8 +39,8 @@ Descriptor descriptor_open(const char *path);
 void descriptor_close(Descriptor file);
 // Returns how many bytes were read, which is fewer only at the end of the file, or -1.
 int64_t descriptor_read(Descriptor file, int64_t offset, void *to, int64_t size);
-typedef enum { FILE_PLAIN, FILE_FOLDER, FILE_SPECIAL, FILE_UNKNOWN } FileKind;
-FileKind descriptor_stamp(Descriptor file, FileStamp *stamp);
+typedef enum { ENTRY_FILE, ENTRY_FOLDER, ENTRY_SPECIAL, ENTRY_UNKNOWN } EntryKind;
+EntryKind descriptor_stamp(Descriptor file, FileStamp *stamp);
 
 // ---- Mappings
 

@@ -421,8 +421,9 @@ static OrtStatus *tell_all(Kernel *kernel, OrtKernelContext *context) {
   void *stream = &level;
   must(ort->KernelContext_GetLogger(context, &logger));
   must(ort->Logger_GetLoggingSeverityLevel(logger, &level));
-  must(ort->Logger_LogMessage(logger, GIMBAL_LOG_INFO, "unheard", __FILE__, __LINE__, __func__));
-  must(ort->Logger_LogMessage(logger, GIMBAL_LOG_ERROR, "heard", __FILE__, __LINE__, __func__));
+  static const PathCharacter file[] = {'f', 0};
+  must(ort->Logger_LogMessage(logger, GIMBAL_LOG_INFO, "unheard", file, __LINE__, __func__));
+  must(ort->Logger_LogMessage(logger, GIMBAL_LOG_ERROR, "heard", file, __LINE__, __func__));
   must(ort->KernelContext_GetGPUComputeStream(context, &stream));
   SAY("level %u, stream %d\n", level, stream != NULL);
   return ort->FillStringTensorElement((OrtValue *)output(context, 0, NULL, 0).value, report->text,

@@ -1,12 +1,14 @@
 // What Linux's C libraries have and that of macOS lacks. The build puts it before every file.
 #pragma once
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xlocale.h>
 
+#define sincosf __sincosf
 #define st_atim st_atimespec
 #define st_ctim st_ctimespec
 #define st_mtim st_mtimespec

@@ -59,9 +59,9 @@ bool file_stamp(const char *path, FileStamp *stamp) {
   return true;
 }
 
-FileKind descriptor_stamp(Descriptor file, FileStamp *stamp) {
+EntryKind descriptor_stamp(Descriptor file, FileStamp *stamp) {
   struct stat info;
-  if (fstat((int)file, &info) != 0) return FILE_UNKNOWN;
+  if (fstat((int)file, &info) != 0) return ENTRY_UNKNOWN;
   *stamp = stamp_of(&info);
-  return S_ISREG(info.st_mode) ? FILE_PLAIN : S_ISDIR(info.st_mode) ? FILE_FOLDER : FILE_SPECIAL;
+  return S_ISREG(info.st_mode) ? ENTRY_FILE : S_ISDIR(info.st_mode) ? ENTRY_FOLDER : ENTRY_SPECIAL;
 }

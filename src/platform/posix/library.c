@@ -1,6 +1,5 @@
 #include "platform/library.h"
 
-#include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -25,11 +24,4 @@ const char *library_first_match(Arena *arena, const char *pattern) {
 const char *library_path_setting(Arena *arena, const char *variable) {
   const char *setting = secure_getenv(variable);
   return setting ? arena_string(arena, setting) : "";
-}
-
-Status library_load(const char *path, const char *symbol, void **address) {
-  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!library) return fail(UNSUPPORTED, "%s", dlerror());
-  *address = dlsym(library, symbol);
-  return OK;
 }

@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+// Older headers of MinGW lack it.
+_CRTIMP float _strtof_l(const char *text, char **end, _locale_t locale); // NOLINT
+
 static void free_locale(void *locale) { _free_locale(locale); }
 
 PlainLocale *plain_locale(Arena *arena) {

@@ -43,14 +43,14 @@ static bool shows_later_writes(LARGE_INTEGER changed) {
          ((int64_t)now.dwHighDateTime << 32 | now.dwLowDateTime) - TWO_TICKS > changed.QuadPart;
 }
 
-FileKind descriptor_stamp(Descriptor file, FileStamp *stamp) {
+EntryKind descriptor_stamp(Descriptor file, FileStamp *stamp) {
   HANDLE handle = handle_of(file);
-  if (GetFileType(handle) != FILE_TYPE_DISK) return FILE_SPECIAL;
+  if (GetFileType(handle) != FILE_TYPE_DISK) return ENTRY_SPECIAL;
   BY_HANDLE_FILE_INFORMATION info;
   FILE_BASIC_INFO times;
   if (!succeeded(GetFileInformationByHandle(handle, &info) &&
                  GetFileInformationByHandleEx(handle, FileBasicInfo, &times, sizeof times)))
-    return FILE_UNKNOWN;
+    return ENTRY_UNKNOWN;
   *stamp = (FileStamp){
       .identity = {.device = info.dwVolumeSerialNumber,
                    .inode = (int64_t)((uint64_t)info.nFileIndexHigh << 32 | info.nFileIndexLow),
@@ -59,13 +59,13 @@ FileKind descriptor_stamp(Descriptor file, FileStamp *stamp) {
                    .changed = nanoseconds(times.ChangeTime)},
       .accessed = nanoseconds(times.LastAccessTime),
       .is_reliable = shows_later_writes(times.ChangeTime)};
-  return info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY ? FILE_FOLDER : FILE_PLAIN;
+  return info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY ? ENTRY_FOLDER : ENTRY_FILE;
 }
 
 bool file_stamp(const char *path, FileStamp *stamp) {
   const Descriptor file =
       (Descriptor)open_path(path, FILE_READ_ATTRIBUTES, SHARE_ALL, OPEN_EXISTING);
-  const bool is_stamped = file != NO_DESCRIPTOR && descriptor_stamp(file, stamp) <= FILE_FOLDER;
+  const bool is_stamped = file != NO_DESCRIPTOR && descriptor_stamp(file, stamp) <= ENTRY_FOLDER;
   descriptor_close(file);
   return is_stamped;
 }

@@ -33,6 +33,18 @@ void *host_allocate_aligned(size_t alignment, size_t bytes) {
 
 void host_free_aligned(void *memory) { _aligned_free(memory); }
 
+static void explain_failure(const char *path, char *reason, size_t room) {
+  enum { LONGEST = 256 };
+  const DWORD error = GetLastError();
+  wchar_t wide[LONGEST] = L"";
+  char text[3 * LONGEST] = "";
+  FormatMessageW(FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS |
+                     FORMAT_MESSAGE_MAX_WIDTH_MASK,
+                 NULL, error, 0, wide, LONGEST, NULL);
+  WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, sizeof text, NULL, NULL);
+  snprintf(reason, room, "%s: %s(error %lu)", path, text, error);
+}
+
 // The search leaves out the working folder. What a library needs may lie beside it.
 void *host_library_open(const char *path, char *reason, size_t room) {
   const bool is_bare = !strpbrk(path, "/\\");
@@ -46,7 +58,7 @@ void *host_library_open(const char *path, char *reason, size_t room) {
                              LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR);
   else if (wide && is_bare)
     library = LoadLibraryExW(wide, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
-  if (!library) snprintf(reason, room, "\"%s\" gives the system's error %lu", path, GetLastError());
+  if (!library) explain_failure(path, reason, room);
   free(wide);
   return library;
 }

@@ -22,10 +22,9 @@ static BOOL WINAPI on_interrupt(DWORD event) {
   return FALSE;
 }
 
-// The shells leave wildcards to the program.
 void terminal_start(Arena *arena, int *count, char ***words) {
   wchar_t **wide, **environment;
-  __wgetmainargs(count, &wide, &environment, true, &(int){0});
+  __wgetmainargs(count, &wide, &environment, false, &(int){0});
   *words = NEW_ARRAY(arena, char *, *count + 1);
   for (int i = 0; i < *count; i++)
     (*words)[i] = narrow(arena, wide[i]);
