@@ -172,7 +172,8 @@ CHECK(a_sessions_own_logger_hears_of_a_failed_run) {
 CHECK(external_data_for_a_model_in_memory) {
   const std::string bytes = read_file(model_dir / "external.onnx");
   Ort::SessionOptions options;
-  options.AddConfigEntry("session.model_external_initializers_file_folder_path", model_dir.c_str());
+  options.AddConfigEntry("session.model_external_initializers_file_folder_path",
+                         model_dir.u8string().c_str());
   Ort::Session session(env(), bytes.data(), bytes.size(), options);
   verify_resnet(session);
 }

@@ -3,6 +3,8 @@
 // Gimbal.
 #pragma once
 
+#include "processes.h"
+
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
@@ -68,7 +70,7 @@ inline void expect_close(const Floats &got, const Floats &want) {
 
 inline std::string read_file(const fs::path &path) {
   std::ifstream in(path, std::ios::binary);
-  require(in.good(), "cannot read " + path.string());
+  require(in.good(), "cannot read " + path.u8string());
   return {std::istreambuf_iterator<char>(in), {}};
 }
 
@@ -78,8 +80,6 @@ inline Floats read_floats(const char *name) {
   std::memcpy(values.data(), bytes.data(), values.size() * sizeof(float));
   return values;
 }
-
-inline long thread_count() { return std::distance(fs::directory_iterator("/proc/self/task"), {}); }
 
 // ---- Shorthands over the API
 

@@ -138,7 +138,7 @@ CHECK(end_profiling_returns_the_file) {
   verify_affine(session);
   const auto name = session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions{});
   verify_affine(session); // too late to be recorded
-  EXPECT(verify_profile(1) == name.get());
+  EXPECT(verify_profile(1) == fs::u8path(name.get()));
 }
 
 CHECK(disable_profiling_writes_nothing) {

@@ -12,6 +12,13 @@
 
 #include <cmocka.h>
 
+// The models of AMX and AVX-512 BF16 come with the set `wide`, which a build for Windows lacks.
+#ifdef WITH_WIDE_ISA
+enum { HAS_MODELS = true };
+#else
+enum { HAS_MODELS = false };
+#endif
+
 typedef struct {
   Arena *arena;
   Pool *pool; // Of three threads

@@ -1,9 +1,9 @@
 // Each allocation fails in turn. The outcome is the right answer or "out of memory", and what was
 // made before stays usable. Leaks are for LeakSanitizer to find.
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "session_support.h"
+#include "system_support.h"
 
 typedef long (*FailAfter)(long count);
 
@@ -41,9 +41,9 @@ static void while_a_session_is_made_and_run(void **state) {
 }
 
 static void while_a_batch_runs_in_pieces(void **state) {
-  setenv("GIMBAL_PIECE_BYTES", "1", true);
+  set_variable("GIMBAL_PIECE_BYTES", "1");
   fail_each_of_both_kinds(open_and_run, &(bool){false});
-  unsetenv("GIMBAL_PIECE_BYTES");
+  set_variable("GIMBAL_PIECE_BYTES", "");
 }
 
 static Status run_on_made_up_inputs(const gimbal_model *model) {
@@ -146,7 +146,8 @@ static Status load_fix_and_save(const void *target) {
   if (!status) status = gimbal_model_fix(model, options, &fixed, &report);
   if (!status && !fixed) status = fail(FAILED, "%s", gimbal_report_text(report, GIMBAL_TEXT));
   if (!status) status = gimbal_model_save(fixed, target);
-  assert_int_equal(unlink(target) == 0, status == OK);
+  assert_int_equal(path_kind(target), status ? PATH_ABSENT : PATH_FILE);
+  path_remove(target);
   gimbal_report_free(report);
   gimbal_model_free(fixed);
   gimbal_axes_options_free(options);
@@ -155,10 +156,10 @@ static Status load_fix_and_save(const void *target) {
 }
 
 static void while_a_model_is_repaired(void **state) {
-  char folder[] = "/tmp/gimbal-XXXXXX";
-  assert_non_null(mkdtemp(folder));
+  const char *folder = new_folder(*state);
+  assert_non_null(folder);
   fail_each_of_both_kinds(load_fix_and_save, arena_format(*state, "%s/fixed.onnx", folder));
-  assert_int_equal(rmdir(folder), 0);
+  assert_true(remove_folder(folder));
 }
 
 int main(void) {

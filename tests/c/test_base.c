@@ -1,15 +1,13 @@
-// Arenas, text, maps, files and the thread pool.
+// Arenas, text, maps and the thread pool.
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/json.h"
 #include "base/map.h"
 #include "base/pool.h"
-#include "platform/file.h"
 #include "platform/memory.h"
 #include "session_support.h"
+#include "system_support.h"
 
 static void count_cleanup(void *counter) { ++*(int *)counter; }
 
@@ -68,23 +66,6 @@ static void a_map_finds_what_it_was_given(void **state) {
   assert_null(map_get(&map, ""));
 }
 
-static void an_abandoned_write_leaves_the_old_file(void **state) {
-  char folder[] = "/tmp/gimbal-test-XXXXXX";
-  const char *path = arena_format(*state, "%s/file", mkdtemp(folder));
-  assert_ok(file_write(*state, path, "old", 3));
-  Arena *attempt = arena_child(*state);
-  OutputFile *file;
-  assert_ok(output_open(attempt, path, &file));
-  output_write(file, "newer", 5);
-  arena_free(attempt);
-
-  Bytes contents;
-  assert_ok(file_read(*state, path, &contents));
-  assert_int_equal(contents.size, 3);
-  assert_int_equal(unlink(path), 0);
-  assert_int_equal(rmdir(folder), 0); // So no temporary file was left
-}
-
 enum { WORKERS = 4, MOST_ITEMS = 300 };
 
 typedef struct {
@@ -114,7 +95,7 @@ static void the_pool_works_before_and_after_a_fork(void **state) {
     Pool *pool;
     assert_ok(pool_create(WORKERS, spin, &pool));
     assert_true(visits_each_item_once(pool));
-#ifdef __x86_64__ // An emulator cannot start threads after a fork
+#ifdef CAN_FORK
     const pid_t child = fork();
     if (!child) _exit(!visits_each_item_once(pool));
     int outcome;
@@ -131,7 +112,6 @@ int main(void) {
       arena_test(a_reset_arena_stops_allocating),
       arena_test(names_stay_text),
       arena_test(a_map_finds_what_it_was_given),
-      arena_test(an_abandoned_write_leaves_the_old_file),
       cmocka_unit_test(the_pool_works_before_and_after_a_fork),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -8,7 +8,7 @@ static bool select_instructions(int *index) {
   static const struct {
     CpuFeatures feature;
     bool is_modelled;
-  } ways[] = {{CPU_AMX}, {CPU_AMX, true}, {CPU_AVX512_BF16}, {CPU_AVX512_BF16, true}};
+  } ways[] = {{CPU_AMX}, {CPU_AMX, HAS_MODELS}, {CPU_AVX512_BF16}, {CPU_AVX512_BF16, HAS_MODELS}};
   for (; isa_select(*index / COUNT_OF(ways)); ++*index) {
     const CpuFeatures feature = ways[*index % COUNT_OF(ways)].feature;
     isa_hidden_features = (CPU_AMX | CPU_AVX512_BF16) & ~feature;

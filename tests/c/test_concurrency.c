@@ -1,9 +1,8 @@
 // Several threads run one session, each at its own changing sizes; sessions share threads.
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "session_support.h"
+#include "system_support.h"
 
 enum { CALLERS = 4, RUNS = 60 };
 
@@ -45,7 +44,7 @@ static void in_sequential_mode(void **state) { run_at_once(false); }
 static void in_parallel_mode(void **state) { run_at_once(true); }
 
 static void in_pieces(void **state) {
-  setenv("GIMBAL_PIECE_BYTES", "1K", true);
+  set_variable("GIMBAL_PIECE_BYTES", "1K");
   run_at_once(false);
 }
 
@@ -240,8 +239,8 @@ static void a_queue_finishes_its_work_and_survives_a_fork(void **state) {
   atomic_int calls = 0;
   assert_ok(queue_create(2, &systems, &queue));
   assert_ok(queue_add(queue, count_call, &calls));
-// Neither an emulator nor a sanitizer can be relied on to start threads after a fork.
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
+// A sanitizer cannot be relied on to start threads after a fork.
+#if defined(CAN_FORK) && !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
   const pid_t child = fork();
   if (!child) _exit(!finishes_its_work(queue));
   int outcome;

@@ -190,7 +190,10 @@ static bool select_instructions(int *index) {
   enum { UNITS = CPU_AMX | CPU_NEON_MATRIX };
   static const struct {
     CpuFeatures needed, hidden, feigned;
-  } ways[] = {{UNITS}, {CPU_BYTE_DOTS, UNITS}, {0, UNITS | CPU_BYTE_DOTS}, {CPU_AMX, 0, CPU_AMX}};
+  } ways[] = {{UNITS},
+              {CPU_BYTE_DOTS, UNITS},
+              {0, UNITS | CPU_BYTE_DOTS},
+              {CPU_AMX, 0, HAS_MODELS ? CPU_AMX : 0}};
   for (; isa_select(*index / COUNT_OF(ways)); ++*index) {
     const int way = *index % COUNT_OF(ways);
     isa_hidden_features = ways[way].hidden;
