@@ -12,7 +12,10 @@ if(WIN32)
   string(APPEND CMAKE_EXE_LINKER_FLAGS " -Wl,--stack,8388608")
   # A program finds a DLL beside itself.
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  # The names that Microsoft's tools would give.
   set(CMAKE_SHARED_LIBRARY_PREFIX "")
+  set(CMAKE_IMPORT_LIBRARY_PREFIX "")
+  set(CMAKE_IMPORT_LIBRARY_SUFFIX .lib)
 else()
   string(TOLOWER ${CMAKE_SYSTEM_NAME} system)
   string(REPLACE darwin macos system ${system})
