@@ -64,7 +64,8 @@ same_in_every_set = attributes c_programs control_flow ml_operators text_operato
 # Most parts keep only one core busy, so two run at a time, once everything is installed. The
 # longest start first, and the short ones fill in at the end.
 test-slow: for-tests $(ORT_PREFIX)/include build/windows-libraries/site $(zig)
-	@tools/require-packages arm fuzz gpu toolchains wine
+	@tools/require-packages arm fuzz gpu toolchains
+	@tools/require-packages windows wine
 	@$(python) -m pip install -q -r tests/gpu/requirements.txt
 	@$(MAKE) -j 2 --output-sync --no-print-directory -o for-tests test-sanitizers slow-pytest \
 	  test-windows test-arm test-fuzz test-threads test-macos-build $(other_sets:%=test-isa-%)
@@ -156,6 +157,7 @@ build/windows-libraries/ready: $(wildcard tools/windows/*)
 	tools/windows/fetch-libraries $(@D)
 
 windows: build/windows-libraries/ready
+	@tools/require-packages windows
 	$(call build,build/windows,$(windows_build))
 
 build/windows-libraries/site: build/windows-libraries/ready

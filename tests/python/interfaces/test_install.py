@@ -141,7 +141,8 @@ def test_a_wheel_from_the_source_distribution(monkeypatch, quick_compiling):
 
 
 @pytest.mark.slow
-def test_installing_from_git_with_clang(monkeypatch):
+def test_installing_from_git_with_clang(monkeypatch, quick_compiling):
+    monkeypatch.setenv("CFLAGS", "-O0")  # The tests for Windows run what Clang has optimized
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.setenv("CC", "clang")
     monkeypatch.setenv("SKBUILD_INSTALL_STRIP", "false")  # Keeps the compiler's name
