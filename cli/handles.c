@@ -95,9 +95,16 @@ static int parse_axis(const char *text) {
   return axis;
 }
 
+static void show_probe(void *user, const char *stage, size_t done, size_t total) {
+  char line[80];
+  snprintf(line, sizeof line, "%s: run %zu of %zu", stage, done + 1, total);
+  progress(line);
+}
+
 gimbal_axes_options *axes_options_without_sizes(const Arguments *arguments) {
   gimbal_axes_options *options;
   require(gimbal_axes_options_new(&options));
+  gimbal_axes_options_progress(options, show_probe, NULL);
   require(gimbal_axes_options_set(options, GIMBAL_AXES_PROBE, !has_flag(arguments, FLAG_NO_PROBE)));
   require(gimbal_axes_options_set(options, GIMBAL_AXES_SHAPES, has_flag(arguments, FLAG_SHAPES)));
   require(gimbal_axes_options_set(options, GIMBAL_AXES_THREADS,

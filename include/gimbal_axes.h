@@ -34,14 +34,21 @@ GIMBAL_API gimbal_error *gimbal_axes_options_batch_axis(gimbal_axes_options *opt
 // Gives a symbol a size: in inferred shapes, in made-up inputs, and for gimbal_model_pin.
 GIMBAL_API gimbal_error *gimbal_axes_options_size(gimbal_axes_options *options, const char *symbol,
                                                   int64_t size);
-// The row counts to probe: 1, 2, 5 and 32 by default. With a NULL `input` they are for all inputs;
-// with a name, that input gets its own, either one count or one for each of the common counts.
+// The row counts to probe: 1, 2, 5 and 32 by default, or fewer for a slow model. With a NULL
+// `input` they are for all inputs; with a name, that input gets its own, either one count or one
+// for each of the common counts.
 GIMBAL_API gimbal_error *gimbal_axes_options_rows(gimbal_axes_options *options, const char *input,
                                                   const int64_t *counts, size_t count);
 // Work with these options asks `interrupted` often, on the calling thread, and ends with
 // GIMBAL_TERMINATED if the answer is true. To cancel from elsewhere, let it read an atomic flag.
 GIMBAL_API void gimbal_axes_options_poll(gimbal_axes_options *options,
                                          bool (*interrupted)(void *user), void *user);
+// Before each run of a probe, `progress` is told what is being run, and how many of that stage's
+// runs are done. It is called on the calling thread.
+GIMBAL_API void gimbal_axes_options_progress(gimbal_axes_options *options,
+                                             void (*progress)(void *user, const char *stage,
+                                                              size_t done, size_t total),
+                                             void *user);
 
 // ---- Reports, which never change and depend on no other handle
 

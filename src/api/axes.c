@@ -114,6 +114,14 @@ void gimbal_axes_options_poll(gimbal_axes_options *options, bool (*interrupted)(
   options->axes.interrupt = (Interrupt){interrupted, user};
 }
 
+void gimbal_axes_options_progress(gimbal_axes_options *options,
+                                  void (*progress)(void *user, const char *stage, size_t done,
+                                                   size_t total),
+                                  void *user) {
+  options->axes.progress = progress;
+  options->axes.progress_user = user;
+}
+
 // ---- Work on models
 
 typedef struct Job {

@@ -62,10 +62,10 @@ static void add_rows(Arena *arena, RowList *rows, int64_t count) {
 }
 
 // Those asked for, one row, the baked count, and some above it.
-static RowList rows_to_probe(const Check *check) {
+static RowList rows_to_probe(const Check *check, const Prober *prober) {
   Arena *arena = check->subject->arena;
   const Trace *trace = check->diagnosis.trace;
-  RowList requested = requested_rows(arena, check->subject->options), rows = {0};
+  RowList requested = requested_rows(arena, prober), rows = {0};
   for (int i = 0; i < requested.count; i++)
     add_rows(arena, &rows, requested.items[i]);
   add_rows(arena, &rows, 1);
@@ -104,13 +104,38 @@ static Status settle_by_probing(Check *check, Prober *prober, Arena *model_arena
   Model *repaired = NULL;
   if (needs_repair) {
     TRY(repair_model(model_arena, diagnosis->trace, false, &repaired));
-    TRY(prober_run(prober, repaired, check->rows, false, &check->after_repair));
+    // Half a repair may leave nodes that cannot even be loaded.
+    Status status = prober_run(prober, repaired, check->rows, false, &check->after_repair);
+    if (status && ends_probing(status)) return status;
+    if (status) {
+      status_free(status);
+      check->after_repair = NULL;
+      return OK;
+    }
   }
   if (!all_right(check, needs_repair ? check->after_repair : check->as_is)) return OK;
+  const Node *idle;
+  TRY(prober_find_idle(prober, &idle));
+  if (idle) {
+    check->remark =
+        arena_format(check->subject->arena,
+                     "the probes prove nothing, as no made-up row is seen to be chosen by %s",
+                     origin_describe(check->subject->arena, idle->origin));
+    return OK;
+  }
   check->verdict = needs_repair ? VERDICT_FROZEN : VERDICT_HEALTHY;
   check->evidence = EVIDENCE_PROBED;
   check->repaired = repaired;
   return OK;
+}
+
+// What looked like mixing does no harm in any run, and so is just where the analysis stops.
+static void clear_suspicions(Check *check) {
+  Diagnosis *diagnosis = &check->diagnosis;
+  if (!diagnosis->needs_probes || diagnosis->others.repair_changes_answers) return;
+  for (int i = 0; i < diagnosis->trace->obstacles.count; i++)
+    diagnosis->trace->obstacles.items[i].mixes_rows = false;
+  check->verdict = diagnosis->verdict = VERDICT_UNKNOWN;
 }
 
 // The analysis says that some count goes wrong in silence, and the runs show no such count.
@@ -145,6 +170,8 @@ static void weigh_trials(Check *check) {
     doubt(check, "the analysis finds no fault, but a probe does");
   } else if (check->repaired && has_faults(check, check->after_repair)) {
     doubt(check, "the repaired model fails its probes");
+  } else if (check->repaired && diagnosis->shares_scales) {
+    check->remark = sharing_remark(check);
   } else if ((check->verdict == VERDICT_UNBATCHABLE || has_baked_edits) &&
              all_right(check, check->as_is)) {
     doubt(check, "the analysis finds a fault that no probe shows");
@@ -155,6 +182,9 @@ static void weigh_trials(Check *check) {
   } else if (check->verdict == VERDICT_SILENT) {
     overrule_silence(check);
   }
+  if (diagnosis->needs_consent && diagnosis->shares_scales)
+    check->remark = arena_format(check->subject->arena, "%s; %s", sharing_remark(check),
+                                 consent_advice(check->subject));
   if (check->verdict == VERDICT_FROZEN && all_right(check, check->as_is))
     check->remark =
         "Gimbal runs it at every count, but runtimes that trust its declarations may not";
@@ -185,8 +215,10 @@ static Status probe(Check *check, Arena *model_arena, bool must_verify) {
     check->remark = first_line(arena_format(arena, "not probed: %s", take_message(arena, status)));
     return OK;
   }
-  check->rows = rows_to_probe(check);
+  check->rows = rows_to_probe(check, prober);
   TRY(prober_run(prober, NULL, check->rows, false, &check->as_is));
+  if (check->verdict == VERDICT_UNBATCHABLE && all_right(check, check->as_is))
+    clear_suspicions(check);
   if (check->repaired)
     TRY(prober_run(prober, check->repaired, check->rows, false, &check->after_repair));
   else if (check->diagnosis.verdict == VERDICT_UNKNOWN)

@@ -26,4 +26,6 @@ typedef struct {
   int threads;
   uint64_t seed;
   Interrupt interrupt;
+  void (*progress)(void *user, const char *stage, size_t done, size_t total); // May be NULL
+  void *progress_user;
 } AxesOptions;

@@ -55,7 +55,7 @@ static bool sounds_like_batch(const DeclaredAxis *axis) {
   return false;
 }
 
-static bool is_called_batch(const BatchInput *input) {
+bool is_called_batch(const BatchInput *input) {
   return input->is_told || sounds_like_batch(declared_batch(input));
 }
 
@@ -218,6 +218,26 @@ void subject_update(Subject *subject) {
   }
 }
 
+static void name_batch(Subject *subject, const Map *symbols) {
+  for (int suffix = 1; !subject->symbol; suffix++) {
+    const char *name = suffix == 1 ? "batch" : arena_format(subject->arena, "batch_%d", suffix);
+    if (!map_get(symbols, name)) subject->symbol = name;
+  }
+}
+
+void subject_recount(Subject *subject) {
+  subject->fixed_rows = 0;
+  subject->symbol = NULL;
+  for (int i = 0; i < subject->input_count; i++) {
+    const DeclaredAxis *axis = declared_batch(&subject->inputs[i]);
+    if (axis && axis->size > 0) subject->fixed_rows = axis->size;
+    if (axis && !subject->symbol) subject->symbol = axis->symbol;
+  }
+  const Map symbols = open_symbols(subject);
+  name_batch(subject, &symbols);
+  subject_update(subject);
+}
+
 Status subject_open(Arena *arena, const Model *model, const AxesOptions *options,
                     Subject **opened) {
   Subject *subject = *opened = NEW(arena, Subject);
@@ -242,10 +262,7 @@ Status subject_open(Arena *arena, const Model *model, const AxesOptions *options
   const Map symbols = open_symbols(subject);
   TRY(apply_options(subject, &symbols));
   TRY(settle_batch(subject));
-  for (int suffix = 1; !subject->symbol; suffix++) {
-    const char *name = suffix == 1 ? "batch" : arena_format(arena, "batch_%d", suffix);
-    if (!map_get(&symbols, name)) subject->symbol = name;
-  }
+  name_batch(subject, &symbols);
   subject_update(subject);
   return OK;
 }

@@ -46,7 +46,11 @@ const DeclaredAxis *declared_batch(const BatchInput *input);
 // Whether the input has an open axis that is taken for the batch, although neither its name nor
 // the options say so, of it or of another axis with its symbol.
 bool is_guessed_batch(const Subject *subject, const BatchInput *input);
+// Whether the options or the axis's own name say that it is the batch. The input must have one.
+bool is_called_batch(const BatchInput *input);
 bool has_guessed_batch(const Subject *subject);
+// Works out `fixed_rows` and `symbol` anew, after all inputs' batches were moved to other axes.
+void subject_recount(Subject *subject);
 // To be called after an input's axis was changed.
 void subject_update(Subject *subject);
 

@@ -12,7 +12,7 @@ enum { BLOCK = 256 };
 typedef struct {
   double tolerance, typical; // An element may be off by tolerance * (its magnitude + typical)
   int64_t finite, wrong, first_wrong_row;
-  double worst;
+  double worst; // Of all errors, also those that are tolerated
 } Tally;
 
 static Dim sampled_size(const Symbol *symbol, Dim itself, void *sizes) {
@@ -33,8 +33,9 @@ static int guess_axis(const Reference *reference, const Tensor *result) {
   return chunk->rank ? 0 : EXTRA_AXIS;
 }
 
-bool may_round_otherwise(const Trace *trace) {
+bool may_round_otherwise(const Trace *trace, bool is_repaired) {
   if (trace->obstacles.count) return false;
+  if (has_row_scales(trace)) return is_repaired;
   FOR_EACH_NODE(node, trace->subject->working->graph)
     if (node_is(node, "QuantizeLinear") || !strncmp(node->op_type, "QLinear", 7)) return true;
   return false;
@@ -79,9 +80,9 @@ static void tally_run(Tally *tally, const Tensor *want, int64_t want_start, cons
       double error = fabs(a[i] - b[i]);
       tally->finite += isfinite(a[i]);
       if (a[i] == b[i] || (isnan(a[i]) && isnan(b[i]))) continue;
+      tally->worst = fmax(tally->worst, error);
       if (isfinite(error) && error <= tally->tolerance * (fabs(a[i]) + tally->typical)) continue;
       tally->wrong++;
-      tally->worst = fmax(tally->worst, error);
     }
   }
 }
@@ -118,8 +119,8 @@ Trial compare_rows(Arena *arena, const Reference *reference, const Tensor *resul
   const Tensor *chunk = reference->chunks.items[0];
   const char *name = printable(arena, reference->output->name);
   Flow flow = trace->flows[reference->output->value->id];
-  if (flow.kind == FLOW_LOST)
-    flow = (Flow){FLOW_ROWS, guess_axis(reference, result), .outer = dim_of(1)};
+  const bool is_lost = flow.kind == FLOW_LOST;
+  if (is_lost) flow = (Flow){FLOW_ROWS, guess_axis(reference, result), .outer = dim_of(1)};
   Dim outer = dim_substitute(flow.outer, sampled_size, trace->subject->samples);
   if (flow.kind != FLOW_ROWS || outer.is_symbolic || chunk->kind != KIND_TENSOR ||
       flow.axis >= chunk->rank || type_in(chunk->type, TYPES_COMPLEX))
@@ -138,12 +139,16 @@ Trial compare_rows(Arena *arena, const Reference *reference, const Tensor *resul
     return (Trial){OUTCOME_WRONG, arena_format(arena, "output \"%s\" is %s, but should be %s", name,
                                                dims_format(arena, result->dims, result->rank),
                                                dims_format(arena, wanted.dims, wanted.rank))};
-  if (result->count == 0) return (Trial){OUTCOME_RIGHT};
+  if (result->count == 0) return (Trial){is_lost ? OUTCOME_ACCEPTED : OUTCOME_RIGHT};
 
   int64_t blocks = dims_product(chunk->dims, 0, max_i64(flow.axis, 0)) * outer.value;
   Tally tally = tally_rows(reference, result, max_i64(blocks, 1), first, rows);
-  if (!tally.wrong) return (Trial){tally.finite ? OUTCOME_RIGHT : OUTCOME_ACCEPTED};
+  const double deviation =
+      type_in(chunk->type, TYPES_FLOAT) && tally.typical > 0 ? tally.worst / tally.typical : 0;
+  if (!tally.wrong)
+    return (Trial){tally.finite ? OUTCOME_RIGHT : OUTCOME_ACCEPTED, NULL, deviation};
   return (Trial){OUTCOME_WRONG,
                  arena_format(arena, "output \"%s\" is off by up to %.3g, from row %" PRId64 " on",
-                              name, tally.worst, tally.first_wrong_row)};
+                              name, tally.worst, tally.first_wrong_row),
+                 deviation};
 }

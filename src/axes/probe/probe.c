@@ -1,22 +1,31 @@
 #include "axes/probe/probe.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "axes/probe/compare_rows.h"
 #include "axes/probe/samples.h"
 #include "exec/execute.h"
+#include "graph/copy.h"
+#include "graph/edit.h"
+#include "platform/system.h"
 #include "session/session.h"
 
 // Larger batches repeat these rows. A prime, so that a row that lands elsewhere is seldom its twin.
-enum { DISTINCT_ROWS = 7 };
+enum { DISTINCT_ROWS = 7, FEW_DISTINCT_ROWS = 3 };
+
+// The usual counts run 40 rows through each of two models. They are cut so that this takes about
+// five seconds: 32 is left out above the first time for a row, and 5 becomes 3 above the second.
+enum { SLOW_ROW_NANOSECONDS = 60000000, VERY_SLOW_ROW_NANOSECONDS = 300000000 };
 
 struct Prober {
   Subject *subject;
   const Trace *trace;
   Session *session;
-  const Tensor **rows; // For each input, all the distinct rows
-  int64_t row_count;
-  Reference *references; // For each output; NULL after a fault
+  const Tensor **rows;     // For each input, all the distinct rows
+  int64_t row_count;       // Those that have right answers
+  int64_t row_nanoseconds; // The least that one of them took
+  Reference *references;   // For each output; NULL after a fault
   const char *fault;
 };
 
@@ -25,9 +34,13 @@ const char *outcome_name(Outcome outcome) {
   return names[outcome];
 }
 
-RowList requested_rows(Arena *arena, const AxesOptions *options) {
-  static const int64_t usual[] = {1, 2, 5, 32};
+RowList requested_rows(Arena *arena, const Prober *prober) {
+  static const int64_t usual[] = {1, 2, 5, 32}, fewest[] = {1, 2, 3};
+  const AxesOptions *options = prober->subject->options;
   RowCounts chosen = {NULL, usual, COUNT_OF(usual)};
+  const int64_t nanoseconds = options->rows.count ? 0 : prober->row_nanoseconds;
+  if (nanoseconds > SLOW_ROW_NANOSECONDS) chosen.count--;
+  if (nanoseconds > VERY_SLOW_ROW_NANOSECONDS) chosen.counts = fewest;
   for (int i = 0; i < options->rows.count; i++)
     if (!options->rows.items[i].input) chosen = options->rows.items[i];
   RowList rows = {0};
@@ -53,9 +66,14 @@ static Status open_session(Arena *arena, const Subject *subject, const Model *mo
   return session_create(arena, model, &options, session);
 }
 
-// Rows `first` and following, going round.
-static Status take_rows(Arena *arena, const Tensor *all, int axis, int64_t first, int64_t count,
-                        const Tensor **taken) {
+static void show_progress(const Prober *prober, const char *stage, int64_t done, int64_t total) {
+  const AxesOptions *options = prober->subject->options;
+  if (options->progress) options->progress(options->progress_user, stage, done, total);
+}
+
+// Rows `first` and following, going round after `period` of them.
+static Status take_rows(Arena *arena, const Tensor *all, int axis, int64_t period, int64_t first,
+                        int64_t count, const Tensor **taken) {
   Tensor shape = *all;
   shape.dims[axis] = count;
   TRY(tensor_check_shape(shape.type, shape.rank, shape.dims));
@@ -65,7 +83,7 @@ static Status take_rows(Arena *arena, const Tensor *all, int axis, int64_t first
   size_t run = dims_product(shape.dims, axis + 1, shape.rank) * type_size(shape.type);
   int64_t stock = all->dims[axis];
   for (int64_t i = 0; tensor->count && i < dims_product(shape.dims, 0, axis + 1); i++) {
-    int64_t source = i / count * stock + (first + i % count) % stock;
+    int64_t source = i / count * stock + (first + i % count) % period;
     memcpy((char *)tensor->data + i * run, (const char *)all->data + source * run, run);
   }
   *taken = tensor;
@@ -82,7 +100,8 @@ static Status run_rows(const Prober *prober, Session *session, Arena *arena, int
   for (int i = 0; i < subject->input_count; i++) {
     inputs[i] = prober->rows[i];
     if (subject->inputs[i].axis != NO_BATCH)
-      TRY(take_rows(arena, inputs[i], subject->inputs[i].axis, first, counts[i], &inputs[i]));
+      TRY(take_rows(arena, inputs[i], subject->inputs[i].axis, prober->row_count, first, counts[i],
+                    &inputs[i]));
   }
   *refusal = NULL;
   const Interrupt *interrupt = &subject->options->interrupt;
@@ -115,16 +134,22 @@ static Status make_references(Prober *prober, int64_t chunk) {
   TRY(sample_rows(subject, prober->row_count, prober->rows));
   Reference *references = NEW_ARRAY(arena, Reference, graph->outputs.count);
   const Tensor **outputs = NEW_ARRAY(arena, const Tensor *, graph->outputs.count);
-  const bool allows_rounding = may_round_otherwise(prober->trace);
   for (int64_t index = 0; index < chunks; index++) {
+    show_progress(prober, "finding the right answers", index, chunks);
+    const int64_t start = system_nanoseconds();
     TRY(run_rows(prober, prober->session, arena, index * chunk, same_counts(arena, subject, chunk),
                  outputs, &prober->fault));
     if (prober->fault) return OK;
+    const int64_t nanoseconds = (system_nanoseconds() - start) / chunk;
+    prober->row_nanoseconds = index ? min_i64(prober->row_nanoseconds, nanoseconds) : nanoseconds;
+    if (index == 1 && prober->row_nanoseconds > VERY_SLOW_ROW_NANOSECONDS) {
+      chunks = max_i64(ceil_div(FEW_DISTINCT_ROWS, chunk), 2);
+      prober->row_count = chunks * chunk;
+    }
     for (int i = 0; i < graph->outputs.count; i++) {
       references[i].trace = prober->trace;
       references[i].output = &graph->outputs.items[i];
       references[i].chunk_rows = chunk;
-      references[i].allows_rounding = allows_rounding;
       PUSH(arena, references[i].chunks, outputs[i]);
     }
   }
@@ -146,6 +171,48 @@ Status prober_new(Subject *subject, const Diagnosis *diagnosis, Prober **created
   int64_t chunk = trusted_rows(diagnosis);
   TRY(make_references(prober, chunk));
   return prober->fault && !diagnosis->baked_rows && chunk == 1 ? make_references(prober, 2) : OK;
+}
+
+static const Node *find_nested_selection(const Trace *trace) {
+  for (int i = 0; i < trace->obstacles.count; i++) {
+    const Node *node = trace->obstacles.items[i].node;
+    if (node_is(node, "NonZero") && node->graph->owner) return node;
+  }
+  return NULL;
+}
+
+// The original runs once more, with the lists of its NonZero nodes as further outputs.
+Status prober_find_idle(Prober *prober, const Node **idle) {
+  const Subject *subject = prober->subject;
+  const int first = subject->working->graph->outputs.count;
+  *idle = find_nested_selection(prober->trace);
+  if (*idle || !first) return OK;
+  Arena *scratch = arena_child(subject->arena);
+  Model *watched = model_copy(scratch, subject->working);
+  LIST(const Node *) selections = {0};
+  const Node *original = subject->working->graph->first;
+  FOR_EACH_NODE(node, watched->graph) {
+    if (node_is(node, "NonZero") && prober->trace->flows[node->outputs[0]->id].kind == FLOW_LOST) {
+      graph_add_output(watched->graph, node->outputs[0]->name, node->outputs[0], NULL);
+      PUSH(scratch, selections, original);
+    }
+    original = original->next;
+  }
+  Session *session = NULL;
+  if (selections.count) TRY(open_session(scratch, subject, watched, &session));
+  const Tensor **outputs = NEW_ARRAY(scratch, const Tensor *, first + selections.count);
+  const int64_t chunk = prober->references[0].chunk_rows;
+  for (int64_t row = 0; session && row < prober->row_count; row += chunk) {
+    const char *refusal;
+    TRY(run_rows(prober, session, scratch, row, same_counts(scratch, subject, chunk), outputs,
+                 &refusal));
+    for (int i = 0; !refusal && i < selections.count; i++)
+      if (outputs[first + i]->count) selections.items[i] = NULL;
+  }
+  for (int i = 0; i < selections.count && !*idle; i++)
+    *idle = selections.items[i];
+  arena_free(scratch);
+  return OK;
 }
 
 static Status own_counts(const Subject *subject, int column, int columns, int64_t *counts) {
@@ -184,10 +251,13 @@ static Status run_trial(Prober *prober, Session *session, const int64_t *counts,
     *trial = (Trial){OUTCOME_ACCEPTED, rows ? "there are no right answers to compare with"
                                             : "the inputs have no common row count"};
   bool compares = trial->outcome == OUTCOME_ACCEPTED && rows && prober->references;
-  for (int i = 0; compares && i < output_count && trial->outcome != OUTCOME_WRONG; i++) {
+  double deviation = 0;
+  for (int i = 0; compares && i < output_count; i++) {
     Trial result = compare_rows(subject->arena, &prober->references[i], outputs[i], first, rows);
-    if (result.outcome != OUTCOME_ACCEPTED) *trial = result;
+    deviation = fmax(deviation, result.deviation);
+    if (result.outcome != OUTCOME_ACCEPTED && trial->outcome != OUTCOME_WRONG) *trial = result;
   }
+  trial->deviation = deviation;
   arena_free(scratch);
   return OK;
 }
@@ -198,8 +268,12 @@ Status prober_run(Prober *prober, const Model *variant, RowList rows, bool per_i
   Arena *scratch = arena_child(subject->arena);
   Session *session = prober->session;
   if (variant) TRY(open_session(scratch, subject, variant, &session));
+  const bool allows_rounding = may_round_otherwise(prober->trace, variant);
+  for (int i = 0; prober->references && i < subject->working->graph->outputs.count; i++)
+    prober->references[i].allows_rounding = allows_rounding;
   *trials = NEW_ARRAY(subject->arena, Trial, rows.count);
   for (int column = 0; column < rows.count; column++) {
+    show_progress(prober, variant ? "probing the repair" : "probing", column, rows.count);
     int64_t *counts = same_counts(scratch, subject, rows.items[column]);
     if (per_input) TRY(own_counts(subject, column, rows.count, counts));
     TRY(run_trial(prober, session, counts, &(*trials)[column]));

@@ -14,11 +14,12 @@ typedef enum {
 typedef struct {
   Outcome outcome;
   const char *detail; // Printable; NULL if right
+  // The largest error of an element, as a share of its output's mean magnitude.
+  double deviation;
 } Trial;
 
 // The row counts to feed. An input may have counts of its own in the options.
 typedef LIST(int64_t) RowList;
-RowList requested_rows(Arena *arena, const AxesOptions *options);
 
 typedef struct Prober Prober;
 
@@ -26,6 +27,11 @@ typedef struct Prober Prober;
 Status prober_new(Subject *subject, const Diagnosis *diagnosis, Prober **created);
 // Why the model runs on none of the counts that it might have been made for; else NULL.
 const char *prober_fault(const Prober *prober);
+// Those of the options; else the usual counts, without the largest if the model is slow.
+RowList requested_rows(Arena *arena, const Prober *prober);
+// A NonZero that chose nothing from the made-up rows, or that cannot be watched; else NULL. Runs
+// say nothing of the nodes that work on its choice.
+Status prober_find_idle(Prober *prober, const Node **idle);
 // One trial for each count, of the subject or, unless it is NULL, of `variant`. Only with
 // `per_input` do the inputs get their own counts.
 Status prober_run(Prober *prober, const Model *variant, RowList rows, bool per_input,

@@ -2,7 +2,9 @@
 #include <string.h>
 
 #include "axes/probe/samples.h"
+#include "axes/probe/supposed_shapes.h"
 #include "base/text.h"
+#include "graph/edit.h"
 #include "tensor/convert.h"
 
 typedef struct {
@@ -128,8 +130,8 @@ static Status choose_shape(const Subject *subject, const BatchInput *input, cons
   return OK;
 }
 
-static Status sample_inputs(Subject *subject, int64_t rows, bool overrides_fixed,
-                            const Tensor **inputs) {
+static Status fill_inputs(Subject *subject, int64_t rows, bool overrides_fixed,
+                          const Tensor **inputs) {
   Arena *arena = subject->arena;
   const Map *sizes;
   TRY(sample_sizes(subject, &sizes));
@@ -152,6 +154,20 @@ static Status sample_inputs(Subject *subject, int64_t rows, bool overrides_fixed
       fill_numbers(made[i], choose_filling(input, longest), &state);
   }
   return OK;
+}
+
+// Reports go on to show the inputs as the file declares them.
+static Status sample_inputs(Subject *subject, int64_t rows, bool overrides_fixed,
+                            const Tensor **inputs) {
+  Value **values = subject->working->graph->inputs.items;
+  const Declared **stated = NEW_ARRAY(subject->arena, const Declared *, subject->input_count);
+  for (int i = 0; i < subject->input_count; i++)
+    stated[i] = values[i]->declared;
+  Status status = suppose_shapes(subject);
+  if (!status) status = fill_inputs(subject, rows, overrides_fixed, inputs);
+  for (int i = 0; i < subject->input_count; i++)
+    if (values[i]->declared != stated[i]) value_declare(values[i], stated[i]);
+  return status;
 }
 
 Status sample_rows(Subject *subject, int64_t rows, const Tensor **inputs) {

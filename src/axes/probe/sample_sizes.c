@@ -130,7 +130,7 @@ static Status try_sizes(Sampler *sampler, ConstraintList constraints, const char
 }
 
 static Status search_sizes(Subject *subject, Arena *scratch) {
-  static const int64_t usual_sizes[] = {16, 8, 224, 256, 4, 3, 2, 1};
+  static const int64_t usual_sizes[] = {16, 8, 224, 256, 4, 3, 2, 1, 1024, 4096};
   Sampler sampler = {subject, .open = {subject->arena}};
   list_open_symbols(&sampler);
   Inference *symbolic = subject_inference(subject, scratch, subject->fixed_rows, NULL);

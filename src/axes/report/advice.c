@@ -17,6 +17,7 @@ static Status advise(Arena *arena, const char *path, BatchAdvice *advice) {
   TRY(onnx_load(arena, path, &model));
   TRY(check_model(arena, arena, model, &options, false, &check));
   if (!check.repaired && check.verdict != VERDICT_UNBATCHABLE) return OK;
+  if (check.diagnosis.shares_scales) return OK; // That makes no run fail
   const BatchInput *batch = first_batch_input(check.subject);
   int64_t baked = check.diagnosis.baked_rows;
   const char *cause = name_cause(arena, find_culprits(arena, &check));

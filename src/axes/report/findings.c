@@ -56,6 +56,9 @@ const char *check_headline(Arena *arena, const Check *check) {
     return baked ? arena_format(arena, "frozen at %s; repairable", rows)
                  : "frozen: some row counts are shut out; repairable";
   case VERDICT_SILENT:
+    if (check->diagnosis.shares_scales)
+      return "silent: rows share the scales of dynamic quantization, and so affect each other; "
+             "repairable";
     return baked ? arena_format(arena,
                                 "silent: made for %s, it takes other counts and gives wrong "
                                 "answers; repairable",
@@ -146,6 +149,17 @@ const char *state_advice(const Subject *subject, const Value *input) {
            printable(subject->arena, input->name));
   add_shell_word(&text, arena_format(subject->arena, "--batch-axis=%s=AXIS", input->name));
   return text_string(&text);
+}
+
+const char *sharing_remark(const Check *check) {
+  double deviation = 0;
+  for (int i = 0; i < check->rows.count; i++)
+    if (check->as_is[i].deviation > deviation) deviation = check->as_is[i].deviation;
+  return arena_format(
+      check->subject->arena,
+      "on made-up inputs, other rows change a row's results by up to %.3g%% of their mean "
+      "magnitude; the repair gives each row what it gets alone, but runs slower",
+      100 * deviation);
 }
 
 const char *harm_remark(const Check *check) {

@@ -25,6 +25,8 @@ const char *fix_command(Arena *arena, const Subject *subject);
 const char *consent_advice(const Subject *subject);
 const char *state_advice(const Subject *subject, const Value *input);
 const char *harm_remark(const Check *check);
+// How far the probes found rows to affect each other through a shared scale.
+const char *sharing_remark(const Check *check);
 
 // A self-contained HTML page that draws the batch's way through the graph.
 const char *check_page(Arena *arena, const Check *check);

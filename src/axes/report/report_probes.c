@@ -2,8 +2,9 @@
 
 #include "axes/report/report.h"
 
+// The first model settles the counts, if `rows` is still empty.
 static Status probe_model(Arena *arena, const Model *model, const AxesOptions *options,
-                          RowList rows, Trial **trials) {
+                          RowList *rows, Trial **trials) {
   Arena *scratch = arena_child(arena);
   Subject *subject;
   Diagnosis diagnosis;
@@ -13,9 +14,10 @@ static Status probe_model(Arena *arena, const Model *model, const AxesOptions *o
   if (!first_batch_input(subject)) return fail(INVALID_ARGUMENT, "no input has a batch axis");
   TRY(diagnose(subject, &diagnosis));
   TRY(prober_new(subject, &diagnosis, &prober));
-  TRY(prober_run(prober, NULL, rows, true, &found));
-  *trials = NEW_ARRAY(arena, Trial, rows.count);
-  for (int i = 0; i < rows.count; i++)
+  if (!rows->count) *rows = requested_rows(arena, prober);
+  TRY(prober_run(prober, NULL, *rows, true, &found));
+  *trials = NEW_ARRAY(arena, Trial, rows->count);
+  for (int i = 0; i < rows->count; i++)
     (*trials)[i] =
         (Trial){found[i].outcome, found[i].detail ? printable(arena, found[i].detail) : NULL};
   arena_free(scratch);
@@ -23,6 +25,7 @@ static Status probe_model(Arena *arena, const Model *model, const AxesOptions *o
 }
 
 static void add_header(Table *table, const AxesOptions *options, RowList rows) {
+  table->columns = rows.count + 1;
   table_add(table, "rows");
   for (int i = 0; i < rows.count; i++)
     table_add(table, "%" PRId64, rows.items[i]);
@@ -37,18 +40,18 @@ static void add_header(Table *table, const AxesOptions *options, RowList rows) {
 
 Status report_probes(Arena *arena, const Model *const *models, int count,
                      const AxesOptions *options, Report *report) {
-  RowList rows = requested_rows(arena, options);
-  Table table = {arena, rows.count + 1};
+  RowList rows = {0};
+  Table table = {arena};
   Text text = {arena}, details = {arena}, data = {arena};
   Json json = {&data};
-  add_header(&table, options, rows);
   json_begin_object(&json, NULL);
   json_begin_array(&json, "models");
   for (int index = 0; index < count; index++) {
     const char *label = model_label(arena, models[index]);
     Trial *trials = NULL;
-    Status status = probe_model(arena, models[index], options, rows, &trials);
+    Status status = probe_model(arena, models[index], options, &rows, &trials);
     if (status) return count > 1 ? status_prefix(status, "%s: ", label) : status;
+    if (index == 0) add_header(&table, options, rows);
     table_add(&table, "%s", label);
     add_trials(&table, trials, rows.count);
     for (int i = 0; i < rows.count; i++)

@@ -174,6 +174,13 @@ static bool only_shuffles(const Trace *trace) {
   return true;
 }
 
+static bool is_only_suspected(const Trace *trace) {
+  for (int i = 0; i < trace->obstacles.count; i++)
+    if (trace->obstacles.items[i].mixes_rows && !trace->obstacles.items[i].is_suspicion)
+      return false;
+  return true;
+}
+
 static Verdict verdict_of(const Diagnosis *diagnosis) {
   const Trace *trace = diagnosis->trace;
   if (trace_trouble(trace))
@@ -208,6 +215,7 @@ Status diagnose(Subject *subject, Diagnosis *diagnosis) {
   TRY(choose_trace(subject, false, &diagnosis->trace));
   if (!trace_mixes_rows(diagnosis->trace) && !diagnosis->trace->has_refusal)
     TRY(study_other_counts(subject, diagnosis->trace, &diagnosis->others));
+  diagnosis->shares_scales = diagnosis->others.silent_rows && has_row_scales(diagnosis->trace);
   if (diagnosis->others.repair_changes_answers) TRY(doubt_repair(subject, diagnosis));
   judge_declarations(diagnosis, subject->working->graph);
   if (!trace_trouble(diagnosis->trace) && !diagnosis->trace->is_sampled)
@@ -216,6 +224,6 @@ Status diagnose(Subject *subject, Diagnosis *diagnosis) {
   diagnosis->verdict = verdict_of(diagnosis);
   if (diagnosis->verdict == VERDICT_SILENT) diagnosis->needs_probes = !diagnosis->others.is_certain;
   if (diagnosis->verdict == VERDICT_UNBATCHABLE)
-    diagnosis->needs_probes = !subject->fixed_rows && only_shuffles(diagnosis->trace);
+    diagnosis->needs_probes = is_only_suspected(diagnosis->trace);
   return OK;
 }

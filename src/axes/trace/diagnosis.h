@@ -27,7 +27,8 @@ typedef struct {
   OtherCounts others;
   // A repair would change answers, and the axis is only guessed to be a batch. There is none.
   bool needs_consent;
-  bool needs_probes; // Later nodes may undo the fault that the verdict rests on
+  bool shares_scales; // The batch is open, and dynamic quantization finds one scale for all rows
+  bool needs_probes;  // Later nodes may undo the fault that the verdict rests on
 } Diagnosis;
 
 // Everything lives in the subject's arena.

@@ -18,6 +18,18 @@ static int axis_in_lane(const AxisLanes lanes, const Fact *fact, int lane) {
   return -1;
 }
 
+// The lack of a lane shows nothing where the operator declares none at all, where indices may keep
+// to their own rows, where rows may be sorted and later put back, or where the trace itself has
+// merged the only row with another axis.
+static bool is_sure_to_mix(const Tracer *tracer, int slot) {
+  const Node *node = tracer->node;
+  if (node_is(node, "NonMaxSuppression")) return true;
+  if (!strncmp(node->op_type, "Gather", 6) || !strncmp(node->op_type, "Scatter", 7)) return false;
+  if (node_is(node, "TopK") && baked_input(tracer, 0)->rank == 1) return false;
+  return current_operator(tracer)->lanes &&
+         (tracer->trace->subject->fixed_rows != 1 || flow_is_plain(tracer->operands[slot]));
+}
+
 static bool object_to_axis(Tracer *tracer, int slot) {
   const char *op_type = tracer->node->op_type;
   const char *verb = "works across";
@@ -29,8 +41,9 @@ static bool object_to_axis(Tracer *tracer, int slot) {
   tracer->objectors[0] = tracer->operands[slot].cause;
   if (!strncmp(op_type, "DynamicQuantize", 15))
     return mixes_rows(tracer, "it finds one scale for all rows together");
-  return mixes_rows(tracer, "it %s the batch, axis %d of %s", verb, tracer->operands[slot].axis,
-                    trace_format_shape(tracer->arena, tracer->trace, tracer->node->inputs[slot]));
+  return (is_sure_to_mix(tracer, slot) ? mixes_rows : may_mix_rows)(
+      tracer, "it %s the batch, axis %d of %s", verb, tracer->operands[slot].axis,
+      trace_format_shape(tracer->arena, tracer->trace, tracer->node->inputs[slot]));
 }
 
 static bool join_lane(Tracer *tracer, int slot, int axis, Flow *flow) {
@@ -69,8 +82,8 @@ bool follow_lanes(Tracer *tracer) {
     int axis = axis_in_lane(lanes->output_lanes[i], lanes->outputs[i], lane);
     if (axis < 0) return object_to_axis(tracer, first);
     if (dim_differs(lanes->outputs[i]->dims[axis], size))
-      return mixes_rows(tracer, "it spreads one row over axis %d of %s", axis,
-                        fact_format(tracer->arena, lanes->outputs[i]));
+      return may_mix_rows(tracer, "it spreads one row over axis %d of %s", axis,
+                          fact_format(tracer->arena, lanes->outputs[i]));
   }
   for (int slot = 0; slot < node->input_count; slot++)
     if (!join_lane(tracer, slot, axis_in_lane(lanes->input_lanes[slot], lanes->inputs[slot], lane),
@@ -116,12 +129,12 @@ typedef struct {
 
 // The operators whose lanes do not tell the whole story.
 static const Rule rules[] = {
-    {"Reshape", follow_view},           {"Flatten", follow_view},  {"Squeeze", follow_view},
-    {"Unsqueeze", follow_view},         {"Expand", follow_repeat}, {"Tile", follow_repeat},
-    {"ConstantOfShape", follow_repeat}, {"Range", follow_range},   {"Resize", follow_resize},
-    {"AffineGrid", follow_resize},      {"Slice", follow_slice},   {"Split", follow_split},
-    {"Concat", follow_concat},          {"Gather", follow_gather}, {"GatherND", follow_tuples},
-    {"ScatterND", follow_tuples},
+    {"Reshape", follow_view},           {"Flatten", follow_view},      {"Squeeze", follow_view},
+    {"Unsqueeze", follow_view},         {"Expand", follow_repeat},     {"Tile", follow_repeat},
+    {"ConstantOfShape", follow_repeat}, {"Range", follow_range},       {"Resize", follow_resize},
+    {"AffineGrid", follow_resize},      {"Slice", follow_slice},       {"Split", follow_split},
+    {"Concat", follow_concat},          {"Gather", follow_gather},     {"GatherND", follow_tuples},
+    {"ScatterND", follow_tuples},       {"NonZero", follow_selection},
 };
 
 static const Rule *find_rule(const Node *node) {
@@ -154,13 +167,20 @@ static bool has_container(const Tracer *tracer) {
 
 static bool follow_rows(Tracer *tracer, const Rule *rule) {
   if (rule && has_size_operand(tracer, FLOW_ROWS))
-    return mixes_rows(tracer, "the contents of a row decide its shape");
+    return may_mix_rows(tracer, "the contents of a row decide its shape");
+  const Node *node = tracer->node;
+  if (node_is(node, "DynamicQuantizeLinear")) return follow_dynamic_quantizer(tracer);
   if (has_extra_axis(tracer) && !(rule && rule->follow == follow_view))
     return follow_extra_axis(tracer);
   if (has_container(tracer)) return follow_sequence(tracer);
-  if (!rule) return follow_lanes(tracer);
-  if (!tracer->lanes[tracer->node->id])
+  if (!tracer->lanes[node->id])
     return cannot_follow(tracer, "the shape of an operand is not known");
+  if (node_is_in(node, DOMAIN_ML, "ArrayFeatureExtractor")) return follow_extractor(tracer);
+  if (node_is_in(node, DOMAIN_MICROSOFT, "DynamicQuantizeLSTM") ||
+      node_is_in(node, DOMAIN_MICROSOFT, "DynamicQuantizeMatMul"))
+    return follow_fused_quantizer(tracer);
+  if (!*node->domain && !strncmp(node->op_type, "Reduce", 6)) return follow_reduction(tracer);
+  if (!rule) return follow_lanes(tracer);
   unsigned sizes = current_operator(tracer)->size_inputs;
   if (sizes && !input_in(0, sizes) && tracer->operands[0].kind == FLOW_SIZES)
     return cannot_follow(tracer, "its data is worked out from the row count");
@@ -172,13 +192,14 @@ bool follow_node(Tracer *tracer) {
   bool has_rows = find_operand(tracer, FLOW_ROWS) >= 0;
   if (find_operand(tracer, FLOW_LOST) >= 0 &&
       !(has_rows && tracer->lanes[node->id] && current_operator(tracer)->flags & OP_ELEMENTWISE))
-    return set_output_flows(tracer, (Flow){FLOW_LOST});
+    return follow_lost(tracer);
   if (tracer->refusals[node->id]) return cannot_follow(tracer, "%s", tracer->refusals[node->id]);
   if (!has_rows && find_operand(tracer, FLOW_SIZES) < 0)
     return set_output_flows(tracer, (Flow){FLOW_FREE});
   if (!inference_operation(tracer->inference, node))
     return cannot_follow(tracer, "the shapes in its graph are not known");
 
+  if (!has_rows && count_within_row(tracer)) return true;
   const Rule *rule = find_rule(node);
   bool reads_shape = current_operator(tracer)->flags & OP_READS_SHAPE;
   if (reads_shape || (!has_rows && !(rule && has_size_operand(tracer, FLOW_SIZES))))

@@ -81,15 +81,33 @@ static int scan_axis(const Node *node, const char *name, int index, int rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
-// A state that starts as a constant may have been folded for the baked rows.
+// Whether the node is a Scan that hands its body one row at a time, and nothing of the row before.
+static bool maps_rows(const Tracer *tracer) {
+  const Node *node = tracer->node;
+  if (!node_is(node, "Scan") || !node->input_count || loop_layout(node).carried ||
+      node_attribute(node, "scan_input_directions") ||
+      node_attribute(node, "scan_output_directions"))
+    return false;
+  for (int slot = 0; slot < node->input_count; slot++) {
+    const Flow flow = tracer->operands[slot];
+    if (flow.kind != FLOW_ROWS || !flow_is_plain(flow) ||
+        flow.axis != scan_axis(node, "scan_input_axes", slot, baked_input(tracer, slot)->rank))
+      return false;
+  }
+  return true;
+}
+
+// A state that starts as a constant may have been folded for the baked rows. Above one row, an axis
+// of just that size is seldom chance, so it is tried first.
 static bool carry_constant(Tracer *tracer, int slot, const Value *inside) {
   const Fact *fact = baked_input(tracer, slot);
-  Flow options[MAX_RANK + 1] = {{FLOW_FREE}};
+  Flow options[MAX_RANK + 2] = {{FLOW_FREE}}; // Free at both ends
   int count = 1;
   for (int axis = 0; axis < fact->rank && baked_fact(tracer, inside)->rank == fact->rank; axis++)
     if (dim_is(fact->dims[axis], tracer->trace->baked))
       options[count++] = rows_flow(axis, dim_of(1), dim_of(1), 0);
-  Flow flow = choose_flow(tracer, options, count);
+  bool rows_come_first = count > 1 && tracer->trace->baked > 1 && reads_batch(tracer);
+  Flow flow = choose_flow(tracer, options + rows_come_first, count);
   if (flow.kind == FLOW_ROWS && !stretch_operand(tracer, slot, flow, false)) return false;
   return set_flow(tracer, inside, flow.kind == FLOW_ROWS ? tracer->operands[slot] : flow);
 }
@@ -110,6 +128,7 @@ bool carry_into_body(Tracer *tracer, int index) {
       baked_fact(tracer, inside)->rank != outside->rank - (scanned >= 0))
     return cannot_follow(tracer, "the batch is not followed into input %d of its body", index);
   if (scanned < 0) return set_flow(tracer, inside, flow);
+  if (maps_rows(tracer)) return set_flow(tracer, inside, (Flow){FLOW_FREE});
   int axis = scan_axis(node, "scan_input_axes", scanned, outside->rank);
   if (axis == flow.axis) return mixes_rows(tracer, "it steps through the rows");
   return set_flow(tracer, inside, flow_moved(flow, flow.axis - (axis < flow.axis)));
@@ -172,6 +191,10 @@ static bool leave_loop(Tracer *tracer) {
     if (index < layout.carried) {
       const Value *state = body->inputs.items[layout.first_carried + index];
       if (!merge_flows(tracer, &flow, flow_of(tracer, state))) return false;
+    } else if (maps_rows(tracer) && flow.kind != FLOW_LOST) {
+      if (flow.kind != FLOW_FREE) return mixes_rows(tracer, "it steps through the rows");
+      int rank = baked_fact(tracer, node_output(node, index))->rank;
+      flow = flow_moved(tracer->operands[0], scan_axis(node, "scan_output_axes", index, rank));
     } else if (flow.kind == FLOW_ROWS && flow.axis != EXTRA_AXIS) {
       int rank = baked_fact(tracer, node_output(node, index))->rank;
       flow.axis += scan_axis(node, "scan_output_axes", index - layout.carried, rank) <= flow.axis;

@@ -15,6 +15,18 @@ static bool count_batches(const Tracer *tracer, Flow flow, Dim length, Dim *batc
   return divide_evenly(length, dim_mul(flow.inner, dim_of(tracer->trace->baked)), batches);
 }
 
+// Where the only row is merged with another axis, the node may well mean that one. And a result
+// that is only measured mixes nothing.
+static bool cuts_rows(Tracer *tracer, Flow flow, const char *why) {
+  bool is_merged = tracer->trace->subject->fixed_rows == 1 && !flow_is_plain(flow);
+  bool is_read = false;
+  for (int i = 0; i < tracer->node->output_count; i++)
+    for (const Use *use = tracer->node->outputs[i] ? tracer->node->outputs[i]->uses : NULL; use;
+         use = use->next)
+      is_read |= !node_is(use->node, "Shape");
+  return (is_merged || !is_read ? may_mix_rows : mixes_rows)(tracer, "%s", why);
+}
+
 bool follow_concat(Tracer *tracer) {
   Flow flow = tracer->operands[find_operand(tracer, FLOW_ROWS)];
   if (!is_along(tracer, flow, baked_output(tracer)->rank)) return follow_lanes(tracer);
@@ -25,7 +37,7 @@ bool follow_concat(Tracer *tracer) {
       return flows_disagree(tracer, own, flow);
     Dim length = baked_input(tracer, slot)->dims[flow.axis];
     if (own.kind == FLOW_SIZES || !count_batches(tracer, flow, length, &piece.outer))
-      return mixes_rows(tracer, "it adds rows of its own to the batch");
+      return cuts_rows(tracer, flow, "it adds rows of its own to the batch");
     if (own.kind == FLOW_FREE && !dim_is(length, 0) && !stretch_operand(tracer, slot, piece, false))
       return false;
     total = dim_add(total, piece.outer);
@@ -65,12 +77,12 @@ bool follow_split(Tracer *tracer) {
     pieces[i] = flow_moved(flow, flow.axis);
     if (output->rank < 0) return cannot_follow(tracer, "the length of a piece is not known");
     if (!count_batches(tracer, flow, output->dims[flow.axis], &pieces[i].outer))
-      return mixes_rows(tracer, "it sends some rows one way and some another");
+      return cuts_rows(tracer, flow, "it sends some rows one way and some another");
     is_right &= has_live_shape(tracer, node->outputs[i], pieces[i]);
     has_empty_piece |= dim_is(pieces[i].outer, 0);
   }
   if (!is_right && has_empty_piece)
-    return mixes_rows(tracer, "it sends some rows one way and some another");
+    return cuts_rows(tracer, flow, "it sends some rows one way and some another");
   if (!is_right && !repair_split(tracer, pieces)) return false;
   for (int i = 0; i < node->output_count; i++)
     set_flow(tracer, node->outputs[i], pieces[i]);
@@ -121,7 +133,7 @@ static bool follow_bound(Tracer *tracer, int slot, int position, Flow flow, Dim 
 static bool slice_batch(Tracer *tracer, int position, Flow flow) {
   const Fact *steps = baked_input(tracer, STEPS);
   if (node_input(tracer->node, STEPS) && !(steps->values && dim_is(steps->values[position], 1)))
-    return mixes_rows(tracer, "it skips or reverses rows");
+    return cuts_rows(tracer, flow, "it skips or reverses rows");
   Dim size = baked_input(tracer, 0)->dims[flow.axis], batches[ENDS + 1];
   for (int slot = STARTS; slot <= ENDS; slot++) {
     Dim bound = position_of(baked_input(tracer, slot)->values[position], size);
@@ -129,7 +141,7 @@ static bool slice_batch(Tracer *tracer, int position, Flow flow) {
       continue;
     if (bound.is_symbolic || size.is_symbolic)
       return cannot_follow(tracer, "its bounds cannot be worked out for every row count");
-    return mixes_rows(tracer, "it keeps only some of the rows");
+    return cuts_rows(tracer, flow, "it keeps only some of the rows");
   }
   Dim kept = dim_sub(batches[ENDS], batches[STARTS]);
   if (dim_at_most(kept, dim_of(0))) return cannot_follow(tracer, "it keeps none of the rows");
@@ -175,8 +187,8 @@ static bool picks_one_row(const Tracer *tracer, int first_edit) {
 bool follow_slice(Tracer *tracer) {
   Flow flow = tracer->operands[0];
   if (flow.kind != FLOW_ROWS)
-    return mixes_rows(tracer,
-                      "it cuts a tensor to the row count, which gives each row another part");
+    return may_mix_rows(tracer,
+                        "it cuts a tensor to the row count, which gives each row another part");
   int64_t axes[MAX_RANK];
   const Attribute *old_starts =
       tracer->node->opset < 10 ? node_attribute(tracer->node, "starts") : NULL;

@@ -14,18 +14,42 @@ static bool give_up(Tracer *tracer) {
   return cannot_follow(tracer, "it works on a tensor whose batch axis was dropped");
 }
 
-// Broadcasting lines the extra axis up with whatever stands at that distance from the end.
+// Broadcasting lines an operand's batch up with whatever stands at that distance from the end.
+static Flow broadcast_flow(const Tracer *tracer, int slot) {
+  Flow own = tracer->operands[slot];
+  return flow_moved(own, own.axis + baked_output(tracer)->rank - baked_input(tracer, slot)->rank);
+}
+
+// Whether an operand without a batch is as long as one row's part of the axis.
+static bool meets_merged_rows(const Tracer *tracer, int slot, Flow flow) {
+  const Fact *own = baked_input(tracer, slot);
+  int axis = flow.axis - baked_output(tracer)->rank + own->rank;
+  return axis >= 0 && !dim_is(own->dims[axis], 1);
+}
+
 static bool follow_broadcast(Tracer *tracer) {
-  const Fact *output = baked_output(tracer);
-  Flow flow = {FLOW_FREE};
-  for (int slot = 0; slot < tracer->node->input_count; slot++) {
-    Flow own = tracer->operands[slot];
-    if (own.kind != FLOW_ROWS) continue;
-    own = flow_moved(own, own.axis + output->rank - baked_input(tracer, slot)->rank);
-    if (flow.kind == FLOW_FREE) flow = own;
-    if (own.axis != flow.axis || !same_order(own, flow)) return flows_disagree(tracer, own, flow);
+  const int count = tracer->node->input_count;
+  int like = -1, widest = -1;
+  for (int slot = count - 1; slot >= 0; slot--) {
+    if (tracer->operands[slot].kind != FLOW_ROWS) continue;
+    if (!is_extra(tracer, slot)) like = slot;
+    if (widest < 0 || baked_input(tracer, slot)->rank >= baked_input(tracer, widest)->rank)
+      widest = slot;
   }
-  if (flow.axis != EXTRA_AXIS && !dim_is(output->dims[flow.axis], 1)) return give_up(tracer);
+  Flow flow = broadcast_flow(tracer, like < 0 ? widest : like);
+  if (like < 0 && flow.axis != EXTRA_AXIS &&
+      (tracer->scaler || !dim_is(baked_output(tracer)->dims[flow.axis], 1)))
+    flow.axis = EXTRA_AXIS;
+  for (int slot = 0; slot < count; slot++) {
+    if (tracer->operands[slot].kind != FLOW_ROWS) {
+      if (meets_merged_rows(tracer, slot, flow)) return give_up(tracer);
+      continue;
+    }
+    Flow own = broadcast_flow(tracer, slot);
+    if ((own.axis != flow.axis || !same_order(own, flow)) &&
+        !(is_extra(tracer, slot) && spread_operand(tracer, slot, flow, like)))
+      return like < 0 && slot == widest ? give_up(tracer) : flows_disagree(tracer, own, flow);
+  }
   return set_output_flows(tracer, flow);
 }
 
@@ -91,6 +115,15 @@ static bool shift_repeats(Tracer *tracer) {
   return true;
 }
 
+static bool loosen_gemm(Tracer *tracer) {
+  const Node *node = tracer->node;
+  if (node_integer(node, "transA", 0) || node_real(node, "alpha", 1) != 1 ||
+      node_real(node, "beta", 1) != 1)
+    return false;
+  add_edit(tracer, EDIT_PRODUCT, "it takes only a matrix, without the dropped batch", "use MatMul");
+  return true;
+}
+
 static bool keeps_extra_axis(Tracer *tracer) {
   const Node *node = tracer->node;
   if (node_is(node, "MatMul")) return product_keeps_axis(tracer);
@@ -104,12 +137,16 @@ static bool keeps_extra_axis(Tracer *tracer) {
   if (node_is(node, "QuantizeLinear") || node_is(node, "DequantizeLinear"))
     return baked_input(tracer, 1)->rank == 0;
   if (node_is(node, "Expand")) return baked_input(tracer, 0)->rank == baked_output(tracer)->rank;
+  if (node_is(node, "Gemm")) return loosen_gemm(tracer);
   if (node_is(node, "Tile")) return shift_repeats(tracer);
   switch (current_operator(tracer)->axes) {
   case AXES_ONE:
   case AXES_PICKED:
   case AXES_ONWARD: return shift_axis(tracer);
-  case AXES_REDUCED: return shift_axes(tracer, 1, node_is(node, "ReduceSum") ? 13 : 18, 0);
+  case AXES_REDUCED:
+    return shift_axes(tracer, 1, node_is(node, "ReduceSum") ? 13 : 18,
+                      node_integer(node, "noop_with_empty_axes", 0) ? 0
+                                                                    : baked_input(tracer, 0)->rank);
   case AXES_SLICED: return shift_axes(tracer, 3, 10, tracked_count(baked_input(tracer, 1)));
   case AXES_PERMUTED: return shift_permutation(tracer);
   default: return false;
@@ -122,7 +159,9 @@ bool follow_extra_axis(Tracer *tracer) {
       baked_output(tracer)->rank == MAX_RANK)
     return give_up(tracer);
   if (current_operator(tracer)->flags & OP_ELEMENTWISE) return follow_broadcast(tracer);
-  if (current_operator(tracer)->axes == AXES_REDUCED &&
+  if ((node_is(node, "MatMulInteger") || node_is(node, "ConvInteger")) && is_extra(tracer, 2))
+    return follow_row_zero_point(tracer);
+  if (current_operator(tracer)->axes == AXES_REDUCED && !may_keep_in_row(tracer) &&
       read_node_axes(tracer, 1, (int64_t[MAX_RANK]){0}) == 0)
     return mixes_rows(tracer, "it reduces over all axes, and so over the batch");
   if (!keeps_extra_axis(tracer)) return give_up(tracer);

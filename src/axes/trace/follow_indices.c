@@ -2,6 +2,8 @@
 // point into that same row, which the step of their flow shows.
 #include "axes/trace/tracer.h"
 
+static const char *const why_picked = "it picks rows by number";
+
 static bool keeps_columns(const Tracer *tracer, int slot) {
   const Fact *input = baked_input(tracer, slot), *output = baked_output(tracer);
   return input->rank > 0 && output->rank > 0 &&
@@ -124,25 +126,31 @@ static bool restore_offsets(Tracer *tracer, Flow *flow, Dim step, int column) {
   return true;
 }
 
+// Indices that are computed from the rows may keep to them in a way that no step describes.
+static bool picks_rows(Tracer *tracer) {
+  bool is_constant = flow_of(tracer, tracer->node->inputs[1]).kind == FLOW_FREE;
+  return (is_constant && tracer->trace->baked > 1 ? mixes_rows : may_mix_rows)(tracer, "%s",
+                                                                               why_picked);
+}
+
 // Requires that the indices of each row point into that row of the data, whose flow is `data`.
 // `*flow` may say where the indices have their rows, and does so afterwards.
 static bool index_own_rows(Tracer *tracer, Flow data, int column, Flow *flow) {
-  const char *why = "it picks rows by number";
   Flow *indices = &tracer->operands[1];
-  if (!dim_is(data.outer, 1) || indices->kind == FLOW_SIZES) return mixes_rows(tracer, "%s", why);
+  if (!dim_is(data.outer, 1) || indices->kind == FLOW_SIZES) return picks_rows(tracer);
   int rank = baked_input(tracer, 1)->rank - (column != ALL_COLUMNS);
   if (indices->kind == FLOW_ROWS) {
     *flow = *indices;
   } else if (flow->kind != FLOW_ROWS) {
     Flow places[2 * MAX_RANK];
     int count = place_in_indices(tracer, rank, data.cause, places);
-    if (count == 0) return mixes_rows(tracer, "%s", why);
+    if (count == 0) return picks_rows(tracer);
     *flow = choose_flow(tracer, places, count);
   }
-  if (flow->axis >= rank) return mixes_rows(tracer, "%s", why);
+  if (flow->axis >= rank) return picks_rows(tracer);
 
   if (tracer->trace->baked == 1 && !flow->source) {
-    if (!restore_offsets(tracer, flow, data.inner, column)) return mixes_rows(tracer, "%s", why);
+    if (!restore_offsets(tracer, flow, data.inner, column)) return picks_rows(tracer);
   } else if (indices->kind == FLOW_FREE) {
     if (!stretch_operand(tracer, 1, *flow, false)) return false;
     *flow = *indices;
@@ -151,10 +159,69 @@ static bool index_own_rows(Tracer *tracer, Flow data, int column, Flow *flow) {
   if (flow->is_skewed || !dim_equal(flow->step, data.inner) ||
       (flow->column != column && !is_one_column)) {
     tracer->objectors[1] = flow->cause;
-    return mixes_rows(tracer, "%s", why);
+    return picks_rows(tracer);
   }
   *indices = *flow = flow_moved(*flow, flow->axis);
   return true;
+}
+
+// x[0] drops the axis of the only row, as a Squeeze would. See find_picked_rows.
+static bool take_only_row(Tracer *tracer, Flow data) {
+  if (tracer->operands[1].kind != FLOW_FREE) return may_mix_rows(tracer, "%s", why_picked);
+  const Fact *index = baked_input(tracer, 1);
+  if (!may_keep_in_row(tracer) || data.axis != 0 || index->rank != 0 || !index->values ||
+      !(dim_is(index->values[0], 0) || dim_is(index->values[0], -1)))
+    return mixes_rows(tracer, "%s", why_picked);
+  add_edit(tracer, EDIT_SIZES, "it drops the batch axis", "keep the axis")->op_type = "Identity";
+  return set_output_flows(tracer, flow_moved(data, EXTRA_AXIS));
+}
+
+// Hands `picker`, the x[0] that a value without its batch axis comes from, on to the outputs.
+// Returns it instead where that value meets one that has its batch.
+static const Node *hand_on_picker(const Tracer *tracer, const Node *node, const Node **pickers) {
+  const Node *picker = NULL;
+  bool has_batch = false;
+  for (int slot = 0; slot < node->input_count; slot++) {
+    const Flow flow = flow_of(tracer, node->inputs[slot]);
+    if (flow.kind != FLOW_ROWS) continue;
+    has_batch |= flow.axis != EXTRA_AXIS;
+    if (pickers[node->inputs[slot]->id]) picker = pickers[node->inputs[slot]->id];
+  }
+  if (picker && has_batch) return picker;
+  if (node_is(node, "Gather") && has_batch) picker = node;
+  for (int i = 0; i < node->output_count; i++) {
+    const Flow flow = flow_of(tracer, node->outputs[i]);
+    if (flow.kind == FLOW_ROWS && flow.axis == EXTRA_AXIS) pickers[node->outputs[i]->id] = picker;
+  }
+  return NULL;
+}
+
+void find_picked_rows(Tracer *tracer) {
+  const Model *model = tracer->trace->subject->working;
+  if (!may_keep_in_row(tracer)) return;
+  const Node **pickers = NEW_ARRAY(tracer->arena, const Node *, model->value_limit);
+  for (int at = 0; at < tracer->steps.count; at++) {
+    const TraceStep *step = &tracer->steps.items[at];
+    const Node *picker =
+        step->kind == STEP_NODE ? hand_on_picker(tracer, step->node, pickers) : NULL;
+    if (step->kind == STEP_OUTPUT)
+      picker = pickers[model->graph->outputs.items[step->index].value->id];
+    if (picker) PUSH(tracer->arena, tracer->trace->obstacles, (Obstacle){picker, why_picked, true});
+  }
+}
+
+// The indices of all rows are flattened into the output's last axis.
+bool follow_extractor(Tracer *tracer) {
+  const Flow indices = tracer->operands[1];
+  if (tracer->operands[0].kind != FLOW_FREE || indices.kind != FLOW_ROWS)
+    return follow_lanes(tracer);
+  const Fact *fact = baked_input(tracer, 1);
+  return set_output_flows(
+      tracer,
+      rows_flow(baked_output(tracer)->rank - 1,
+                dim_mul(dim_product(fact->dims, 0, indices.axis), indices.outer),
+                dim_mul(dim_product(fact->dims, indices.axis + 1, fact->rank), indices.inner),
+                indices.cause));
 }
 
 bool follow_gather(Tracer *tracer) {
@@ -168,7 +235,7 @@ bool follow_gather(Tracer *tracer) {
   if (data.kind != FLOW_ROWS || data.axis != axis) return follow_lanes(tracer);
   // Alone on its axis, a batch of one row that is indexed is being taken apart, not looked into.
   if (flow_is_plain(data) && tracer->trace->baked == 1 && !tracer->operands[1].source)
-    return mixes_rows(tracer, "it picks rows by number");
+    return take_only_row(tracer, data);
   return index_own_rows(tracer, data, ALL_COLUMNS, &flow) &&
          set_output_flows(tracer, flow_moved(flow, data.axis + flow.axis));
 }
@@ -180,7 +247,7 @@ static bool find_scattered_rows(Tracer *tracer, int columns, Flow updates, Flow 
     indices = updates;
     if (updates.kind != FLOW_ROWS ||
         (tracer->trace->baked > 1 && !rows_progress(tracer, tracer->node->inputs[1], &indices)))
-      return mixes_rows(tracer, "it writes all rows to one tensor");
+      return may_mix_rows(tracer, "it writes all rows to one tensor");
   }
   for (int axis = 0; axis < columns; axis++)
     if (dim_is(baked_input(tracer, 0)->dims[axis], tracer->trace->baked) &&
@@ -188,7 +255,7 @@ static bool find_scattered_rows(Tracer *tracer, int columns, Flow updates, Flow 
       *data = rows_flow(axis, dim_of(1), dim_of(1), indices.cause);
       return stretch_operand(tracer, 0, *data, false);
     }
-  return mixes_rows(tracer, "it writes all rows to one tensor");
+  return may_mix_rows(tracer, "it writes all rows to one tensor");
 }
 
 static bool follow_scatter(Tracer *tracer, int columns) {

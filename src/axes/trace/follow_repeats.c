@@ -55,7 +55,7 @@ static bool follow_given_size(Tracer *tracer, int slot, int position, Flow flow,
     return cannot_follow(tracer, "its sizes cannot be worked out for every row count");
   Dim size = dim_mul(flow_per_row(flow), dim_of(tracer->trace->baked));
   if (!dim_equal(baked_output(tracer)->dims[flow.axis], size))
-    return mixes_rows(tracer, "it changes the number of rows");
+    return may_mix_rows(tracer, "it changes the number of rows");
   if (position < 0) return set_output_flows(tracer, flow);
 
   const Dim *live = inference_fact(tracer->inference, tracer->node->inputs[slot])->values;

@@ -196,16 +196,16 @@ bool follow_view(Tracer *tracer) {
     if (!fact_is_concrete(input) || !fact_is_concrete(output) || dim_is(fact_count(input), 0))
       return cannot_follow(tracer, "the batch cannot be found in %s",
                            fact_format(tracer->arena, output));
-    return mixes_rows(tracer, "reshaping %s to %s cuts across rows",
-                      trace_format_shape(tracer->arena, tracer->trace, tracer->node->inputs[0]),
-                      fact_format(tracer->arena, output));
+    return may_mix_rows(tracer, "reshaping %s to %s cuts across rows",
+                        trace_format_shape(tracer->arena, tracer->trace, tracer->node->inputs[0]),
+                        fact_format(tracer->arena, output));
   }
 
   visit_live(tracer);
   sort_places(tracer, places, count);
-  if (tracer->may_reorder) count = add_reorderings(tracer, flow, places, count);
+  if (tracer->is_last_resort) count = add_reorderings(tracer, flow, places, count);
   Flow place = choose_flow(tracer, places, count);
-  if (tracer->may_reorder &&
+  if (tracer->is_last_resort &&
       !dim_equal(elements_before(output, place), elements_before(input, flow)))
     return reorder_rows(tracer, flow, place) && set_output_flows(tracer, place);
   bool finds_ones = node_is(tracer->node, "Squeeze") && flow_is_plain(flow) &&

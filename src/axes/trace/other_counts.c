@@ -174,7 +174,8 @@ static void find_silence(const Comparison *comparison, int64_t rows, OtherCounts
     for (int output = 0; output < edit->node->output_count; output++)
       is_silent |= has_wrong_shape(comparison, edit->node->outputs[output], rows);
     is_silent |= mixes_unseen(trace, edit);
-    is_certain |= edit->stretch.adds_step;
+    is_certain |=
+        edit->stretch.adds_step || edit->kind == EDIT_ROW_SCALES || edit->kind == EDIT_EACH_ROW;
   }
   const Graph *graph = trace->subject->working->graph;
   for (int i = 0; i < graph->outputs.count; i++)

@@ -1,5 +1,7 @@
 #include "axes/trace/stacked_inputs.h"
 
+#include <string.h>
+
 #include "axes/trace/baked_rows.h"
 
 // Each trial is a whole trace. Inputs of one shape are tried together.
@@ -58,7 +60,7 @@ static Status try_axis(Subject *subject, const Value *like, int axis, int64_t *f
   return OK;
 }
 
-Status find_stacked_batches(Subject *subject) {
+static Status place_stacked_inputs(Subject *subject) {
   int64_t fewest = 0;
   for (int i = 0, trials = 0; i < subject->input_count && trials < MOST_TRIALS; i++) {
     const BatchInput *input = &subject->inputs[i];
@@ -72,4 +74,95 @@ Status find_stacked_batches(Subject *subject) {
   }
   subject_update(subject);
   return OK;
+}
+
+// ---- A first axis that is not the batch at all
+
+// A last axis holds features, unless they are token numbers. And what was made for one row does
+// not have its batch on a longer axis.
+static bool may_lead(const BatchInput *input, int axis) {
+  const DeclaredAxis *first = declared_batch(input);
+  if (!first || input->reason || input->axis != 0) return false;
+  const Declared *declared = input->value->declared;
+  if (axis == declared->rank - 1 && !type_in(declared->type, TYPES_INDEX)) return false;
+  const int64_t size = declared->axes[axis].size;
+  return size == 1 || (size != 0 && axis == 1 && first->size != 1);
+}
+
+static bool is_alike(const DeclaredAxis *a, const DeclaredAxis *b) {
+  if (a->size >= 0 || b->size >= 0) return a->size == b->size;
+  return a->symbol && b->symbol ? !strcmp(a->symbol, b->symbol) : a->symbol == b->symbol;
+}
+
+// Where an input has its batch if the leader's is on that axis.
+static int following_axis(const BatchInput *input, const Value *leader, int axis) {
+  const DeclaredAxis *batch = &leader->declared->axes[axis], *own = declared_batch(input);
+  if (input->is_told || input_rank(input->value) < 0) return input->axis;
+  if (same_sizes(input->value, leader)) return axis;
+  if (own && is_alike(own, batch)) return input->axis;
+  for (int candidate = 0; candidate < input_rank(input->value); candidate++)
+    if (is_alike(&input->value->declared->axes[candidate], batch)) return candidate;
+  return NO_BATCH;
+}
+
+// Whether a node that objects relates the entries as those of a sequence are related. A mean
+// or a softmax over the first axis says nothing for any other.
+static bool stops_at_sequence(const Trace *trace) {
+  static const char *const parts[] = {"MatMul", "Einsum", "Attention", "LSTM",
+                                      "GRU",    "RNN",    "Conv",      "Scan"};
+  for (int i = 0; i < trace->obstacles.count; i++)
+    for (int k = 0; trace->obstacles.items[i].node && k < COUNT_OF(parts); k++)
+      if (strstr(trace->obstacles.items[i].node->op_type, parts[k])) return true;
+  return false;
+}
+
+// Keeps the batch on that axis of the leader only if the model is then followed to its outputs.
+static Status try_leader(Subject *subject, const Value *leader, int axis, bool *is_moved) {
+  Arena *scratch = arena_child(subject->arena);
+  Subject trial = *subject;
+  trial.arena = scratch;
+  trial.inputs = arena_copy(scratch, subject->inputs, subject->input_count * sizeof *trial.inputs);
+  for (int i = 0; i < trial.input_count; i++) {
+    BatchInput *input = &trial.inputs[i];
+    const int own = following_axis(input, leader, axis);
+    if (own != input->axis) *input = (BatchInput){input->value, own, own > 0 ? "by its use" : NULL};
+  }
+  subject_recount(&trial);
+  Trace *trace;
+  TRY(choose_trace(&trial, false, &trace));
+  *is_moved = !trace_trouble(trace) && !trace->awkward_outputs;
+  for (int i = 0; i < trace->edits.count; i++)
+    *is_moved &= trace->edits.items[i].kind != EDIT_REORDER;
+  for (int i = 0; *is_moved && i < subject->input_count; i++)
+    subject->inputs[i] = trial.inputs[i];
+  arena_free(scratch);
+  if (*is_moved) subject_recount(subject);
+  return OK;
+}
+
+static Status try_later_axes(Subject *subject) {
+  for (int i = 0; i < subject->input_count; i++)
+    if (declared_batch(&subject->inputs[i]) && is_called_batch(&subject->inputs[i])) return OK;
+  Trace *first = NULL;
+  bool is_moved = false;
+  for (int i = 0, trials = 0; i < subject->input_count; i++) {
+    const BatchInput *input = &subject->inputs[i];
+    for (int axis = 1; axis < input_rank(input->value) && trials < MOST_TRIALS; axis++) {
+      if (!may_lead(input, axis)) continue;
+      if (!first) TRY(choose_trace(subject, false, &first));
+      if (!trace_trouble(first)) return OK;
+      const bool is_one_among_numbers =
+          input->value->declared->axes[axis].size == 1 && declared_batch(input)->size > 0;
+      if (!is_one_among_numbers && !stops_at_sequence(first)) continue;
+      TRY(try_leader(subject, input->value, axis, &is_moved));
+      if (is_moved) return OK;
+      trials++;
+    }
+  }
+  return OK;
+}
+
+Status find_stacked_batches(Subject *subject) {
+  TRY(place_stacked_inputs(subject));
+  return try_later_axes(subject);
 }

@@ -155,6 +155,8 @@ static int search(Tracer *tracer, Obstacle *obstacle) {
   int furthest = -1;
   int64_t tries = (int64_t)TRIES_PER_STEP * tracer->steps.count + 10000;
   tracer->trace->edits.count = 0;
+  tracer->scaler = NULL;
+  tracer->selection = (Flow){FLOW_FREE};
   for (int at = 0; at < tracer->steps.count; at++)
     tracer->steps.items[at].dead_ends.count = 0;
   for (arrive_at(tracer, 0); tracer->at < tracer->steps.count && !is_interrupted(tracer); tries--) {
@@ -182,7 +184,7 @@ static void search_past_obstacles(Tracer *tracer) {
   Trace *trace = tracer->trace;
   Obstacle obstacle = {0};
   if (trace->baked == 1 && search(tracer, &obstacle) < 0) return;
-  tracer->may_reorder = trace->baked == 1;
+  tracer->is_last_resort = trace->baked == 1;
   for (int round = 1, stuck; (stuck = search(tracer, &obstacle)) >= 0; round++) {
     TraceStep *step = &tracer->steps.items[stuck];
     step->is_given_up = true;
@@ -244,5 +246,7 @@ Status trace_batch(Subject *subject, Arena *arena, int64_t baked, bool is_sample
   search_past_obstacles(&tracer);
   TRY(tracer.interruption);
   find_skewed_outputs(&tracer, model->graph);
+  find_picked_rows(&tracer);
+  note_selection(&tracer);
   return OK;
 }

@@ -59,7 +59,31 @@ typedef struct {
   int64_t row, from, to;
 } Reorder;
 
-typedef enum { EDIT_SIZES, EDIT_ATTRIBUTE, EDIT_STRETCH, EDIT_REORDER } EditKind;
+// Lines up an operand that has an extra axis with a result that has the batch as `flow` says.
+typedef struct {
+  Flow flow;
+  int rank; // Of the result
+  int gap;  // The axes of size 1 that the operand lacks behind its rows
+  // Where such axes will not do: the shape to give it, with -1 for the batch; and the flow's
+  // factors, of which one may be -1, to be worked out from an axis of the operand `like`.
+  const int64_t *sizes;
+  int64_t outer, inner;
+  int like, like_axis;
+} Spread;
+
+typedef enum {
+  EDIT_SIZES,
+  EDIT_ATTRIBUTE,
+  EDIT_STRETCH,
+  EDIT_REORDER,
+  EDIT_SPREAD,
+  EDIT_SEPARATE,   // Input 0 is reshaped to the three entries, with the rows in the middle
+  EDIT_ROW_SCALES, // A DynamicQuantizeLinear is spelled out; on such a view if there are entries
+  EDIT_ROW_ZEROS,  // An integer product takes a zero point for each row
+  EDIT_EACH_ROW,   // The node moves into a Scan. Its inputs, then its outputs, have their axes as
+                   // entries
+  EDIT_PRODUCT,    // A Gemm becomes a MatMul and an Add, which take an extra axis
+} EditKind;
 
 typedef struct {
   EditKind kind;
@@ -75,6 +99,7 @@ typedef struct {
   int count;
   Stretch stretch;
   Reorder reorder;
+  Spread spread;
   int64_t breaks_at; // A row count that shows the fault, if the usual ones would not; else 0
   bool makes_rows;   // The node's output, free in the trace, will have a part for each row
   bool bakes_rows;   // False for a fault that no particular row count left behind
@@ -83,7 +108,8 @@ typedef struct {
 typedef struct {
   const Node *node; // May be NULL
   const char *why;
-  bool mixes_rows; // Else the analysis merely could not go on
+  bool mixes_rows;   // Else the analysis merely could not go on
+  bool is_suspicion; // Only a run can show that it does
 } Obstacle;
 
 typedef struct {
@@ -103,6 +129,9 @@ typedef struct {
 } Trace;
 
 Status trace_batch(Subject *subject, Arena *arena, int64_t baked, bool is_sampled, Trace **result);
+
+// Whether the repair gives each row its own scale of dynamic quantization.
+bool has_row_scales(const Trace *trace);
 
 static inline bool flow_is_plain(Flow flow) {
   return dim_is(flow.outer, 1) && dim_is(flow.inner, 1);

@@ -111,6 +111,16 @@ bool mixes_rows(Tracer *tracer, const char *format, ...) {
   return false;
 }
 
+// A model with open inputs can be run to find out; a frozen one only after it has been repaired.
+bool may_mix_rows(Tracer *tracer, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  object(tracer, !tracer->trace->subject->fixed_rows, format, arguments);
+  va_end(arguments);
+  tracer->objection.is_suspicion = true;
+  return false;
+}
+
 bool cannot_follow(Tracer *tracer, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
@@ -124,7 +134,18 @@ bool flows_disagree(Tracer *tracer, Flow a, Flow b) {
   tracer->objectors[1] = b.cause;
   if (flow_per_row(a).is_symbolic || flow_per_row(b).is_symbolic)
     return cannot_follow(tracer, "its operands may or may not order their rows alike");
-  return mixes_rows(tracer, "the rows of one operand meet other rows of the next");
+  // Where the only row is merged with other axes or dropped, the trace itself has placed it.
+  bool is_placed = !flow_is_plain(a) || !flow_is_plain(b) || a.axis < 0 || b.axis < 0;
+  return (tracer->trace->subject->fixed_rows == 1 && is_placed ? may_mix_rows : mixes_rows)(
+      tracer, "the rows of one operand meet other rows of the next");
+}
+
+bool has_row_scales(const Trace *trace) {
+  for (int i = 0; i < trace->edits.count; i++)
+    if (trace->edits.items[i].kind == EDIT_ROW_SCALES ||
+        trace->edits.items[i].kind == EDIT_EACH_ROW)
+      return true;
+  return false;
 }
 
 const char *flow_format(Arena *arena, const Subject *subject, Flow flow) {

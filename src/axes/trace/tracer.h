@@ -31,7 +31,10 @@ typedef struct {
   const Tensor **constants; // By value id, as far as they were computed
   LIST(TraceStep) steps;
   int at;
-  bool may_reorder; // A last resort, once the search has failed without it
+  // A search at one row has failed, and may now move the batch and give rows totals of their own.
+  bool is_last_resort;
+  const Node *scaler; // The latest DynamicQuantizeLinear that was given a scale for each row
+  Flow selection;     // Of the latest mask that NonZero listed
   Status interruption;
 
   // Of the current step.
@@ -93,6 +96,8 @@ void add_conflict(Tracer *tracer, TraceStep *step, int cause);
 
 bool mixes_rows(Tracer *tracer, const char *format, ...) PRINTF_LIKE(2);
 bool cannot_follow(Tracer *tracer, const char *format, ...) PRINTF_LIKE(2);
+// For what looks like mixing, but may also be a use of the batch that the trace does not know.
+bool may_mix_rows(Tracer *tracer, const char *format, ...) PRINTF_LIKE(2);
 // Two operands have the batch in places that do not line up.
 bool flows_disagree(Tracer *tracer, Flow a, Flow b);
 
@@ -130,6 +135,15 @@ bool follow_concat(Tracer *tracer);
 bool follow_gather(Tracer *tracer);
 bool follow_tuples(Tracer *tracer);
 bool follow_sequence(Tracer *tracer);
+bool follow_extractor(Tracer *tracer);
+bool follow_reduction(Tracer *tracer);
+bool follow_dynamic_quantizer(Tracer *tracer);
+bool follow_fused_quantizer(Tracer *tracer);
+// MatMulInteger and ConvInteger, where input 2 has an extra axis.
+bool follow_row_zero_point(Tracer *tracer);
+bool follow_selection(Tracer *tracer);
+// A node with an operand that the trace has lost.
+bool follow_lost(Tracer *tracer);
 // After any rule: hands a step or a skew of the operands on to the outputs.
 void carry_positions(Tracer *tracer);
 
@@ -140,6 +154,24 @@ bool leave_bodies(Tracer *tracer);
 
 // The places in `to` that keep the order of the elements of `from`; `places` has room for MAX_RANK.
 int place_rows(const Tracer *tracer, const Fact *from, Flow flow, const Fact *to, Flow *places);
+
+// ---- Models that take the whole tensor for their one row
+
+static inline bool may_keep_in_row(const Tracer *tracer) {
+  return tracer->is_last_resort && tracer->trace->subject->fixed_rows == 1;
+}
+// If the node counts a tensor's elements for a mean or a variance, makes it count those of one row.
+bool count_within_row(Tracer *tracer);
+// Lines up an operand that has an extra axis with an output that has `flow`, if that can be done.
+// `like` is an operand with that flow, or -1.
+bool spread_operand(Tracer *tracer, int slot, Flow flow, int like);
+
+// ---- Once the search is over
+
+// Adds an obstacle if the trace has passed over a NonZero.
+void note_selection(Tracer *tracer);
+// Adds one for each x[0] that picks a row, and does not just drop the axis until it is put back.
+void find_picked_rows(Tracer *tracer);
 
 // ---- Operands that do not depend on the batch, but meet it
 

@@ -3,6 +3,7 @@
 import json
 
 import axis_cases  # noqa: F401
+import axis_one_row_cases  # noqa: F401
 import axis_rare_cases  # noqa: F401
 import pytest
 from axis_builder import CASES, write

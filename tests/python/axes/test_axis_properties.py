@@ -4,6 +4,7 @@ import contextlib
 import math
 
 import axis_cases  # noqa: F401
+import axis_one_row_cases  # noqa: F401
 import axis_rare_cases  # noqa: F401
 import numpy as np
 import pytest
@@ -173,9 +174,12 @@ def test_proofs_hold(is_fixed, seeds, tmp_path):
         original, repaired = (
             open_session(m, "ORT_DISABLE_ALL", runtime=onnxruntime) for m in (model, repaired)
         )
-        x = graph.rng.normal(size=[chunk * 3, *graph.row_shape]).astype(np.float32)
-        want = elements(original, np.split(x, 3))
-        for batches in ([graph.rng.permutation(x)], np.split(x, len(x))):
+        axis = report.inputs[0]["batch_axis"]
+        shape = [size.dim_value or 3 for size in model.graph.input[0].type.tensor_type.shape.dim]
+        shape[axis] = chunk * 3
+        x = graph.rng.normal(size=shape).astype(np.float32)
+        want = elements(original, np.split(x, 3, axis))
+        for batches in ([graph.rng.permutation(x, axis)], np.split(x, chunk * 3, axis)):
             got = elements(repaired, batches)
             np.testing.assert_allclose(got, want, 1e-4, 1e-5, err_msg=f"seed {seed}")
     assert proofs > len(seeds) // 3

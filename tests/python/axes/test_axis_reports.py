@@ -268,7 +268,7 @@ def test_proved_is_kept_apart_from_probed():
 def test_the_search_does_not_blow_up(mixes):
     """Each of 300 Reshapes in a row could put the batch of one row in three places."""
     nodes = [node("Reshape", f"v{k} target", f"v{k + 1}") for k in range(300)]
-    nodes.append(node("ReduceSum" if mixes else "Tanh", "v300"))
+    nodes.append(node("LayerNormalization", "v300 v300", axis=0) if mixes else node("Tanh", "v300"))
     ports = [floats("v0", 1, 4)], [onnx.ValueInfoProto(name="y")]
     report = gimbal.check(saved(assemble(nodes, *ports, [ints("target", 1, 1, 4)])), probe=False)
     assert report.verdict == ("unbatchable" if mixes else "frozen")
