@@ -13,22 +13,27 @@ ROOT = Path(__file__).resolve().parent.parent
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 CONDITION_ON_THE_SET = re.compile(r"^#(el)?if.*\bSIMD_", re.MULTILINE)
 FOR_NEON = "--target=aarch64-linux-gnu -isystem /usr/aarch64-linux-gnu/include -DSIMD_NEON"
+WINDOWS = ROOT / "src/platform/windows"
 
 Command = dict[str, str]  # An entry of compile_commands.json
 
 
 def flags_outside_the_build(source: Path) -> list[str]:
-    """For programs that a test or a benchmark compiles by itself."""
+    """For programs that a test or a benchmark compiles by itself, and for another system."""
     onnxruntime = Path(os.environ["ORT_PREFIX"]) / "include/onnxruntime/core/session"
     standard = "-std=c++17" if source.suffix == ".cpp" else "-std=c11"
     folders = [f"-I{ROOT / name}" for name in ("include", "src", "compat", "providers")]
-    return ["--", standard, "-D_GNU_SOURCE", *folders, "-isystem", str(onnxruntime)]
+    flags = ["--", standard, "-D_GNU_SOURCE", *folders, "-isystem", str(onnxruntime)]
+    if source.parent == WINDOWS:
+        flags += ["--target=x86_64-w64-mingw32", "-D_UCRT", "-include", str(WINDOWS / "libc.h")]
+    return flags
 
 
 def has_its_headers(source: Path) -> bool:
-    """Those of other systems, and NVIDIA's for the TensorRT provider, may be missing."""
+    """MinGW's serve the engine's part for Windows. Apple's and NVIDIA's may be missing."""
     folder = source.parent.name
-    return folder not in ("macos", "windows") and (folder, source.suffix) != ("tensorrt", ".cpp")
+    is_foreign = folder in ("macos", "windows") or (folder, source.suffix) == ("tensorrt", ".cpp")
+    return source.parent == WINDOWS or not is_foreign
 
 
 def with_headers(source: Path) -> set[Path]:

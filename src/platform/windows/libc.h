@@ -1,7 +1,7 @@
 // What Linux's C libraries have and that of Windows lacks. The build puts it before every file.
 #pragma once
 
-#define _POSIX_THREAD_SAFE_FUNCTIONS 200112L // For localtime_r
+#define _POSIX_THREAD_SAFE_FUNCTIONS 200112L // NOLINT: it asks for localtime_r
 #include <stdlib.h>
 #include <string.h>
 

@@ -7,6 +7,7 @@
 #include "platform/windows/calls.h"
 
 // The C library's own reading of the command line, which no header declares.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
 int __wgetmainargs(int *count, wchar_t ***words, wchar_t ***environment, int expands_wildcards,
                    int *heap_mode);
 
