@@ -66,6 +66,7 @@ void end_document(Json *json) {
 }
 
 void progress(const char *text) {
+  fflush(stdout);
   // Removing the line allocates nothing, since it also precedes the error for lack of memory.
   if (is_terminal(stderr)) fprintf(stderr, "\r\033[K%.70s", *text ? PRINTABLE(text) : "");
 }
@@ -82,7 +83,6 @@ void note(const char *pattern, ...) {
 }
 
 void print_error(const char *message) {
-  fflush(stdout);
   progress("");
   fprintf(stderr, has_color(stderr) ? "\033[1;31merror:\033[0m %s\n" : "error: %s\n", message);
 }

@@ -113,13 +113,15 @@ static PathList former_data(const Saving *saving) {
   PathList paths = {0};
   Model *former;
   if (path_kind(saving->path) != PATH_FILE) return paths;
-  Status status = onnx_load(saving->arena, saving->path, &former);
+  Arena *loaded = arena_child(saving->arena); // Windows replaces a closed file in one step
+  Status status = onnx_load(loaded, saving->path, &former);
   for (int i = 0; !status && i < former->data_files.count; i++) {
     const char *name = path_name(former->data_files.items[i]), *path = beside(saving, name);
     if (is_named_after_model(saving, name) && path_same(path, former->data_files.items[i]))
       PUSH(saving->arena, paths, path);
   }
   status_free(status);
+  arena_free(loaded);
   return paths;
 }
 

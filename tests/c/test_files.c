@@ -63,6 +63,9 @@ static void a_file_in_use_is_replaced_and_its_readers_keep_the_old_one(void **st
   assert_string_equal(digits, "789");
   assert_false(file_range_read(range, 6, digits, 3));
   assert_ok(file_range_check(range, false));
+  assert_ok(file_map(reader, path, &mapped));
+  path_remove(path);
+  assert_true(path_claim(path));
   arena_free(reader);
 }
 

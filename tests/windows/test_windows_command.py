@@ -88,6 +88,17 @@ def test_data_files_stay_within_the_models_folder(gimbal):
         assert "outside the model's folder" in gimbal("run", "model/sum.onnx", "x.npy", status=1)
 
 
+def test_saving_again_leaves_one_data_file(gimbal):
+    named = "session.optimized_model_external_initializers_file_name=w.bin"
+    Path("out").mkdir()
+    for _ in range(2):
+        gimbal("optimize", "digits.onnx", "-o", "out\\first.onnx", "--config", named)
+        gimbal("fix", "out\\first.onnx", "-o", "out\\second.onnx")
+        names = {path.name for path in Path("out").iterdir()}
+        assert names == {"first.onnx", "w.bin", "second.onnx", "second.onnx.data"}
+    gimbal("run", "out\\second.onnx", "batch.npy")
+
+
 def test_the_cache_is_written_and_used(gimbal):
     run = partial(gimbal, "run", "digits.onnx", "seven.npy", "--log-level", "info")
     assert "weights are packed" in run(GIMBAL_CACHE_DIR="저장\\소")

@@ -73,3 +73,14 @@ HANDLE open_path(const char *path, DWORD access, DWORD sharing, DWORD creation) 
   succeeded(file != INVALID_HANDLE_VALUE);
   return file;
 }
+
+bool move_aside(const WidePath *path, WidePath *aside) {
+  static atomic_uint serial;
+  const wchar_t *name = wcsrchr(path->text, '\\') + 1;
+  const int length =
+      swprintf(aside->text, LONGEST_PATH, L"%.*ls" PASSING_NAME L"%lu-%u.old",
+               (int)(name - path->text), path->text, GetCurrentProcessId(), serial++);
+  const DWORD attributes = GetFileAttributesW(path->text); // All of them, if there is no such file
+  return length > 0 && !(attributes & (FILE_ATTRIBUTE_READONLY | FILE_ATTRIBUTE_DIRECTORY)) &&
+         succeeded(MoveFileExW(path->text, aside->text, 0));
+}

@@ -16,6 +16,11 @@ bool widen_path(const char *path, WidePath *wide);
 // As UTF-8.
 char *narrow(Arena *arena, const wchar_t *text);
 
+// What the names of files start with that are being written, or are removed but still open.
+#define PASSING_NAME L".gimbal-"
+// Frees the name at once, although a file that is open lasts until it is closed.
+bool move_aside(const WidePath *path, WidePath *aside);
+
 // Passes on the outcome of a call, and after a failure sets `errno` from the system's error.
 bool succeeded(BOOL outcome);
 

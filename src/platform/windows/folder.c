@@ -42,9 +42,10 @@ bool folder_list(Arena *arena, const char *folder, PathList *paths) {
   HANDLE search = FindFirstFileW(pattern.text, &entry);
   if (!succeeded(search != INVALID_HANDLE_VALUE)) return false;
   arena_defer(reading, close_search, search);
-  do
+  do {
+    if (!wcsncmp(entry.cFileName, PASSING_NAME, wcslen(PASSING_NAME))) continue;
     PUSH(arena, *paths, arena_format(arena, "%s/%s", folder, narrow(reading, entry.cFileName)));
-  while (FindNextFileW(search, &entry));
+  } while (FindNextFileW(search, &entry));
   const int error = succeeded(GetLastError() == ERROR_NO_MORE_FILES) ? 0 : errno;
   arena_free(reading);
   errno = error;
@@ -116,8 +117,8 @@ bool path_link(const char *existing, const char *path) {
 }
 
 void path_remove(const char *path) {
-  WidePath wide;
-  if (widen_path(path, &wide)) DeleteFileW(wide.text);
+  WidePath wide, aside;
+  if (widen_path(path, &wide)) DeleteFileW(move_aside(&wide, &aside) ? aside.text : wide.text);
 }
 
 static void unlock_folders(void *mutex) {

@@ -10,7 +10,6 @@
 // Until it is committed the file is marked for deletion, so not even a killed process leaves it.
 struct OutputFile {
   const char *path, *temporary;
-  const char *aside; // A name for the file that it replaces
   FILE *stream;
   int error;
 };
@@ -33,10 +32,8 @@ static bool create_temporary(Arena *arena, OutputFile *file) {
   static atomic_uint serial;
   HANDLE handle;
   do {
-    const char *stem = arena_format(arena, "%s/.gimbal-%lu-%u", path_folder(arena, file->path),
-                                    GetCurrentProcessId(), serial++);
-    file->temporary = arena_format(arena, "%s.part", stem);
-    file->aside = arena_format(arena, "%s.old", stem);
+    file->temporary = arena_format(arena, "%s/%ls%lu-%u.part", path_folder(arena, file->path),
+                                   PASSING_NAME, GetCurrentProcessId(), serial++);
     handle = open_path(file->temporary, GENERIC_WRITE | DELETE, SHARE_ALL, CREATE_NEW);
   } while (handle == INVALID_HANDLE_VALUE && errno == EEXIST);
   if (handle == INVALID_HANDLE_VALUE) return false;
@@ -78,10 +75,7 @@ static bool replace(const OutputFile *file) {
   WidePath new, old, aside;
   if (!widen_path(file->temporary, &new) || !widen_path(file->path, &old)) return false;
   if (succeeded(MoveFileExW(new.text, old.text, MOVEFILE_REPLACE_EXISTING))) return true;
-  const DWORD attributes = GetFileAttributesW(old.text); // All of them, if there is no such file
-  if (attributes & (FILE_ATTRIBUTE_READONLY | FILE_ATTRIBUTE_DIRECTORY) ||
-      !widen_path(file->aside, &aside) || !succeeded(MoveFileExW(old.text, aside.text, 0)))
-    return false;
+  if (!move_aside(&old, &aside)) return false;
   if (!succeeded(MoveFileExW(new.text, old.text, 0))) {
     MoveFileExW(aside.text, old.text, 0);
     return false;

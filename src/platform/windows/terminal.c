@@ -33,6 +33,8 @@ void terminal_start(Arena *arena, int *count, char ***words) {
   _setmode(_fileno(stderr), _O_BINARY);
   former_code_page = GetConsoleOutputCP();
   if (!former_code_page || !SetConsoleOutputCP(CP_UTF8)) return;
+  // So that the bytes of a character reach the console together.
+  setvbuf(stdout, NULL, _IOFBF, BUFSIZ * 16);
   atexit(restore_code_page);
   SetConsoleCtrlHandler(on_interrupt, TRUE);
 }
