@@ -150,7 +150,8 @@ test-gpu: for-tests
 	  tests/python/providers/test_gpu_provider.py tests/models/test_providers.py
 	$(call in_build,build) $(python) bench/providers.py $(MODELS)
 
-windows_build = --toolchain cmake/windows.cmake -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
+windows_build = --toolchain cmake/windows.cmake --no-warn-unused-cli \
+  -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
 
 build/windows-libraries/ready: $(wildcard tools/windows/*)
 	@tools/require-packages windows
@@ -178,7 +179,8 @@ test-windows: for-windows-tests $(VENV)/test-ready
 windows-release: windows $(VENV)/test-ready
 	@PYTHON=$(python) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) tools/build-windows-release
 
-macos_build = --toolchain cmake/macos.cmake -DZIG=$(CURDIR)/$(zig) -DGIMBAL_OPTIONAL_LIBRARIES=OFF
+macos_build = --toolchain cmake/macos.cmake --no-warn-unused-cli \
+  -DZIG=$(CURDIR)/$(zig) -DGIMBAL_OPTIONAL_LIBRARIES=OFF
 
 $(zig):
 	$(PYTHON) -m pip install -q --no-compile --target build/zig ziglang==0.15.2
