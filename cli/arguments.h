@@ -11,6 +11,8 @@ typedef enum {
   FLAG_RANDOM,
   FLAG_TOP,
   FLAG_LABELS,
+  FLAG_AXIS,
+  FLAG_ASSUME,
   FLAG_ROWS,
   FLAG_NO_PROBE,
   FLAG_HTML,
@@ -49,7 +51,9 @@ typedef enum {
   (FLAG(THREADS) | FLAG(INTER_THREADS) | FLAG(PARALLEL) | FLAG(LEVEL) | FLAG(PRECISION) |          \
    FLAG(PROVIDER) | FLAG(OPERATORS) | FLAG(CONFIG) | FLAG(CACHE) | FLAG(PROFILE) |                 \
    FLAG(LOG_LEVEL))
-#define PROBE_FLAGS (FLAG(ROWS) | FLAG(DIM) | FLAG(BATCH_AXIS) | FLAG(SEED) | FLAG(THREADS))
+#define PROBE_FLAGS                                                                                \
+  (FLAG(AXIS) | FLAG(ASSUME) | FLAG(ROWS) | FLAG(DIM) | FLAG(BATCH_AXIS) | FLAG(SEED) |            \
+   FLAG(THREADS))
 #define IMAGE_FLAGS (FLAG(RESIZE) | FLAG(SCALE) | FLAG(MEAN) | FLAG(STD) | FLAG(BGR))
 
 typedef struct {

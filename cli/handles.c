@@ -101,6 +101,40 @@ static void show_probe(void *user, const char *stage, size_t done, size_t total)
   progress(line);
 }
 
+// An input's name may have colons of its own, as in "image:0:2=height".
+static void add_free_axis(gimbal_axes_options *options, const char *text) {
+  const char *colon = NULL, *end = NULL;
+  for (const char *at = strchr(text, ':'); at && !(end && *end); at = strchr(at + 1, ':')) {
+    const char *after = at + 1 + strspn(at + 1, "0123456789");
+    if (after > at + 1 && (!*after || *after == '=')) colon = at, end = after;
+  }
+  if (!colon || (*end && !end[1]))
+    wrong_usage("--axis takes INPUT:K or INPUT:K=NAME, not \"%s\"", text);
+  int64_t axis = integer_argument(FLAG_AXIS, FORMAT("%.*s", (int)(end - colon - 1), colon + 1), 0);
+  if (axis >= GIMBAL_MAX_RANK)
+    wrong_usage("--axis is %s, but a tensor has at most %d axes", text, GIMBAL_MAX_RANK);
+  require(gimbal_axes_options_axis(options, FORMAT("%.*s", (int)(colon - text), text), (int)axis,
+                                   *end ? end + 1 : NULL));
+}
+
+static int64_t parse_assumption(const char *text) {
+  if (!strcmp(text, "length")) return GIMBAL_ASSUME_LENGTH;
+  if (!strcmp(text, "windows")) return GIMBAL_ASSUME_WINDOWS;
+  if (strcmp(text, "interpolation") != 0)
+    wrong_usage("--assume takes length, windows or interpolation, not \"%s\"", text);
+  return GIMBAL_ASSUME_INTERPOLATION;
+}
+
+static void set_free_axes(gimbal_axes_options *options, const Arguments *arguments) {
+  for (int index = 0; index < arguments->flags[FLAG_AXIS].count; index++)
+    add_free_axis(options, arguments->flags[FLAG_AXIS].items[index]);
+  int64_t assumptions = 0;
+  for (int index = 0; index < arguments->flags[FLAG_ASSUME].count; index++)
+    assumptions |= parse_assumption(arguments->flags[FLAG_ASSUME].items[index]);
+  if (assumptions && !has_flag(arguments, FLAG_AXIS)) wrong_usage("--assume needs --axis");
+  require(gimbal_axes_options_set(options, GIMBAL_AXES_ASSUME, assumptions));
+}
+
 gimbal_axes_options *axes_options_without_sizes(const Arguments *arguments) {
   gimbal_axes_options *options;
   require(gimbal_axes_options_new(&options));
@@ -115,6 +149,7 @@ gimbal_axes_options *axes_options_without_sizes(const Arguments *arguments) {
     Assignment axis = assignment_at(arguments, FLAG_BATCH_AXIS, index);
     require(gimbal_axes_options_batch_axis(options, axis.name, parse_axis(axis.value)));
   }
+  set_free_axes(options, arguments);
   for (int index = 0; index < arguments->flags[FLAG_ROWS].count; index++) {
     Assignment rows = assignment_at(arguments, FLAG_ROWS, index);
     Sizes counts = parse_sizes(FLAG_ROWS, rows.value, 1);

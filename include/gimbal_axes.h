@@ -17,7 +17,15 @@ typedef enum {
   GIMBAL_AXES_SHAPES,  // With 1, gimbal_model_inspect lists every tensor
   GIMBAL_AXES_THREADS, // For probing, as GIMBAL_THREADS
   GIMBAL_AXES_SEED,    // Of made-up inputs
+  GIMBAL_AXES_ASSUME,  // A sum of gimbal_assumption; 0 by default
 } gimbal_axes_setting;
+
+// What the caller knows, and the file does not say, about the axes of gimbal_axes_options_axis.
+typedef enum {
+  GIMBAL_ASSUME_LENGTH = 1,        // A divisor that equals the size, or the last index, follows it
+  GIMBAL_ASSUME_WINDOWS = 2,       // Windows and pools keep their size, and their number varies
+  GIMBAL_ASSUME_INTERPOLATION = 4, // An image's learned positions are to be resized, bicubically
+} gimbal_assumption;
 
 enum { GIMBAL_NO_BATCH = -1 };
 
@@ -31,6 +39,12 @@ GIMBAL_API gimbal_error *gimbal_axes_options_set(gimbal_axes_options *options,
 // symbol that the model lacks is an error of the call that uses the options.
 GIMBAL_API gimbal_error *gimbal_axes_options_batch_axis(gimbal_axes_options *options,
                                                         const char *input, int axis);
+// Makes gimbal_model_check, gimbal_model_fix and gimbal_models_probe work on this axis, such as a
+// length or a height, instead of the batch. Axes with the same `symbol` have one size; with NULL,
+// an axis keeps its own or is called INPUT_AXIS. Row counts then are the sizes to probe, and
+// GIMBAL_UNBATCHABLE means that weights are tied to the size.
+GIMBAL_API gimbal_error *gimbal_axes_options_axis(gimbal_axes_options *options, const char *input,
+                                                  int axis, const char *symbol);
 // Gives a symbol a size: in inferred shapes, in made-up inputs, and for gimbal_model_pin.
 GIMBAL_API gimbal_error *gimbal_axes_options_size(gimbal_axes_options *options, const char *symbol,
                                                   int64_t size);

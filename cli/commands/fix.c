@@ -22,7 +22,7 @@ static int fix(const Arguments *arguments) {
 const Command command_fix = {
     .name = "fix",
     .synopsis = "MODEL -o OUT",
-    .summary = "Repair a frozen batch axis",
+    .summary = "Open a frozen batch, or with --axis a length or an image size",
     .details = "The result is verified against the original, and only then written. For a\n"
                "healthy model nothing is written and the exit status is 0. For one that cannot\n"
                "be repaired the status is the verdict of gimbal check.\n",

@@ -23,7 +23,8 @@ const Command command_probe = {
     .synopsis = "MODEL... [--rows 1,2,5,32]",
     .summary = "Feed several row counts, and show what happens",
     .details = "Each count is right, refused (where and why), or wrong. Several models stand\n"
-               "side by side, and --rows INPUT=N gives one input a count of its own.\n",
+               "side by side, and --rows INPUT=N gives one input a count of its own.\n"
+               "With --axis, --rows lists its sizes, and the first model is the reference.\n",
     .least_operands = 1,
     .most_operands = ANY_NUMBER,
     .flags = PROBE_FLAGS,

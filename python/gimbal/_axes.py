@@ -2,6 +2,8 @@
 
 A model is a path or bytes. The keywords are the command's flags:
 
+axes        The axes to work on instead of the batch: {"ids": {1: "tokens"}}, or {"ids": [1]}
+assume      With `axes`, any of "length", "windows" and "interpolation"
 batch_axes  For each input, the axis that is its batch, or None if it has none
 dims        For each symbol, its size
 rows        The row counts to probe; or such counts for each input, with None for all others
@@ -19,13 +21,15 @@ from ._native import Axes, Model
 from ._source import PathOrBytes, Source
 
 BatchAxes = Mapping[str, int | None] | None
+FreeAxes = Mapping[str, Mapping[int, str] | Sequence[int]] | None
 Dims = Mapping[str, int] | None
 Rows = Sequence[int] | Mapping[str | None, Sequence[int]] | None
 Path = str | os.PathLike[str]
 
 # The values of gimbal_axes_setting, and GIMBAL_NO_BATCH.
-_PROBE, _SHAPES, _THREADS, _SEED = range(4)
+_PROBE, _SHAPES, _THREADS, _SEED, _ASSUME = range(5)
 _NO_BATCH = -1
+_ASSUMPTIONS = {"length": 1, "windows": 2, "interpolation": 4}
 
 
 class Report(dict[str, Any]):
@@ -63,6 +67,20 @@ def _options(
     return options
 
 
+def _free(options: Axes, axes: FreeAxes, assume: str | Sequence[str]) -> None:
+    if not isinstance(axes, Mapping | None):
+        raise error(InvalidArgument, 'axes must map inputs to axes, as in {"ids": {1: "tokens"}}')
+    for name, own in (axes or {}).items():
+        for axis, symbol in (own if isinstance(own, Mapping) else dict.fromkeys(own)).items():
+            options.axis(name, axis, symbol)
+    words = {assume} if isinstance(assume, str) else set(assume)
+    if unknown := sorted(words - _ASSUMPTIONS.keys()):
+        raise error(InvalidArgument, f"assume takes {', '.join(_ASSUMPTIONS)}, not {unknown[0]!r}")
+    if words and not axes:
+        raise error(InvalidArgument, "assume needs axes")
+    options.set(_ASSUME, sum(_ASSUMPTIONS[word] for word in words))
+
+
 def _load_to_rewrite(model: PathOrBytes, output: Path) -> Model:
     source = Source(model)
     loaded = source.load()
@@ -90,6 +108,8 @@ def inspect(
 
 def probe(
     *models: PathOrBytes,
+    axes: FreeAxes = None,
+    assume: str | Sequence[str] = (),
     rows: Rows = None,
     batch_axes: BatchAxes = None,
     dims: Dims = None,
@@ -98,6 +118,7 @@ def probe(
 ) -> Report:
     """Feeds each model each row count, and records: right, refused or wrong."""
     options = _options(batch_axes, dims, rows, seed, threads)
+    _free(options, axes, assume)
     return Report(*options.probe(*(Source(model).load() for model in models))[1])
 
 
@@ -105,14 +126,17 @@ def check(
     model: PathOrBytes,
     *,
     probe: bool = True,
+    axes: FreeAxes = None,
+    assume: str | Sequence[str] = (),
     rows: Rows = None,
     batch_axes: BatchAxes = None,
     dims: Dims = None,
     seed: int = 0,
     threads: int = 0,
 ) -> Report:
-    """The `verdict` on the batch axis, and the `culprits`, each with its remedy."""
+    """The `verdict` on the batch or on `axes`, and the `culprits`, each with its remedy."""
     options = _options(batch_axes, dims, rows, seed, threads)
+    _free(options, axes, assume)
     options.set(_PROBE, probe)
     return Report(*options.check(Source(model).load())[1])
 
@@ -121,6 +145,8 @@ def fix(
     model: PathOrBytes,
     output: Path,
     *,
+    axes: FreeAxes = None,
+    assume: str | Sequence[str] = (),
     rows: Rows = None,
     batch_axes: BatchAxes = None,
     dims: Dims = None,
@@ -132,6 +158,7 @@ def fix(
     For any other `verdict` nothing is written, and the report's `written` is None.
     """
     options = _options(batch_axes, dims, rows, seed, threads)
+    _free(options, axes, assume)
     fixed, texts = options.fix(_load_to_rewrite(model, output))
     return _saved(fixed, Report(*texts), output)
 

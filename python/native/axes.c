@@ -36,6 +36,13 @@ static PyObject *batch_axis(PyObject *self, PyObject *arguments) {
   return none_or_raise(gimbal_axes_options_batch_axis(axes_handle(self), input, axis));
 }
 
+static PyObject *free_axis(PyObject *self, PyObject *arguments) {
+  const char *input, *symbol;
+  int axis;
+  if (!PyArg_ParseTuple(arguments, "siz", &input, &axis, &symbol)) return NULL;
+  return none_or_raise(gimbal_axes_options_axis(axes_handle(self), input, axis, symbol));
+}
+
 static PyObject *size(PyObject *self, PyObject *arguments) {
   const char *symbol;
   long long value;
@@ -143,6 +150,7 @@ static PyObject *probe(PyObject *self, PyObject *tuple) {
 static PyMethodDef methods[] = {
     {"set", set, METH_VARARGS},
     {"batch_axis", batch_axis, METH_VARARGS},
+    {"axis", free_axis, METH_VARARGS},
     {"size", size, METH_VARARGS},
     {"rows", rows, METH_VARARGS},
     {"inspect", inspect, METH_O},

@@ -5,6 +5,7 @@
 #include "api/handles.h"
 #include "api/report.h"
 #include "axes/probe/samples.h"
+#include "axes/report/report_sizes.h"
 #include "axes/shapes.h"
 #include "axes/trace/stacked_inputs.h"
 #include "platform/system.h"
@@ -48,6 +49,10 @@ gimbal_error *gimbal_axes_options_set(gimbal_axes_options *options, gimbal_axes_
   case GIMBAL_AXES_PROBE: options->axes.skip_probe = !value; return OK;
   case GIMBAL_AXES_SHAPES: options->axes.list_shapes = value; return OK;
   case GIMBAL_AXES_SEED: options->axes.seed = value; return OK;
+  case GIMBAL_AXES_ASSUME:
+    TRY(require_between(value, 0, ALL_ASSUMPTIONS, "the set of assumptions"));
+    options->axes.assumptions = (unsigned)value;
+    return OK;
   case GIMBAL_AXES_THREADS:
     TRY(require_between(value, 0, MOST_THREADS, "the number of threads"));
     options->axes.threads = (int)value;
@@ -60,6 +65,7 @@ typedef struct {
   gimbal_axes_options *options;
   NamedNumber entry;
   RowCounts rows;
+  FreeAxis axis;
 } Setting;
 
 static NamedNumber kept_entry(const Setting *setting) {
@@ -87,6 +93,23 @@ static Status add_rows(void *context) {
   rows.counts = arena_copy(arena, rows.counts, rows.count * sizeof *rows.counts);
   PUSH(arena, setting->options->axes.rows, rows);
   return OK;
+}
+
+static Status add_free_axis(void *context) {
+  Setting *setting = context;
+  Arena *arena = setting->options->arena;
+  FreeAxis axis = setting->axis;
+  axis.input = arena_string(arena, axis.input);
+  if (axis.name) axis.name = arena_string(arena, axis.name);
+  PUSH(arena, setting->options->axes.free_axes, axis);
+  return OK;
+}
+
+gimbal_error *gimbal_axes_options_axis(gimbal_axes_options *options, const char *input, int axis,
+                                       const char *symbol) {
+  TRY(require_between(axis, 0, MAX_RANK - 1, "the axis"));
+  if (symbol && !*symbol) return fail(INVALID_ARGUMENT, "the name of an axis must not be empty");
+  return guarded(add_free_axis, &(Setting){options, .axis = {input, axis, symbol}});
 }
 
 gimbal_error *gimbal_axes_options_batch_axis(gimbal_axes_options *options, const char *input,
@@ -190,10 +213,22 @@ static Status probe(Job *job, Arena *scratch) {
   const Model **models = NEW_ARRAY(scratch, const Model *, job->count);
   for (size_t i = 0; i < job->count; i++)
     models[i] = job->models[i]->model;
-  return report_probes(scratch, models, (int)job->count, job->options, &job->report);
+  return (job->options->free_axes.count ? report_size_probes : report_probes)(
+      scratch, models, (int)job->count, job->options, &job->report);
+}
+
+static Status check_or_fix_sizes(Job *job, Arena *scratch) {
+  SizeCheck check;
+  bool is_fix = job->model_arena;
+  TRY(check_sizes(scratch, is_fix ? job->model_arena : scratch, job->models[0]->model, job->options,
+                  is_fix, &check));
+  job->report = report_size_check(scratch, &check, is_fix);
+  job->made = check.repaired;
+  return OK;
 }
 
 static Status check_or_fix(Job *job, Arena *scratch) {
+  if (job->options->free_axes.count) return check_or_fix_sizes(job, scratch);
   Check check;
   bool is_fix = job->model_arena;
   TRY(check_model(scratch, is_fix ? job->model_arena : scratch, job->models[0]->model, job->options,

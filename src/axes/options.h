@@ -17,11 +17,23 @@ typedef struct {
   int count;
 } RowCounts;
 
+// An axis of an input that is to take any size.
+typedef struct {
+  const char *input;
+  int index;
+  const char *name; // NULL for its own symbol, or else for one made of the other two
+} FreeAxis;
+
+// The values of gimbal_assumption.
+enum { ASSUME_LENGTH = 1, ASSUME_WINDOWS = 2, ASSUME_INTERPOLATION = 4, ALL_ASSUMPTIONS = 7 };
+
 // In each list, a later entry overrides an earlier one of the same name.
 typedef struct {
   LIST(NamedNumber) batch_axes; // By input
   LIST(NamedNumber) sizes;      // By symbol
   LIST(RowCounts) rows;
+  LIST(FreeAxis) free_axes; // If there are any, src/axes/sizes does the work
+  unsigned assumptions;
   bool skip_probe, list_shapes;
   int threads;
   uint64_t seed;

@@ -44,7 +44,7 @@ const BatchInput *first_batch_input(const Subject *subject) {
   return NULL;
 }
 
-static bool sounds_like_batch(const DeclaredAxis *axis) {
+bool sounds_like_batch(const DeclaredAxis *axis) {
   static const char *const names[] = {"b", "bs", "bsz", "rows"};
   if (axis->denotation && !strcmp(axis->denotation, "DATA_BATCH")) return true;
   if (!axis->symbol) return false;

@@ -37,6 +37,8 @@ const char *axis_symbol(Arena *arena, const Value *input, int axis);
 // The size that the options give the symbol, or -1.
 int64_t given_size(const Subject *subject, const char *symbol);
 void give_size(Subject *subject, const char *symbol, int64_t size);
+// By its symbol or its denotation.
+bool sounds_like_batch(const DeclaredAxis *axis);
 // Whether some input has this symbol on its batch axis. Accepts NULL.
 bool is_batch_symbol(const Subject *subject, const char *symbol);
 // NULL if no input has a batch.

@@ -55,8 +55,7 @@ bool ends_probing(Status status) {
   return status_code(status) == OUT_OF_MEMORY || status_code(status) == TERMINATED;
 }
 
-static Status open_session(Arena *arena, const Subject *subject, const Model *model,
-                           Session **session) {
+Status open_session(Arena *arena, const Subject *subject, const Model *model, Session **session) {
   SessionOptions options = session_default_options();
   options.threads = subject->options->threads;
   options.interrupt = subject->options->interrupt;

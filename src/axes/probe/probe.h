@@ -3,6 +3,7 @@
 #pragma once
 
 #include "axes/trace/diagnosis.h"
+#include "session/session.h"
 
 typedef enum {
   OUTCOME_RIGHT,
@@ -37,6 +38,8 @@ Status prober_find_idle(Prober *prober, const Node **idle);
 Status prober_run(Prober *prober, const Model *variant, RowList rows, bool per_input,
                   Trial **trials);
 
+// A session that runs the model as it is written.
+Status open_session(Arena *arena, const Subject *subject, const Model *model, Session **session);
 // Whether an error is no fault of the model: memory ran out, or the caller wants to stop.
 bool ends_probing(Status status);
 const char *outcome_name(Outcome outcome);

@@ -95,7 +95,7 @@ const char *describe_batch_input(Arena *arena, const BatchInput *input) {
   return text_string(&text);
 }
 
-static void add_shell_word(Text *text, const char *word) {
+void add_shell_word(Text *text, const char *word) {
   word = printable(text->arena, word);
   bool is_plain = *word;
   for (const char *at = word; *at; at++)

@@ -45,12 +45,15 @@ typedef struct {
   const Trace *trace;
 } Page;
 
-// `markup` has one %s.
-static void add_escaped(Page *page, const char *markup, const char *content) {
+void page_add(Text *text, const char *markup, const char *content) {
   const char *hole = strstr(markup, "%s");
-  text_add_bytes(&page->text, markup, hole - markup);
-  text_add_html(&page->text, printable(page->text.arena, content));
-  text_add(&page->text, "%s", hole + 2);
+  text_add_bytes(text, markup, hole - markup);
+  text_add_html(text, printable(text->arena, content));
+  text_add(text, "%s", hole + 2);
+}
+
+static void add_escaped(Page *page, const char *markup, const char *content) {
+  page_add(&page->text, markup, content);
 }
 
 static void add_shape(Page *page, const Value *value) {
@@ -236,15 +239,19 @@ static void add_declarations(Page *page) {
   text_add(&page->text, "</details>\n");
 }
 
+void page_begin(Text *text, const char *title) {
+  text_add(text, "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
+                 "<meta name=viewport content=\"width=device-width\">\n"
+                 "<meta http-equiv=Content-Security-Policy "
+                 "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n");
+  page_add(text, "<title>%s</title>\n", title);
+  text_add(text, "<style>\n%s</style>\n", style);
+}
+
 const char *check_page(Arena *arena, const Check *check) {
   Page page = {{arena}, check, check->diagnosis.trace};
-  text_add(&page.text, "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
-                       "<meta name=viewport content=\"width=device-width\">\n"
-                       "<meta http-equiv=Content-Security-Policy "
-                       "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n");
-  add_escaped(&page, "<title>Batch axis of %s</title>\n",
-              model_label(arena, check->subject->model));
-  text_add(&page.text, "<style>\n%s</style>\n", style);
+  page_begin(&page.text,
+             arena_format(arena, "Batch axis of %s", model_label(arena, check->subject->model)));
   add_summary(&page);
   add_declarations(&page);
   add_route(&page);

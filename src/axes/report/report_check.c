@@ -138,7 +138,7 @@ static const char *check_text(Arena *arena, const Check *check, CulpritList culp
   return text_string(&text);
 }
 
-static void json_node(Json *json, const Node *node) {
+void json_node(Json *json, const Node *node) {
   const NodeOrigin *outermost = outermost_origin(node);
   json_string(json, "node", outermost->name);
   json_string(json, "op", node->origin->op_type);
@@ -146,17 +146,17 @@ static void json_node(Json *json, const Node *node) {
   json_string(json, "inside", outermost == node->origin ? NULL : node->origin->name);
 }
 
-static void json_port(Json *json, const char *name, int axis) {
+void json_port(Json *json, const char *name, int batch_axis) {
   json_begin_object(json, NULL);
   json_string(json, "name", name);
-  if (axis < 0)
+  if (batch_axis < 0)
     json_null(json, "batch_axis");
   else
-    json_integer(json, "batch_axis", axis);
+    json_integer(json, "batch_axis", batch_axis);
   json_end_object(json);
 }
 
-static void json_ports(Json *json, const Subject *subject, const Trace *trace) {
+void json_ports(Json *json, const Subject *subject, const Trace *trace) {
   json_begin_array(json, "inputs");
   for (int i = 0; i < subject->input_count; i++)
     json_port(json, subject->inputs[i].value->name, subject->inputs[i].axis);
@@ -171,8 +171,22 @@ static void json_ports(Json *json, const Subject *subject, const Trace *trace) {
   json_end_array(json);
 }
 
-static void json_findings(Json *json, const Check *check, CulpritList culprits) {
+void json_declarations(Json *json, const Misdeclaration *list, int count) {
   Arena *arena = json->text->arena;
+  json_begin_array(json, "declarations");
+  for (int i = 0; i < count; i++) {
+    const Misdeclaration *wrong = &list[i];
+    json_begin_object(json, NULL);
+    json_string(json, "name", wrong->name);
+    json_string(json, "role", wrong->role);
+    json_string(json, "declared", declared_shape_format(arena, wrong->stated));
+    json_string(json, "should_be", declared_shape_format(arena, wrong->right));
+    json_end_object(json);
+  }
+  json_end_array(json);
+}
+
+static void json_findings(Json *json, const Check *check, CulpritList culprits) {
   json_begin_array(json, "culprits");
   for (int i = 0; i < culprits.count; i++) {
     json_begin_object(json, NULL);
@@ -182,17 +196,7 @@ static void json_findings(Json *json, const Check *check, CulpritList culprits) 
     json_end_object(json);
   }
   json_end_array(json);
-  json_begin_array(json, "declarations");
-  for (int i = 0; i < check->diagnosis.declarations.count; i++) {
-    const Misdeclaration *wrong = &check->diagnosis.declarations.items[i];
-    json_begin_object(json, NULL);
-    json_string(json, "name", wrong->name);
-    json_string(json, "role", wrong->role);
-    json_string(json, "declared", declared_shape_format(arena, wrong->stated));
-    json_string(json, "should_be", declared_shape_format(arena, wrong->right));
-    json_end_object(json);
-  }
-  json_end_array(json);
+  json_declarations(json, check->diagnosis.declarations.items, check->diagnosis.declarations.count);
   json_begin_array(json, "stops");
   for (int i = 0; i < check->diagnosis.trace->obstacles.count; i++) {
     const Obstacle *obstacle = &check->diagnosis.trace->obstacles.items[i];
