@@ -13,6 +13,13 @@ static void *fold_atom(const Atom *atom, const DimFolder *folder, void *context)
                                             [ATOM_MAX] = DIM_MAX,
                                             [ATOM_BROADCAST] = DIM_MAX};
   if (atom->kind == ATOM_SYMBOL) return folder->symbol(context, &atom->symbol);
+  if (atom->kind == ATOM_QUOTIENT && dim_at_most(atom->operands[0], dim_of(0))) {
+    const Dim divisor = atom->operands[1];
+    const Dim raised = dim_sub(dim_sub(divisor, dim_of(1)), atom->operands[0]);
+    void *top = dim_fold(raised, folder, context), *bottom = dim_fold(divisor, folder, context);
+    void *quotient = combine(folder, context, DIM_DIVIDE, top, bottom);
+    return combine(folder, context, DIM_MULTIPLY, quotient, folder->number(context, -1));
+  }
   void *result = dim_fold(atom->operands[0], folder, context);
   for (int i = 1; i < atom->operand_count; i++)
     result = combine(folder, context, operations[atom->kind], result,

@@ -12,5 +12,6 @@ typedef struct {
   void *(*combine)(void *context, DimOperation operation, void *a, void *b);
 } DimFolder;
 
-// A broadcast counts as a maximum, which it is for sizes that are not 0.
+// A broadcast counts as a maximum, which it is for sizes that are not 0. A dividend that is known
+// to be negative is turned round, so that the division may round toward 0.
 void *dim_fold(Dim dim, const DimFolder *folder, void *context);

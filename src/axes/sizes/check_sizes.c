@@ -94,18 +94,20 @@ static Status raise_least(const Conditions *conditions, SizeRange *ranges, int i
   const Opening *opening = conditions->opening;
   SizeRange *range = &ranges[index];
   int64_t *sizes = opening_sizes(opening, opening->arena);
-  for (int64_t rise = range->step; range->least < opening->symbols.items[index].size; rise *= 2) {
+  // In steps above the present least: none up to `refused` will do, and `accepted` does.
+  int64_t refused = -1, accepted = (sizes[index] - range->least) / range->step;
+  for (int64_t next = 0; accepted - refused > 1; next = (refused + accepted) / 2) {
     InferenceFailure failure;
-    sizes[index] = range->least;
+    sizes[index] = range->least + next * range->step;
     conditions_broken(conditions, sizes);
     TRY(opening_try(opening, sizes, &failure));
-    if (!failure.node) break;
-    range->least = min_i64(range->least + rise, opening->symbols.items[index].size);
+    *(failure.node ? &refused : &accepted) = next;
   }
+  range->least += accepted * range->step;
   return OK;
 }
 
-// Sets `is_baked` of each symbol that is asked for and cannot vary, and returns the first.
+// `pinned` is the first symbol that is asked for and cannot vary, or NULL.
 static Status find_ranges(SizeCheck *check, Opening *opening, Conditions *conditions,
                           const SizeSymbol **pinned) {
   TRY(conditions_new(opening, NULL, conditions));
@@ -167,9 +169,8 @@ static Status examine_repair(SizeCheck *check, Conditions *conditions) {
   const SizeCondition *broken = conditions_broken(conditions, sizes);
   const bool is_known = broken && broken->node;
   give_up(check, is_known ? broken->node : NULL,
-          is_known ? arena_format(arena, "even after the edits it needs %s to be %s%s",
-                                  dim_format(arena, broken->a), broken->is_bound ? "at most " : "",
-                                  dim_format(arena, broken->b))
+          is_known ? arena_format(arena, "even after the edits it needs %s",
+                                  condition_format(arena, broken))
                    : arena_format(arena, "the edits that the analysis found do not open %s",
                                   printable(arena, pinned->name)));
   return OK;

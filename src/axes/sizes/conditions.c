@@ -145,6 +145,11 @@ static const SizeCondition *broken_up_to(const Conditions *conditions, int64_t *
   return NULL;
 }
 
+const char *condition_format(Arena *arena, const SizeCondition *condition) {
+  return arena_format(arena, "%s to be %s%s", dim_format(arena, condition->a),
+                      condition->is_bound ? "at most " : "", dim_format(arena, condition->b));
+}
+
 const SizeCondition *conditions_broken(const Conditions *conditions, int64_t *sizes) {
   return broken_up_to(conditions, sizes, conditions->opening->symbols.count - 1);
 }
@@ -205,7 +210,15 @@ Status conditions_search(const Conditions *conditions, int64_t *sizes, Inference
   for (int i = 0; i < (opening->symbols.items[0].is_asked ? 1 : COUNT_OF(starts)) && !is_found; i++)
     TRY(search_from(&search, starts[i][0], starts[i][1], &is_found));
   *failure = search.failure;
-  if (!is_found && !failure->node) failure->message = "no sizes were found at which its shapes fit";
+  if (is_found || failure->node) return OK;
+  failure->message = "no sizes were found at which its shapes fit";
+  for (int i = 0; i < opening->symbols.count; i++)
+    sizes[i] = search.given[i] ? search.given[i] : 64;
+  const SizeCondition *broken = conditions_broken(conditions, sizes);
+  if (!broken || !broken->node) return OK;
+  failure->node = broken->node;
+  failure->message = arena_format(opening->arena, "%s; it needs %s", failure->message,
+                                  condition_format(opening->arena, broken));
   return OK;
 }
 

@@ -26,6 +26,8 @@ typedef struct {
 Status conditions_new(const Opening *opening, const int64_t *sizes, Conditions *conditions);
 // Fills in the tied sizes. Returns the first condition that fails, or NULL.
 const SizeCondition *conditions_broken(const Conditions *conditions, int64_t *sizes);
+// "seq to be at most 512"
+const char *condition_format(Arena *arena, const SizeCondition *condition);
 // Replaces the zeros by sizes at which every shape rule passes. If there are none, `failure` has a
 // message, and the node if one is to blame.
 Status conditions_search(const Conditions *conditions, int64_t *sizes, InferenceFailure *failure);

@@ -89,8 +89,11 @@ static bool is_independent_of_size(const Plane *plane, const Tensor *tensor) {
       if (slope == 0) continue;
       if (slope != floor(slope) && !is_family) return false;
       if (ahead < -0.5 || ahead > 2 || (length == 2 && ahead == -0.5 && slope == 2)) return false;
-      for (int other = 0; type_in(tensor->type, TYPES_INTEGER) && other < plane->count; other++)
-        if (other != k && slope == (double)tensor->dims[plane->axes[other]]) return false;
+      for (int other = 0; other < plane->count; other++) {
+        const double inner = fabs(((const double *)plane->slopes[other]->data)[i]);
+        const double row = type_in(tensor->type, TYPES_INTEGER) ? fmax(inner, 1) : inner;
+        if (other != k && slope == row * (double)tensor->dims[plane->axes[other]]) return false;
+      }
     }
   }
   return true;
@@ -109,6 +112,9 @@ static Remade remake_plane(Rewriter *rewriter, const Tensor *tensor, const Form 
     return (Remade){0};
   if (!is_independent_of_size(&plane, tensor))
     return (Remade){.kind = "a ramp whose start or step may depend on the size"};
+  for (int k = 0; k < plane.count; k++)
+    if (!is_linear(rewriter->trace, form->sizes[plane.axes[k]]))
+      return (Remade){.kind = "a range that runs through the rows of an image"};
   const ElementType type = type_in(tensor->type, TYPES_HALF) ? TYPE_F32 : tensor->type;
   Value *sum = NULL;
   for (int k = 0; k < plane.count; k++) {
@@ -242,8 +248,8 @@ static Remade remake_varying(Rewriter *rewriter, const Tensor *tensor, const For
   for (int k = 0; k < count; k++) {
     const Layout *layout = form->layouts[axes[k]];
     if (!layout) continue;
-    // Positions may also count through the whole of such an axis.
-    made = remake_plane(rewriter, tensor, form);
+    // Positions may count through a class token and a sequence, but not on through rows of patches.
+    if (!has_product(layout)) made = remake_plane(rewriter, tensor, form);
     if (made.value) return made;
     return (layout->is_sum ? remake_pieces : remake_factors)(rewriter, tensor, form, axes[k]);
   }

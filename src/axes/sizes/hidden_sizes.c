@@ -7,12 +7,14 @@
 #include "axes/sizes/size_trace.h"
 #include "tensor/convert.h"
 
-// Smaller numbers are everywhere, and count only after a sum along the axis.
-enum { LEAST_TELLING = 7 };
+// Smaller numbers are everywhere, and count only after a sum along the axis. The second limit is
+// for the less direct uses of a size, and the third for lists such as [width,height,width,height].
+enum { LEAST_TELLING = 7, LEAST_TELLING_INDIRECTLY = 12, LONGEST_LIST = 4 };
 
 typedef struct {
-  Dim summed; // How many elements a sum or a mean upstream took, if that is live; else 0
-  bool is_mean;
+  Dim summed; // How many elements a reduction upstream took, if that is live; else 0
+  enum { REDUCED_TO_SUM, REDUCED_TO_INDEX, REDUCED_OTHERWISE } reduction;
+  bool is_fresh;      // Nothing has been computed since
   const Node *offset; // Upstream, it applies a constant that is neither a bias nor a scale
 } History;
 
@@ -27,28 +29,29 @@ static const Operator *operator_of(const Finder *finder, const Node *node) {
   return inference_operation(finder->trace->baked, node)->op;
 }
 
-static bool is_near(double a, double b) { return fabs(a - b) <= 2e-6 * fabs(b); }
-
-// As a float16 holds it, if the operand is one.
-static bool stands_for(const Tensor *scalar, double number) {
-  const double value = tensor_real_at(scalar, 0);
-  return type_bits(scalar->type) == 16 ? fabs(value - number) <= 4e-3 * fabs(number)
-                                       : is_near(value, number);
-}
-
-static bool is_head_scale(const Finder *finder, double divisor) {
-  for (int power = 2; power <= 4 && divisor < 1e4; power += 2) {
-    const int64_t depth = llround(pow(divisor, power));
-    if (map_get_bytes(&finder->depths, &depth, sizeof depth)) return true;
-  }
-  return false;
-}
-
 typedef struct {
   const Node *node;
   int slot;
-  const Tensor *scalar;
+  const Tensor *tensor;
+  double value;   // Of one element
+  double divisor; // What a real number that multiplies or divides amounts to; else 0
 } Number;
+
+// As closely as the operand's type holds it.
+static bool is_close(Number number, double a, double b) {
+  return fabs(a - b) <= (type_bits(number.tensor->type) == 16 ? 4e-3 : 2e-6) * fabs(b);
+}
+
+// The root of a head's width, or its root again where both the queries and the keys are scaled.
+static bool is_head_scale(const Finder *finder, Number number) {
+  for (int power = 2; power <= 4 && number.divisor < 1e4; power += 2) {
+    const int64_t depth = llround(pow(number.divisor, power));
+    if (map_get_bytes(&finder->depths, &depth, sizeof depth) &&
+        is_close(number, number.divisor, pow((double)depth, 1.0 / power)))
+      return true;
+  }
+  return false;
+}
 
 static bool take_for_size(Finder *finder, Number number, Dim size, bool is_reciprocal) {
   SizeTrace *trace = finder->trace;
@@ -59,58 +62,114 @@ static bool take_for_size(Finder *finder, Number number, Dim size, bool is_recip
          (Site){SITE_NUMBER, number.node, number.slot, 1, NULL,
                 arena_copy(trace->arena, &size, sizeof size), is_reciprocal});
   else
-    add_doubt(trace, number.node, ASSUME_LENGTH, "the number %g may stand for %s%s%s",
-              tensor_real_at(number.scalar, 0), is_reciprocal ? "1/(" : "",
-              dim_format(trace->arena, size), is_reciprocal ? ")" : "");
+    add_doubt(trace, number.node, ASSUME_LENGTH, "the number %g may stand for %s%s%s", number.value,
+              is_reciprocal ? "1/(" : "", dim_format(trace->arena, size), is_reciprocal ? ")" : "");
   return true;
 }
 
-// True if the number may come from this size.
-static bool examine_number(Finder *finder, Number number, Dim size, const History *sum) {
+static bool doubt_number(Finder *finder, Number number, Dim size) {
+  add_doubt(finder->trace, number.node, 0, "the number %g may have been worked out from %s",
+            number.value, size_label(finder->trace, size));
+  return true;
+}
+
+// Each of these is true if the number may come from the size. This one knows the size itself, and
+// one less, where an edit could put them back.
+static bool is_size(Finder *finder, Number number, Dim size, bool is_likely) {
   const int64_t baked = baked_number(finder->trace, size);
-  if (!is_live(finder->trace, size) || baked < (sum ? 3 : LEAST_TELLING)) return false;
-  const bool divides = node_is(number.node, "Div") && number.slot == 1;
+  const bool is_integer = type_in(number.tensor->type, TYPES_INTEGER);
   const bool multiplies = node_is(number.node, "Mul");
-  const bool is_integer = type_in(number.scalar->type, TYPES_INTEGER);
-  const double value = tensor_real_at(number.scalar, 0), divisor = divides ? value : 1 / value;
-  if (!is_integer && (!(divides || multiplies) || !(value > 0))) return false;
-  if (!is_integer && !sum && is_head_scale(finder, divisor)) return false;
-  for (int less = 0; less <= (sum || is_integer); less++) {
+  if (number.tensor->count > 1 || !(is_integer || number.divisor > 0)) return false;
+  for (int less = 0; less <= (is_likely || is_integer); less++) {
     const double count = (double)(baked - less);
-    if ((divides || is_integer || sum) && stands_for(number.scalar, count))
+    if ((is_likely || is_integer || !multiplies) && is_close(number, number.value, count))
       return take_for_size(finder, number, dim_sub(size, dim_of(less)), false);
-    if (multiplies && stands_for(number.scalar, 1 / count))
+    if (multiplies && is_close(number, number.value, 1 / count))
       return take_for_size(finder, number, dim_sub(size, dim_of(less)), true);
-  }
-  const double n = (double)baked, others[] = {sqrt(n), 1 / log(n), (n - 1) / n};
-  for (int i = sum && sum->is_mean; !is_integer && i < COUNT_OF(others); i++) {
-    if (!stands_for(number.scalar, divides ? others[i] : 1 / others[i]) ||
-        is_head_scale(finder, divisor))
-      continue;
-    add_doubt(finder->trace, number.node, 0, "the number %g may have been worked out from %s",
-              value, dim_format(finder->trace->arena, size));
-    return true;
   }
   return false;
 }
 
-static void examine_scalar(Finder *finder, const Node *node, int slot) {
+// As a scale of scores, or of coordinates to the range from -1 to 1. Pixels are scaled by 255.
+static bool is_derived(Finder *finder, Number number, Dim size) {
+  const double n = (double)baked_number(finder->trace, size);
+  const double divisors[] = {sqrt(n), 1 / log(n), (n - 1) / n, n, n - 1, (n - 1) / 2};
+  const int known = n >= LEAST_TELLING_INDIRECTLY ? COUNT_OF(divisors) : 3;
+  if (is_close(number, number.divisor, 255) || is_close(number, number.divisor, 127.5))
+    return false;
+  for (int i = 0; i < known; i++)
+    if (is_close(number, number.divisor, divisors[i])) return doubt_number(finder, number, size);
+  return false;
+}
+
+static bool follows_reduction(Finder *finder, Number number, const History *history) {
+  const int64_t baked = baked_number(finder->trace, history->summed);
+  if (baked < 2) return false;
+  if (history->reduction == REDUCED_TO_INDEX) { // It may be split into a row and a column
+    const double factor =
+        number.divisor > 0 && number.divisor < 1e9 ? number.divisor : number.value;
+    const Dim *twin =
+        fabs(factor) < 1e9 ? live_size_baked_at(finder->trace, llround(factor)) : NULL;
+    if (twin && factor > 1.5) return doubt_number(finder, number, *twin);
+  }
+  if (baked > 2 && is_size(finder, number, history->summed, true)) return true;
+  if (history->reduction != REDUCED_TO_SUM || !(number.divisor > 0) || number.divisor == 1 ||
+      number.tensor->count > 1)
+    return false;
+  const double times = round(number.divisor / (double)baked);
+  const bool is_multiple = baked > 2 && is_close(number, number.divisor, times * (double)baked);
+  if (is_head_scale(finder, number)) return false;
+  if (history->is_fresh || is_multiple) return doubt_number(finder, number, history->summed);
+  return baked > 2 && is_derived(finder, number, history->summed);
+}
+
+// Boxes are scaled by the image's size, and clipped to it.
+static bool is_input_size(Finder *finder, Number number, const SizeSymbol *symbol) {
+  const Dim size = dim_symbol(inference_dims(finder->trace->live), symbol->name, 0);
+  const double n = (double)symbol->size;
+  if (!symbol->is_baked || n < LEAST_TELLING) return false;
+  if (is_size(finder, number, size, false) || is_derived(finder, number, size)) return true;
+  const bool is_near = number.value == n || (number.value == n - 1 && n != 256);
+  return n >= LEAST_TELLING_INDIRECTLY && is_near && doubt_number(finder, number, size);
+}
+
+static bool examine_number(Finder *finder, Number number, const Value *other) {
+  SizeTrace *trace = finder->trace;
+  const Fact *fact = live_fact(trace, other);
+  if (follows_reduction(finder, number, &finder->histories[other->id])) return true;
+  if (number.divisor > 0 && is_head_scale(finder, number)) return false;
+  for (int first = 0; first < fact->rank; first++)
+    for (int end = first + 1; end <= fact->rank; end++) {
+      const Dim size = dim_product(fact->dims, first, end);
+      if (!is_live(trace, size) || baked_number(trace, size) < LEAST_TELLING) continue;
+      if (is_size(finder, number, size, false)) return true;
+      if (end == first + 1 && is_derived(finder, number, size)) return true;
+    }
+  // Embeddings are scaled by the root of their width.
+  if (fact->rank > 0 && !fact->dims[fact->rank - 1].is_symbolic &&
+      is_close(number, number.value * number.value, (double)fact->dims[fact->rank - 1].value))
+    return false;
+  for (int i = 0; i < trace->opening->symbols.count; i++)
+    if (is_input_size(finder, number, &trace->opening->symbols.items[i])) return true;
+  return false;
+}
+
+static void examine_operand(Finder *finder, const Node *node, int slot) {
   SizeTrace *trace = finder->trace;
   const Value *other = node->inputs[slot ? 0 : 1];
-  const Fact *fact = live_fact(trace, other);
-  if (!dim_is(fact_count(baked_fact(trace, node->inputs[slot])), 1) || fact->values) return;
-  const Number number = {node, slot, constant_contents(trace, node->inputs[slot])};
-  if (!number.scalar || !type_in(number.scalar->type, TYPES_INTEGER | TYPES_FLOAT)) return;
-  const History *history = &finder->histories[other->id];
-  if (examine_number(finder, number, history->summed, history)) return;
-  for (int axis = 0; axis < fact->rank; axis++)
-    if (examine_number(finder, number, fact->dims[axis], NULL)) return;
-  for (int i = 0; i < trace->opening->symbols.count; i++)
-    if (examine_number(
-            finder, number,
-            dim_symbol(inference_dims(trace->live), trace->opening->symbols.items[i].name, 0),
-            NULL))
-      return;
+  const Fact *fact = baked_fact(trace, node->inputs[slot]);
+  if (fact_count(fact).value > LONGEST_LIST || !type_in(fact->type, TYPES_INTEGER | TYPES_FLOAT) ||
+      live_fact(trace, other)->values)
+    return;
+  const Tensor *tensor = constant_contents(trace, node->inputs[slot]);
+  for (int64_t i = 0; tensor && i < tensor->count; i++) {
+    Number number = {node, slot, tensor, tensor_real_at(tensor, i)};
+    if (type_in(tensor->type, TYPES_FLOAT) && number.value > 0)
+      number.divisor = node_is(node, "Mul")                ? 1 / number.value
+                       : node_is(node, "Div") && slot == 1 ? number.value
+                                                           : 0;
+    if (examine_number(finder, number, other)) return;
+  }
 }
 
 // Only the first position, and those counted from the end, mean the same at every size.
@@ -130,7 +189,8 @@ static void examine_indices(Finder *finder, const Node *node) {
     if (!is_live(trace, size) || index == 0 || (index < 0 && -2 * index <= baked)) continue;
     const bool is_last = indices->count == 1 && index == baked - 1;
     if (is_last && assumes(trace, ASSUME_LENGTH))
-      take_for_size(finder, (Number){node, 1, indices}, dim_sub(size, dim_of(1)), false);
+      take_for_size(finder, (Number){node, 1, indices, (double)index}, dim_sub(size, dim_of(1)),
+                    false);
     else
       add_doubt(trace, node, is_last ? ASSUME_LENGTH : 0,
                 "index %" PRId64 " may be counted from either end of %s", index,
@@ -150,6 +210,7 @@ static void examine_other_sizes(Finder *finder, const Node *node) {
   const bool is_recurrent = node_is(node, "LSTM") || node_is(node, "GRU") || node_is(node, "RNN");
   const unsigned slots = is_recurrent                       ? INPUT_BIT(4)
                          : node_is(node, "ReverseSequence") ? INPUT_BIT(1)
+                         : *node->domain                    ? ALL_INPUTS
                          : op->flags & OP_VIEW              ? 0
                                                             : op->size_inputs;
   for (int slot = 0; slot < node->input_count; slot++) {
@@ -162,6 +223,12 @@ static void examine_other_sizes(Finder *finder, const Node *node) {
                   dim_format(trace->arena, resolve(trace, *twin)));
     }
   }
+  const Fact *first = node_input(node, 0) ? live_fact(trace, node->inputs[0]) : NULL;
+  if (!strcmp(node->domain, DOMAIN_ML) && first && first->rank > 1 &&
+      is_live(trace, first->dims[first->rank - 1]))
+    add_finding(trace,
+                (Finding){FINDING_TIED, node, "its attributes name the features by their place",
+                          "pad the input instead"});
   if (node_attribute(node, "output_shape") && has_live_axis(trace, node->inputs[0]))
     add_doubt(trace, node, 0, "its attribute output_shape may follow from the input's size");
 }
@@ -201,25 +268,51 @@ static void examine_cache(Finder *finder, const Node *node) {
   if (offset || !trace->cache) trace->cache = node;
 }
 
-static void note_sum(Finder *finder, const Node *node, History *history) {
-  SizeTrace *trace = finder->trace;
-  const Fact *input = live_fact(trace, node->inputs[0]),
-             *output = live_fact(trace, node->outputs[0]);
-  if (input->rank < 1 || output->rank < 0) return;
-  Dim summed = dim_of(0);
-  if (node_is(node, "MatMul") && !node_is(node->inputs[0]->producer, "Softmax"))
-    summed = input->dims[input->rank - 1];
-  else if (operator_of(finder, node)->axes == AXES_REDUCED && !dim_is(fact_count(output), 0))
-    summed = dim_floor_div(fact_count(input), fact_count(output));
-  if (!is_live(trace, summed)) return;
-  history->summed = summed;
-  history->is_mean = node_is(node, "ReduceMean");
+// How many elements the node takes to make one, or 0.
+static Dim reduced_count(Finder *finder, const Node *node) {
+  const Fact *input = live_fact(finder->trace, node->inputs[0]);
+  const Fact *output = live_fact(finder->trace, node->outputs[0]);
+  if (input->rank < 1 || output->rank < 0) return dim_of(0);
+  const bool is_weighted = node_is(node->inputs[0]->producer, "Softmax");
+  if (node_is(node, "MatMul") && !is_weighted) return input->dims[input->rank - 1];
+  if (node_is(node, "Gemm")) return input->dims[!node_integer(node, "transA", 0)];
+  if (node_is(node, "ArgMax") || node_is(node, "ArgMin") || node_is(node, "TopK")) {
+    const int64_t axis = node_integer(node, "axis", node_is(node, "TopK") ? -1 : 0);
+    return input->dims[(axis + input->rank) % input->rank];
+  }
+  if (node_is(node, "Einsum") && !is_weighted) // Some live axis of the first operand is gone
+    for (int axis = 0; axis < input->rank; axis++) {
+      int kept = 0;
+      for (int i = 0; i < output->rank; i++)
+        kept += dim_equal(output->dims[i], input->dims[axis]);
+      if (!kept && input->dims[axis].is_symbolic) return input->dims[axis];
+    }
+  const bool reduces = operator_of(finder, node)->axes == AXES_REDUCED;
+  return reduces && !dim_is(fact_count(output), 0)
+             ? dim_floor_div(fact_count(input), fact_count(output))
+             : dim_of(0);
+}
+
+static void note_reduction(Finder *finder, const Node *node, History *history) {
+  const Dim count = reduced_count(finder, node);
+  if (is_live(finder->trace, count)) {
+    const bool is_index = !strncmp(node->op_type, "Arg", 3) || node_is(node, "TopK");
+    const bool is_sum = strncmp(node->op_type, "Reduce", 6) != 0 || strstr(node->op_type, "Sum") ||
+                        node_is(node, "ReduceL1") || node_is(node, "ReduceL2");
+    history->summed = count;
+    history->reduction = is_index ? REDUCED_TO_INDEX : is_sum ? REDUCED_TO_SUM : REDUCED_OTHERWISE;
+    history->is_fresh = true;
+  }
+  if (node_is(node, "Gemm") && history->summed.is_symbolic && node_real(node, "alpha", 1) != 1)
+    add_doubt(finder->trace, node, 0, "its alpha may have been worked out from %s",
+              size_label(finder->trace, history->summed));
 }
 
 static void examine_node(Finder *finder, const Node *node) {
   SizeTrace *trace = finder->trace;
   const Operator *op = operator_of(finder, node);
-  const bool is_elementwise = op->flags & OP_ELEMENTWISE && node->input_count > 1;
+  const bool is_elementwise =
+      (op->flags & OP_ELEMENTWISE || node_is(node, "Clip")) && node->input_count > 1;
   const bool passes_sums = op->flags & (OP_ELEMENTWISE | OP_VIEW) || op->moves ||
                            node_is(node, "Gemm") || node_is(node, "MatMul");
   History history = {0};
@@ -227,12 +320,15 @@ static void examine_node(Finder *finder, const Node *node) {
     const Value *input = node->inputs[slot];
     if (!input) continue;
     const History *past = &finder->histories[input->id];
-    if (passes_sums && past->summed.is_symbolic)
-      history.summed = past->summed, history.is_mean = past->is_mean;
+    if (passes_sums && past->summed.is_symbolic) {
+      history.summed = past->summed;
+      history.reduction = past->reduction;
+      history.is_fresh = past->is_fresh && op->arithmetic == DOES_SELECT;
+    }
     if (!history.offset) history.offset = past->offset;
     if (!is_constant(trace, input)) continue;
     const bool is_table = fact_count(baked_fact(trace, input)).value > 1;
-    if (is_elementwise && node->inputs[slot ? 0 : 1]) examine_scalar(finder, node, slot);
+    if (is_elementwise && node->inputs[slot ? 0 : 1]) examine_operand(finder, node, slot);
     if ((is_elementwise && is_table && node->input_count == 2 &&
          !awaits_weights(finder, node->inputs[!slot])) ||
         (slot && strstr(node->op_type, "Rotary") && is_constant(trace, node->inputs[1]) &&
@@ -243,7 +339,7 @@ static void examine_node(Finder *finder, const Node *node) {
     examine_indices(finder, node);
   if (node_is(node, "Concat")) examine_cache(finder, node);
   examine_other_sizes(finder, node);
-  if (node_input(node, 0) && node_output(node, 0)) note_sum(finder, node, &history);
+  if (node_input(node, 0) && node_output(node, 0)) note_reduction(finder, node, &history);
   for (int i = 0; i < node->output_count; i++)
     if (node->outputs[i]) finder->histories[node->outputs[i]->id] = history;
 }

@@ -18,6 +18,39 @@ static Form baked_form(const Fact *fact) {
   return form;
 }
 
+// ---- Kinds of sizes
+
+// How many symbols make the size grow, and whether it outgrows one of them.
+static int count_growing(SizeTrace *trace, Dim size, bool *is_faster) {
+  int64_t *sizes = opening_sizes(trace->opening, trace->arena);
+  int count = 0;
+  for (int i = 0; i < trace->opening->symbols.count; i++) {
+    sizes[i] *= 2;
+    const Dim more =
+        dim_sub(size_at(trace->opening, size, sizes), dim_of(baked_number(trace, size)));
+    sizes[i] /= 2;
+    count += !dim_is(more, 0);
+    *is_faster |= !dim_at_most(more, dim_of(sizes[i]));
+  }
+  return count;
+}
+
+// One that grows by at most 1 with its only symbol: not a count of patches.
+static bool is_length(SizeTrace *trace, Dim size) {
+  bool is_faster = false;
+  return count_growing(trace, size, &is_faster) == 1 && !is_faster;
+}
+
+bool is_linear(SizeTrace *trace, Dim size) {
+  return count_growing(trace, size, &(bool){false}) <= 1;
+}
+
+bool has_product(const Layout *layout) {
+  for (int i = 0; layout && layout->is_sum && i < layout->parts.count; i++)
+    if (has_product(layout->parts.items[i].layout)) return true;
+  return layout && !layout->is_sum;
+}
+
 // ---- Through the node that made it
 
 // Such as the divisor in arange(n) / n.
@@ -53,7 +86,8 @@ static Value *slice_ends(Rewriter *rewriter, const Node *node, const Form *form,
     if (!form->sizes[axis].is_symbolic) continue;
     const bool is_whole = dim_equal(from->dims[axis], to->dims[axis]);
     if ((steps && !dim_is(steps[i], 1)) || starts[i].value < 0 || starts[i].value > 2 ||
-        (starts[i].value && ends[i].value >= from->dims[axis].value))
+        (starts[i].value && ends[i].value >= from->dims[axis].value) ||
+        (!is_whole && (has_product(form->layouts[axis]) || !is_linear(trace, form->sizes[axis]))))
       return NULL;
     wanted[i] = dim_add(starts[i], form->sizes[axis]);
     data->sizes[axis] = is_whole ? form->sizes[axis] : from->dims[axis];
@@ -135,26 +169,6 @@ static Remade remake_producer(Rewriter *rewriter, const Value *result, const For
 
 // ---- By cropping
 
-// One that grows by at most 1 with its only symbol: not a count of patches.
-static bool is_length(SizeTrace *trace, Dim size) {
-  int64_t *sizes = opening_sizes(trace->opening, trace->arena), growth = 0;
-  int symbols = 0;
-  for (int i = 0; i < trace->opening->symbols.count; i++) {
-    sizes[i] *= 2;
-    const int64_t more = size_at(trace->opening, size, sizes).value - baked_number(trace, size);
-    sizes[i] /= 2;
-    symbols += more != 0;
-    growth += more > sizes[i];
-  }
-  return baked_number(trace, size) > 0 && symbols == 1 && !growth;
-}
-
-static bool has_product(const Layout *layout) {
-  for (int i = 0; layout && layout->is_sum && i < layout->parts.count; i++)
-    if (has_product(layout->parts.items[i].layout)) return true;
-  return layout && !layout->is_sum;
-}
-
 // Each element depends only on the distance between its two positions.
 static bool is_relative(const Tensor *tensor, const int *axes) {
   const int64_t bytes = type_size(tensor->type), side = tensor->dims[axes[0]];
@@ -211,7 +225,9 @@ static Remade remake_anew(Rewriter *rewriter, const Value *constant, const Form 
     if (again.value) return again;
     made.kind = again.kind;
   }
-  if (!made.kind && open_axes(form, tensor->rank, axes) == 1) {
+  if (!made.kind && open_axes(form, tensor->rank, axes) == 1 &&
+      !has_product(form->layouts[axes[0]]) && is_linear(rewriter->trace, form->sizes[axes[0]]) &&
+      !rewriter->trace->cache) {
     const Remade waves = remake_waves(rewriter, tensor, form->sizes[axes[0]], axes[0]);
     if (waves.value) return waves;
     made.kind = waves.kind;

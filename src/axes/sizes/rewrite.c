@@ -119,7 +119,7 @@ static void edit_constant(Rewriter *rewriter, const Site *site) {
   const char *baked = format_list(trace->arena, site->written, site->count);
   const char *live = format_list(trace->arena, form.sizes, site->count);
   if (!made.value) {
-    const char *why = made.kind
+    const char *why = made.kind && !made.assumption
                           ? arena_format(trace->arena, "the constant %s is %s", baked, made.kind)
                           : arena_format(trace->arena,
                                          "the constant %s would have to be %s, and follows no "
@@ -159,12 +159,18 @@ static void edit_pool(Rewriter *rewriter, const Site *site) {
             arena_format(rewriter->trace->arena, "use %s", global));
 }
 
+static void edit_guard(Rewriter *rewriter, const Site *site) {
+  Value *sizes = new_sizes(rewriter, site->wanted, site->count);
+  node_set_input(rewriter->node, 0,
+                 new_binary(rewriter, "Reshape", rewriter->node->inputs[0], sizes));
+  note_edit(rewriter, site, "its uneven padding may have been worked out from the size",
+            "refuse the sizes at which it would differ");
+}
+
 static void edit_site(Rewriter *rewriter, const Site *site) {
-  static void (*const editors[])(Rewriter *, const Site *) = {[SITE_TARGET] = edit_sizes,
-                                                              [SITE_SIZES] = edit_sizes,
-                                                              [SITE_CONSTANT] = edit_constant,
-                                                              [SITE_NUMBER] = edit_number,
-                                                              [SITE_POOL] = edit_pool};
+  static void (*const editors[])(Rewriter *, const Site *) = {
+      [SITE_TARGET] = edit_sizes,  [SITE_SIZES] = edit_sizes, [SITE_CONSTANT] = edit_constant,
+      [SITE_NUMBER] = edit_number, [SITE_POOL] = edit_pool,   [SITE_GUARD] = edit_guard};
   rewriter->node = rewriter->nodes[site->node->id];
   editors[site->kind](rewriter, site);
   if (rewriter->fault) add_stop(rewriter->trace, site->node, "%s", rewriter->fault);

@@ -58,5 +58,8 @@ Remade remake_constant(Rewriter *rewriter, const Value *constant, const Form *fo
 // By a formula that gives every one of its present elements (formulas.c, and waves.c for sines).
 Remade remake_by_formula(Rewriter *rewriter, const Tensor *tensor, const Form *form);
 Remade remake_waves(Rewriter *rewriter, const Tensor *tensor, Dim size, int axis);
+// Whether the size has one symbol at most, and whether rows were laid end to end in it.
+bool is_linear(SizeTrace *trace, Dim size);
+bool has_product(const Layout *layout);
 // The axes along which the form is not a number; returns how many.
 int open_axes(const Form *form, int rank, int *axes);

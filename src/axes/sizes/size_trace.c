@@ -228,6 +228,8 @@ static Status follow_operator(SizeTrace *trace, const Node *node) {
       {"MaxPool", visit_pool},
       {"AveragePool", visit_pool},
   };
+  if (node_attribute(node, "strides") && !strstr(node->op_type, "Transpose"))
+    guard_phase(trace, node);
   for (int i = 0; node_output(node, 0) && i < COUNT_OF(followers); i++)
     if (node_is(node, followers[i].op_type)) return followers[i].follow(trace, node);
   if (node_is(node, "Gather")) bind_whole_range(trace, node);

@@ -42,6 +42,7 @@ typedef enum {
   SITE_CONSTANT, // An operand that no input reaches; the lists are its shape
   SITE_NUMBER,   // A scalar operand that is a size
   SITE_POOL,     // Over the whole map
+  SITE_GUARD,    // An input that must have this shape, in which a 0 is any size
 } SiteKind;
 
 // An operand that needs an edit if, once the variables are bound, `wanted` is not `written`.
@@ -154,6 +155,8 @@ Status visit_slice(SizeTrace *trace, const Node *node);
 Status visit_split(SizeTrace *trace, const Node *node);
 Status visit_resize(SizeTrace *trace, const Node *node);
 Status visit_pool(SizeTrace *trace, const Node *node);
+// For a convolution or a pool.
+void guard_phase(SizeTrace *trace, const Node *node);
 // Expand, Tile and ConstantOfShape.
 Status visit_repeat(SizeTrace *trace, const Node *node);
 

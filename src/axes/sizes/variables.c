@@ -203,7 +203,13 @@ static bool is_in_output(SizeTrace *trace, const Variable *variable) {
 }
 
 static void fall_back(SizeTrace *trace, Variable *variable) {
-  if (variable->is_bound) return;
+  if (variable->is_bound) { // Perhaps only to another, which can use what this one knows
+    const Dim value = resolve(trace, variable->value);
+    if (!variable->doubt && variable->fallback.is_symbolic && dim_as_symbol(value) &&
+        has_variable(trace, value))
+      equate(trace, variable->node, value, variable->fallback);
+    return;
+  }
   if (variable->doubt && !(variable->fits_output && is_in_output(trace, variable)))
     add_doubt(trace, variable->node, variable->assumption, "%s", variable->doubt);
   const Dim fallback = resolve(trace, variable->fallback);

@@ -1,5 +1,6 @@
 // The operators besides Reshape whose operands or attributes spell out sizes.
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "axes/sizes/size_trace.h"
@@ -64,7 +65,8 @@ static Dim follow_cut(SizeTrace *trace, const Node *node, Cut cut) {
   const bool is_near =
       first >= 0 && (first <= 1 || (first <= MOST_SKIPPED && 2 * first < cut.baked));
   if (counts_from_end && is_near) return dim_ceil_div(dim_sub(stop, *cut.start), dim_of(cut.step));
-  if (cut.step != 1 || cut.length < 1 || (!counts_from_end && !is_near)) {
+  const bool is_centred = start > 0 && !counts_from_end && llabs(cut.baked - end - start) <= 1;
+  if (cut.step != 1 || cut.length < 1 || (!counts_from_end && !is_near && !is_centred)) {
     add_doubt(trace, node, 0, "its bounds %" PRId64 ":%" PRId64 " may count from either end of %s",
               start, min_i64(end, cut.baked), size_label(trace, cut.size));
     return dim_of(cut.length);
@@ -83,7 +85,8 @@ static Dim follow_cut(SizeTrace *trace, const Node *node, Cut cut) {
   }
   if (first == 0 && end == 1) return dim_of(1);
   const Dim length = new_length(trace, node, cut.size, cut.length, false);
-  *cut.end = dim_add(*cut.start, length);
+  // A crop with two margins keeps both, and is an error where they would have to change.
+  *cut.end = first > 0 ? dim_of(end - cut.baked) : length;
   return length;
 }
 
@@ -185,7 +188,10 @@ static Dim new_resized(SizeTrace *trace, const Node *node, Dim from, int64_t bak
     variable.fits_output = true;
   }
   const bool is_preprocessing = dim_as_symbol(from) && old > 0 && old % baked && baked % old;
-  if (!is_preprocessing && (from.is_symbolic || live_size_baked_at(trace, baked)))
+  // One of several maps that are brought to a common size may have that size already.
+  const bool is_model = old == baked && is_live(trace, from) && !dim_as_symbol(from);
+  if (is_model) variable.fallback = from;
+  if (!is_preprocessing && !is_model && (from.is_symbolic || live_size_baked_at(trace, baked)))
     variable.doubt = arena_format(trace->arena,
                                   "it resizes %s to %" PRId64 ", and nothing says whether that is "
                                   "fixed, a factor or another tensor's size",
@@ -232,6 +238,62 @@ static void doubt_window(SizeTrace *trace, const Node *node, Dim size, int64_t b
               size_label(trace, size), kernel, bins);
 }
 
+// The rule also allows for a map that is smaller than the window, in terms that pile up.
+static void simplify_pool(SizeTrace *trace, const Node *node) {
+  if (trace->has_ended || node_output(node, 1) || node_integer(node, "ceil_mode", 0) ||
+      strcmp(node_string(node, "auto_pad", "NOTSET"), "NOTSET") != 0)
+    return;
+  const Fact *input = live_fact(trace, node->inputs[0]);
+  Dim *dims = copy_of(trace, input->dims, input->rank);
+  for (int axis = 0, rank = input->rank - 2; axis < rank; axis++) {
+    const Dim padded =
+        dim_add(dims[axis + 2], dim_of(saturating_add(entry_of(node, "pads", axis, 0),
+                                                      entry_of(node, "pads", axis + rank, 0))));
+    const Dim reach = dim_mul(dim_of(entry_of(node, "dilations", axis, 1)),
+                              dim_of(entry_of(node, "kernel_shape", axis, 1) - 1));
+    dims[axis + 2] =
+        dim_ceil_div(dim_sub(padded, reach), dim_of(entry_of(node, "strides", axis, 1)));
+    if (!dim_is(baked_fact(trace, node->outputs[0])->dims[axis + 2],
+                baked_number(trace, dims[axis + 2])))
+      return;
+  }
+  set_output(trace, node, dims);
+}
+
+// What a Pad in front adds to that end of the axis.
+static int64_t padding_before(SizeTrace *trace, const Node *node, int axis, int rank, int end) {
+  const Node *pad = node->inputs[0]->producer;
+  int count = 0;
+  const Dim *pads = node_is(pad, "Pad") ? operand_values(trace, pad, 1, &count) : NULL;
+  if (node_is(pad, "Pad") && !pads) return entry_of(pad, "pads", axis + end * rank, 0);
+  return count == 2 * rank && !pads[axis + end * rank].is_symbolic ? pads[axis + end * rank].value
+                                                                   : 0;
+}
+
+// "Same" padding of a strided window is one longer at the end for some sizes, and not for others.
+// The file cannot tell it from a fixed padding, so only the sizes at which both agree are let in.
+void guard_phase(SizeTrace *trace, const Node *node) {
+  const Fact *input = live_fact(trace, node->inputs[0]), *from = baked_fact(trace, node->inputs[0]);
+  if (input->rank < 3 || !fact_is_concrete(from)) return;
+  Dim *sizes = NEW_ARRAY(trace->arena, Dim, input->rank); // A 0 copies the size
+  bool is_needed = false;
+  for (int axis = 2; axis < input->rank; axis++) {
+    int64_t ends[2];
+    for (int end = 0; end < 2; end++)
+      ends[end] = saturating_add(entry_of(node, "pads", axis - 2 + end * (input->rank - 2), 0),
+                                 padding_before(trace, node, axis, input->rank, end));
+    const Dim stride = dim_of(entry_of(node, "strides", axis - 2, 1));
+    if (stride.value < 2 || saturating_sub(ends[1], ends[0]) != 1 ||
+        !is_live(trace, input->dims[axis]))
+      continue;
+    const Dim phase = dim_of(from->dims[axis].value % stride.value);
+    sizes[axis] = dim_add(dim_mul(dim_floor_div(input->dims[axis], stride), stride), phase);
+    is_needed |= !dim_equal(sizes[axis], input->dims[axis]);
+  }
+  if (is_needed)
+    PUSH(trace->arena, trace->sites, (Site){SITE_GUARD, node, 0, input->rank, NULL, sizes});
+}
+
 Status visit_pool(SizeTrace *trace, const Node *node) {
   const Fact *input = live_fact(trace, node->inputs[0]), *from = baked_fact(trace, node->inputs[0]);
   if (!fact_is_concrete(from) || !has_live_axis(trace, node->inputs[0]))
@@ -258,5 +320,7 @@ Status visit_pool(SizeTrace *trace, const Node *node) {
   for (int axis = 0; axis < rank; axis++)
     if (is_live(trace, input->dims[axis + 2]))
       doubt_window(trace, node, input->dims[axis + 2], from->dims[axis + 2].value, axis);
-  return visit_as_written(trace, node);
+  TRY(visit_as_written(trace, node));
+  simplify_pool(trace, node);
+  return OK;
 }

@@ -289,3 +289,57 @@ def position_after_cache(net, n):
         net("Add", net.input("x", 1, 1, 8), weights(30, 8)[n], name="blamed"),
         axis=1,
     )
+
+
+@refused([4, 4], assume="interpolation")
+def patches_looked_up(net, h, w):
+    x = net("Transpose", net("Reshape", image(net, h, w), [1, 2, h * w]), perm=[0, 2, 1])
+    return net("Add", x, net("Gather", weights(h * w, 2), np.arange(h * w)), name="blamed")
+
+
+@refused([4, 4])
+def gram_matrix(net, h, w):
+    x = net("Reshape", image(net, h, w), [2, h * w])
+    return net("Div", net("MatMul", x, net("Transpose", x)), 2.0 * h * w, name="blamed")
+
+
+@refused([4, 4])
+def column_of_the_peak(net, h, w):
+    peak = net("ArgMax", net("Reshape", image(net, h, w), [2, h * w]), axis=1)
+    return net("Mod", peak, w, name="blamed")
+
+
+@refused([16, 24])
+def boxes_scaled_to_pixels(net, h, w):
+    return net(
+        "Mul", net("ReduceMax", image(net, h, w), [2, 3], keepdims=0), [1.0 * w, h], name="blamed"
+    )
+
+
+@repaired([16, 16], [8, 22], step=2, checked_by="crop")
+def same_padding(net, h, w):
+    pads = [h % 2, w % 2, 1, 1]
+    return net("Conv", image(net, h, w), weights(2, 2, 3, 3), strides=[2, 2], pads=pads)
+
+
+@repaired([16, 16], [9, 21])
+def maps_brought_to_one_size(net, h, w):
+    fine, size = conv(net, image(net, h, w), 2), [1, 2, (h + 1) // 2, (w + 1) // 2]
+    maps = [net("Resize", x, "", "", size) for x in (conv(net, fine, 2), fine)]
+    return net("Concat", *maps, axis=1)
+
+
+@repaired([12, 12], [7, 20], checked_by="crop")
+def centre_crop(net, h, w):
+    x = image(net, h, w)
+    inner = net("Conv", x, weights(2, 2, 5, 5))
+    return net("Add", inner, net("Slice", x, [2, 2], [h - 2, w - 2], [2, 3]))
+
+
+@repaired([8, 8], [5, 11])
+def joined_and_split_again(net, h, w):
+    x = image(net, h, w)
+    rows, columns = (net("ReduceMean", x, [axis], keepdims=0) for axis in (3, 2))
+    both = net("Tanh", net("Concat", rows, columns, axis=2))
+    net.nodes.append(helper.make_node("Split", [both, net.constant([h, w])], ["a", "b"], axis=2))
+    return net("MatMul", net("Transpose", "a", perm=[0, 2, 1]), "b")
