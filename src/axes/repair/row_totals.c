@@ -21,7 +21,7 @@ static Value *add_with_axes(Repair *repair, const char *op_type, int since, Valu
 // The new value takes the name, the declaration and the readers of the node's output.
 static void take_over(Repair *repair, int output, Value *value) {
   if (node_output(repair->node, output))
-    node_swap_outputs(value->producer, 0, repair->node, output);
+    node_swap_outputs(value->producer, value->slot, repair->node, output);
 }
 
 // [outer,1,inner,1]. A factor that is no number is what remains of the axis of `like`.
@@ -137,61 +137,117 @@ void subtract_row_zeros(Repair *repair, const Edit *edit) {
 
 // ---- One row at a time
 
-static const Declared *any_shape(Repair *repair, ElementType type) {
+// Of the type that the value has in the trace.
+static const Declared *any_shape(Repair *repair, const Value *traced) {
+  const ElementType type = repair->trace->facts[traced->id]->type;
   Declared *declared = NEW(repair->arena, Declared);
   *declared = (Declared){.kind = KIND_TENSOR, .type = type, .rank = -1};
   return declared;
 }
 
-// Adds a node to the end of the body, to put the axis of the one row back or to take it away.
+// Adds a node to the end of the body. `numbers` are a Reshape's target, or else one axis.
 static Value *add_in_body(Repair *repair, Graph *body, const char *op_type, Value *value,
-                          int64_t axis) {
+                          const int64_t *numbers, int count) {
   Node *node = graph_add_node(body, NULL, (NodeSpec){op_type, .like = repair->node, INPUTS(value)});
-  if (node->opset >= 13)
-    node_set_input(node, 1, add_number(repair, axis));
+  if (node->opset >= 13 || node_is(node, "Reshape"))
+    node_set_input(node, 1, add_list(repair, numbers, count));
   else
-    node_set_integers(node, "axes", &axis, 1);
+    node_set_integers(node, "axes", numbers, count);
   return node->outputs[0];
 }
 
+// Of a value whose batch is merged with another axis: its sizes at one row, and how many of those
+// elements lie before and after the batch.
+typedef struct {
+  int64_t sizes[MAX_RANK], before, after;
+  int rank;
+} MergedRow;
+
+static MergedRow merged_row(const Repair *repair, const Value *traced, Flow flow) {
+  const Fact *fact = repair->trace->facts[traced->id];
+  MergedRow row = {.rank = fact->rank};
+  for (int axis = 0; axis < fact->rank; axis++)
+    row.sizes[axis] = fact->dims[axis].value;
+  row.before = dims_product(row.sizes, 0, flow.axis) * flow.outer.value;
+  row.after = dims_product(row.sizes, flow.axis + 1, row.rank) * flow.inner.value;
+  return row;
+}
+
+// Hands one row of an operand to the body, in the shape that the original had. Replaces `*operand`
+// by what is to be scanned, along `*axis`.
+static Value *enter_row(Repair *repair, Graph *body, const Value *traced, Flow flow,
+                        Value **operand, int64_t *axis) {
+  Value *inside = graph_add_input(body, "row", any_shape(repair, traced));
+  *axis = flow_is_plain(flow) ? max_i64(flow.axis, 0) : 1;
+  if (flow.axis == EXTRA_AXIS) return inside;
+  if (flow_is_plain(flow)) return add_in_body(repair, body, "Unsqueeze", inside, axis, 1);
+  const MergedRow row = merged_row(repair, traced, flow);
+  const int64_t view[] = {row.before, -1, row.after};
+  *operand = add_binary(repair, "Reshape", *operand, add_list(repair, view, COUNT_OF(view)));
+  return add_in_body(repair, body, "Reshape", inside, row.sizes, row.rank);
+}
+
+// Makes one row of a result an output of the body. Returns the axis along which to stack it.
+static int64_t leave_row(Repair *repair, Graph *body, const Value *traced, Value *inside) {
+  const Flow flow = repair->trace->flows[traced->id];
+  const int64_t axis = flow_is_plain(flow) ? flow.axis : 1;
+  if (flow_is_plain(flow)) {
+    inside = add_in_body(repair, body, "Squeeze", inside, &axis, 1);
+  } else {
+    const MergedRow row = merged_row(repair, traced, flow);
+    inside = add_in_body(repair, body, "Reshape", inside, (int64_t[]){row.before, row.after}, 2);
+  }
+  graph_add_output(body, inside->name, inside, any_shape(repair, traced));
+  return axis;
+}
+
+static Value *merge_again(Repair *repair, const Value *traced, Value *stacked) {
+  const Flow flow = repair->trace->flows[traced->id];
+  if (flow_is_plain(flow)) return stacked;
+  MergedRow row = merged_row(repair, traced, flow);
+  row.sizes[flow.axis] = -1;
+  return add_binary(repair, "Reshape", stacked, add_list(repair, row.sizes, row.rank));
+}
+
 void run_on_each_row(Repair *repair, const Edit *edit) {
+  Arena *arena = repair->arena;
   Node *node = repair->node;
-  const Fact **facts = repair->trace->facts;
+  const Node *traced = edit->node;
   Graph *body = graph_new(repair->model, "one_row");
-  Value **inputs = arena_copy(repair->arena, node->inputs, node->input_count * sizeof(Value *));
-  ValueList scanned = {0};
-  LIST(int64_t) input_axes = {0}, output_axes = {0};
+  Value **inputs = arena_copy(arena, node->inputs, node->input_count * sizeof(Value *));
+  Value **scanned = NEW_ARRAY(arena, Value *, node->input_count);
+  int64_t *axes = NEW_ARRAY(arena, int64_t, node->input_count + node->output_count);
+  int count = 0, results = 0;
   for (int slot = 0; slot < node->input_count; slot++) {
-    const int64_t axis = edit->entries[slot].number;
-    if (axis == NO_BATCH) continue;
-    PUSH(repair->arena, scanned, inputs[slot]);
-    PUSH(repair->arena, input_axes, axis);
-    const Declared *declared = any_shape(repair, facts[edit->node->inputs[slot]->id]->type);
-    inputs[slot] =
-        add_in_body(repair, body, "Unsqueeze", graph_add_input(body, "row", declared), axis);
+    if (edit->operands[slot].kind != FLOW_ROWS) continue;
+    scanned[count] = inputs[slot];
+    inputs[slot] = enter_row(repair, body, traced->inputs[slot], edit->operands[slot],
+                             &scanned[count], &axes[count]);
+    count++;
   }
-  Node *inner = graph_add_node(body, NULL,
-                               (NodeSpec){.op_type = node->op_type,
-                                          .domain = node->domain,
-                                          .like = node,
-                                          .inputs = inputs,
-                                          .input_count = node->input_count,
-                                          .output_count = node->output_count});
+  NodeSpec spec = {.op_type = node->op_type,
+                   .domain = node->domain,
+                   .like = node,
+                   .inputs = inputs,
+                   .input_count = node->input_count,
+                   .output_count = node->output_count};
+  Node *inner = graph_add_node(body, NULL, spec);
   node_copy_attributes(inner, node);
+  int *slots = NEW_ARRAY(arena, int, node->output_count);
   for (int i = 0; i < node->output_count; i++) {
-    PUSH(repair->arena, output_axes, edit->entries[node->input_count + i].number);
-    Value *row = add_in_body(repair, body, "Squeeze", inner->outputs[i], output_axes.items[i]);
-    graph_add_output(body, row->name, row, any_shape(repair, TYPE_F32));
+    if (!traced->outputs[i] || repair->trace->flows[traced->outputs[i]->id].kind != FLOW_ROWS)
+      continue;
+    axes[count + results] = leave_row(repair, body, traced->outputs[i], inner->outputs[i]);
+    slots[results++] = i;
   }
-  Node *scan = add_node(repair, (NodeSpec){.op_type = "Scan",
-                                           .inputs = scanned.items,
-                                           .input_count = scanned.count,
-                                           .output_count = node->output_count})
-                   ->producer;
+
+  spec = (NodeSpec){
+      .op_type = "Scan", .inputs = scanned, .input_count = count, .output_count = results};
+  Node *scan = add_node(repair, spec)->producer;
   node_set_attribute(scan, (Attribute){.name = "body", .kind = ATTRIBUTE_GRAPH, .graph = body});
-  node_set_integer(scan, "num_scan_inputs", scanned.count);
-  node_set_integers(scan, "scan_input_axes", input_axes.items, input_axes.count);
-  node_set_integers(scan, "scan_output_axes", output_axes.items, output_axes.count);
-  for (int i = 0; i < node->output_count; i++)
-    if (node->outputs[i]) node_swap_outputs(scan, i, node, i);
+  node_set_integer(scan, "num_scan_inputs", count);
+  node_set_integers(scan, "scan_input_axes", axes, count);
+  node_set_integers(scan, "scan_output_axes", axes + count, results);
+  for (int i = 0; i < results; i++)
+    take_over(repair, slots[i], merge_again(repair, traced->outputs[slots[i]], scan->outputs[i]));
 }

@@ -159,8 +159,7 @@ bool follow_extra_axis(Tracer *tracer) {
       baked_output(tracer)->rank == MAX_RANK)
     return give_up(tracer);
   if (current_operator(tracer)->flags & OP_ELEMENTWISE) return follow_broadcast(tracer);
-  if ((node_is(node, "MatMulInteger") || node_is(node, "ConvInteger")) && is_extra(tracer, 2))
-    return follow_row_zero_point(tracer);
+  if (takes_row_scales(tracer)) return follow_row_scales(tracer);
   if (current_operator(tracer)->axes == AXES_REDUCED && !may_keep_in_row(tracer) &&
       read_node_axes(tracer, 1, (int64_t[MAX_RANK]){0}) == 0)
     return mixes_rows(tracer, "it reduces over all axes, and so over the batch");

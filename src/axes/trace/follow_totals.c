@@ -147,24 +147,30 @@ static const SizeEntry *one_row_of_input(const Tracer *tracer, int extra) {
   return entries;
 }
 
-bool follow_row_zero_point(Tracer *tracer) {
-  enum { WEIGHTS = 1, ZERO_POINT, WEIGHTS_ZERO_POINT };
+enum { WEIGHTS = 1, ZERO_POINT, WEIGHTS_ZERO_POINT };
+
+// MatMulInteger or ConvInteger, where only the data has rows and a zero point for each.
+static bool is_layer(const Tracer *tracer) {
   const Node *node = tracer->node;
-  const char *why = "it cannot be given a zero point for each row";
+  const Flow data = tracer->operands[0];
+  if (!node_is(node, "MatMulInteger") && !node_is(node, "ConvInteger")) return false;
+  if (data.kind != FLOW_ROWS || tracer->operands[WEIGHTS].kind != FLOW_FREE ||
+      flow_of(tracer, node_input(node, WEIGHTS_ZERO_POINT)).kind != FLOW_FREE)
+    return false;
+  if (node_is(node, "ConvInteger")) return data.axis == 0;
+  return data.axis != EXTRA_AXIS || baked_input(tracer, WEIGHTS)->rank <= 2;
+}
+
+static bool follow_layer(Tracer *tracer) {
+  const Node *node = tracer->node;
   const Flow data = tracer->operands[0];
   const int extra = data.axis == EXTRA_AXIS;
-  if (data.kind != FLOW_ROWS || !tracer->scaler || tracer->operands[WEIGHTS].kind != FLOW_FREE ||
-      flow_of(tracer, node_input(node, WEIGHTS_ZERO_POINT)).kind != FLOW_FREE ||
-      baked_input(tracer, ZERO_POINT)->rank != 0 ||
-      (node_is(node, "ConvInteger") ? data.axis != 0
-                                    : extra && baked_input(tracer, WEIGHTS)->rank > 2))
-    return cannot_follow(tracer, "%s", why);
   tracer->operands[ZERO_POINT] = (Flow){FLOW_FREE};
   if (!(extra ? set_output_flows(tracer, extra_flow(data)) : follow_lanes(tracer))) return false;
   Spread spread;
   if (!plan_spread(tracer, baked_input(tracer, ZERO_POINT), flow_of(tracer, node->outputs[0]),
                    &spread))
-    return cannot_follow(tracer, "%s", why);
+    return cannot_follow(tracer, "it cannot be given a zero point for each row");
   spread.like_axis = spread.flow.axis;
   Edit *edit = add_edit(tracer, EDIT_ROW_ZEROS, why_scaled, remedy_scaled);
   edit->culprit = tracer->scaler;
@@ -175,38 +181,79 @@ bool follow_row_zero_point(Tracer *tracer) {
   return true;
 }
 
-// Where a DynamicQuantizeLSTM has its batch: in X, the lengths and the two states; then in Y and
-// the two states. For a DynamicQuantizeMatMul it is wherever A has it.
-static int fused_batch_axis(const Tracer *tracer, int port) {
-  static const int inputs[] = {1, NO_BATCH, NO_BATCH, NO_BATCH, 0, 1, 1};
-  const int output = port - tracer->node->input_count, axis = tracer->operands[0].axis;
-  if (node_is_in(tracer->node, DOMAIN_MICROSOFT, "DynamicQuantizeLSTM"))
-    return output >= 0 ? 1 + (output == 0) : port < COUNT_OF(inputs) ? inputs[port] : NO_BATCH;
-  const bool is_outer =
-      axis < baked_input(tracer, 0)->rank - 1 && baked_input(tracer, 1)->rank == 2;
-  return is_outer && (port == 0 || output == 0) ? axis : NO_BATCH;
+// A value whose batch is merged with another axis is reshaped on the way, which takes numbers.
+static bool can_scan(const Tracer *tracer, const Value *value, Flow flow) {
+  if (flow.kind != FLOW_ROWS) return flow.kind == FLOW_FREE;
+  const Dim count = fact_count(baked_fact(tracer, value));
+  return flow_is_plain(flow) || (is_settled(tracer, count) && count.value > 0 &&
+                                 fact_is_concrete(baked_fact(tracer, value)));
 }
 
-// ONNX Runtime's operators quantize inside, so the repair runs them on one row at a time.
+// Moves the node into a Scan over the rows. The flows of its outputs are set already.
+static bool scan_rows(Tracer *tracer, const Node *culprit, const char *remedy) {
+  const Node *node = tracer->node;
+  bool is_possible = model_opset(tracer->trace->subject->working, DOMAIN_ONNX) >= 9;
+  for (int slot = 0; slot < node->input_count; slot++)
+    is_possible &= can_scan(tracer, node->inputs[slot], tracer->operands[slot]);
+  for (int i = 0; i < node->output_count; i++)
+    is_possible &= can_scan(tracer, node->outputs[i], flow_of(tracer, node->outputs[i]));
+  if (!is_possible) return cannot_follow(tracer, "it cannot be run on one row at a time");
+  Edit *edit = add_edit(tracer, EDIT_EACH_ROW, why_scaled, remedy);
+  edit->culprit = culprit;
+  edit->operands = arena_copy(tracer->arena, tracer->operands, node->input_count * sizeof(Flow));
+  return true;
+}
+
+static bool is_row_scalar(const Tracer *tracer, int slot) {
+  const Flow flow = flow_of(tracer, tracer->node->inputs[slot]);
+  return flow.kind == FLOW_ROWS && flow.axis == EXTRA_AXIS && baked_input(tracer, slot)->rank == 0;
+}
+
+bool takes_row_scales(const Tracer *tracer) {
+  if (!tracer->scaler ||
+      !type_in(baked_input(tracer, 0)->type, TYPE_BIT(TYPE_U8) | TYPE_BIT(TYPE_I8)))
+    return false;
+  for (int slot = 1; slot < tracer->node->input_count; slot++)
+    if (is_row_scalar(tracer, slot)) return true;
+  return false;
+}
+
+bool follow_row_scales(Tracer *tracer) {
+  const int count = tracer->node->input_count;
+  if (is_layer(tracer)) return follow_layer(tracer);
+  const Flow *given = arena_copy(tracer->arena, tracer->operands, count * sizeof *given);
+  for (int slot = 0; slot < count; slot++)
+    if (is_row_scalar(tracer, slot))
+      tracer->operands[slot] = (Flow){FLOW_FREE};
+    else if (given[slot].kind == FLOW_ROWS && given[slot].axis == EXTRA_AXIS)
+      return cannot_follow(tracer, "it works on a tensor whose batch axis was dropped");
+  if (!follow_lanes(tracer)) return false;
+  for (int slot = 0; slot < count; slot++)
+    if (is_row_scalar(tracer, slot)) tracer->operands[slot] = given[slot];
+  return scan_rows(tracer, tracer->scaler, remedy_scaled);
+}
+
+// Whether the rows are on the axes along which the operator would treat them apart, but for its
+// scale.
+static bool has_rows_in_place(const Tracer *tracer, bool is_lstm) {
+  static const int lstm_axes[] = {1, NO_BATCH, NO_BATCH, NO_BATCH, 0, 1, 1};
+  for (int slot = 0; slot < tracer->node->input_count; slot++) {
+    const Flow own = tracer->operands[slot];
+    const bool is_in_place = is_lstm ? slot < COUNT_OF(lstm_axes) && own.axis == lstm_axes[slot]
+                                     : slot == 0 && own.axis < baked_input(tracer, 0)->rank - 1 &&
+                                           baked_input(tracer, 1)->rank == 2;
+    if (own.kind != FLOW_FREE && !is_in_place) return false;
+  }
+  return tracer->operands[0].kind == FLOW_ROWS;
+}
+
 bool follow_fused_quantizer(Tracer *tracer) {
   const Node *node = tracer->node;
-  const int ports = node->input_count + node->output_count;
-  bool can_scan = tracer->is_last_resort && tracer->operands[0].kind == FLOW_ROWS &&
-                  model_opset(tracer->trace->subject->working, DOMAIN_ONNX) >= 9;
-  SizeEntry *axes = NEW_ARRAY(tracer->arena, SizeEntry, ports);
-  for (int port = 0; can_scan && port < ports; port++) {
-    axes[port] = (SizeEntry){ENTRY_FIXED, fused_batch_axis(tracer, port)};
-    if (port >= node->input_count) continue;
-    const Flow own = tracer->operands[port];
-    if (own.kind == FLOW_FREE)
-      axes[port].number = NO_BATCH;
-    else
-      can_scan = own.kind == FLOW_ROWS && own.axis == axes[port].number && flow_is_plain(own);
-  }
-  if (!can_scan) return follow_lanes(tracer);
-  add_edit(tracer, EDIT_EACH_ROW, why_scaled, "run it on one row at a time")->entries = axes;
-  for (int i = 0; i < node->output_count; i++)
-    set_flow(tracer, node->outputs[i],
-             flow_moved(tracer->operands[0], (int)axes[node->input_count + i].number));
-  return true;
+  const bool is_lstm = node_is_in(node, DOMAIN_MICROSOFT, "DynamicQuantizeLSTM");
+  if (!tracer->is_last_resort || !has_rows_in_place(tracer, is_lstm)) return follow_lanes(tracer);
+  const Flow flow = tracer->operands[0];
+  set_output_flows(tracer, flow_moved(flow, flow.axis));
+  // The sequence has an axis for the directions in front of the batch.
+  if (is_lstm) set_flow(tracer, node_output(node, 0), flow_moved(flow, 2));
+  return scan_rows(tracer, node, "run it on one row at a time");
 }

@@ -80,8 +80,7 @@ typedef enum {
   EDIT_SEPARATE,   // Input 0 is reshaped to the three entries, with the rows in the middle
   EDIT_ROW_SCALES, // A DynamicQuantizeLinear is spelled out; on such a view if there are entries
   EDIT_ROW_ZEROS,  // An integer product takes a zero point for each row
-  EDIT_EACH_ROW,   // The node moves into a Scan. Its inputs, then its outputs, have their axes as
-                   // entries
+  EDIT_EACH_ROW,   // The node moves into a Scan over the rows
   EDIT_PRODUCT,    // A Gemm becomes a MatMul and an Add, which take an extra axis
 } EditKind;
 
@@ -100,9 +99,10 @@ typedef struct {
   Stretch stretch;
   Reorder reorder;
   Spread spread;
-  int64_t breaks_at; // A row count that shows the fault, if the usual ones would not; else 0
-  bool makes_rows;   // The node's output, free in the trace, will have a part for each row
-  bool bakes_rows;   // False for a fault that no particular row count left behind
+  const Flow *operands; // For EDIT_EACH_ROW
+  int64_t breaks_at;    // A row count that shows the fault, if the usual ones would not; else 0
+  bool makes_rows;      // The node's output, free in the trace, will have a part for each row
+  bool bakes_rows;      // False for a fault that no particular row count left behind
 } Edit;
 
 typedef struct {

@@ -138,9 +138,11 @@ bool follow_sequence(Tracer *tracer);
 bool follow_extractor(Tracer *tracer);
 bool follow_reduction(Tracer *tracer);
 bool follow_dynamic_quantizer(Tracer *tracer);
+// ONNX Runtime's operators that quantize their input themselves.
 bool follow_fused_quantizer(Tracer *tracer);
-// MatMulInteger and ConvInteger, where input 2 has an extra axis.
-bool follow_row_zero_point(Tracer *tracer);
+// Whether a scalar operand, such as a zero point, will have an entry for each row; and its rule.
+bool takes_row_scales(const Tracer *tracer);
+bool follow_row_scales(Tracer *tracer);
 bool follow_selection(Tracer *tracer);
 // A node with an operand that the trace has lost.
 bool follow_lost(Tracer *tracer);

@@ -90,6 +90,24 @@ def test_operators_that_quantize_inside_run_row_by_row(op_type, rows, opset, tmp
     assert_rows_are_as_alone(model, report.written, x)
 
 
+@pytest.mark.parametrize("target", [(0, 5, 8), (-1, 5, 4)], ids=["apart", "merged"])
+@pytest.mark.parametrize("reader", ["DequantizeLinear", "MatMulInteger"])
+def test_other_readers_of_a_scale_run_row_by_row(reader, target, tmp_path):
+    nodes = [
+        node("Reshape", "x target", "heads"),
+        node("DynamicQuantizeLinear", "heads", "levels scale zero"),
+    ]
+    if reader == "DequantizeLinear":
+        nodes.append(node(reader, "levels scale zero"))
+    else:
+        nodes.append(node("Transpose", "levels", "keys", perm=[0, 2, 1]))
+        nodes.append(node(reader, "levels keys zero zero"))
+    model = declared(nodes, (1, 5, 8), {"target": np.array(target)})
+    report = gimbal.fix(model.SerializeToString(), tmp_path / "out.onnx", threads=1)
+    assert (report.verdict, report.evidence) == ("frozen", "proved")
+    assert_rows_are_as_alone(model, report.written, unlike_rows(5, 8))
+
+
 def test_neighbours_are_looked_up_for_each_row():
     nodes = [
         node("TopK", "x k", "scores nearest"),
