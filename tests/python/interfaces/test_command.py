@@ -235,10 +235,10 @@ def test_fix_writes_nothing_else(axis, status):
     assert not Path("out.onnx").exists()
 
 
-def on_a_terminal(*words, **environment):
+def on_a_terminal(*words, stream="stdout", **environment):
     reader, writer = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | environment
-    subprocess.run([BUILD / "gimbal", *words], stdout=writer, env=environment, timeout=120)
+    subprocess.run([BUILD / "gimbal", *words], env=environment, timeout=120, **{stream: writer})
     os.close(writer)
     text = b""
     with contextlib.suppress(OSError):  # That is how a terminal ends
@@ -254,6 +254,11 @@ def test_colour_is_for_terminals(line):
     assert colored != plain == re.sub("\x1b\\[[0-9;]*m", "", colored)
     done = call(*line.split(), status=3 if "check" in line else 0)
     assert (done.stdout.splitlines(), done.stderr) == (plain.splitlines(), "")
+
+
+def test_probes_show_their_progress():
+    shown = on_a_terminal("check", "digits.onnx", "--rows", "1,2,3", stream="stderr")
+    assert re.findall(r"probing the repair: run (\d) of 3", shown) == ["1", "2", "3"]
 
 
 def test_a_full_disk_is_an_error():
