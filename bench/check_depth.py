@@ -51,12 +51,15 @@ def transformer(layers: int, mixes_rows: bool) -> bytes:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("layers", nargs="*", type=int, default=[12, 120, 1200])
-    for layers in parser.parse_args().layers:
-        for mixes_rows in (False, True):
+    parser.add_argument("--length", action="store_true", help="open the length, not the batch")
+    args = parser.parse_args()
+    axes = {"x": [0]} if args.length else None
+    for layers in args.layers:
+        for mixes_rows in (False,) if args.length else (False, True):
             model, times = transformer(layers, mixes_rows), []
             for _ in range(5):
                 start = time.perf_counter()
-                report = gimbal.check(model, probe=False, batch_axes={"x": 1})
+                report = gimbal.check(model, probe=False, axes=axes, batch_axes={"x": 1})
                 times.append((time.perf_counter() - start) * 1000)
             print(
                 f"{layers:5} layers  {report.verdict:12} {min(times):8.1f} ms"

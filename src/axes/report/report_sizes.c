@@ -49,7 +49,8 @@ static void add_range(Text *text, const char *name, const SizeRange *range) {
 
 // 0 for a symbol that was open already.
 static int64_t baked_size(const SizeCheck *check, const SizeSymbol *symbol) {
-  if (symbol->is_batch) return check->batch->repaired ? check->batch->diagnosis.baked_rows : 0;
+  if (symbol->is_batch)
+    return check->batch && check->batch->repaired ? check->batch->diagnosis.baked_rows : 0;
   return symbol->is_baked ? symbol->size : 0;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "axes/report/findings.h"
+#include "axes/shapes.h"
 #include "optimize/blocked/unblock.h"
 
 static void give_up(SizeCheck *check, const Node *node, const char *why) {
@@ -10,59 +11,6 @@ static void give_up(SizeCheck *check, const Node *node, const char *why) {
   check->verdict = VERDICT_UNKNOWN;
   check->repaired = NULL;
   check->ranges = NULL;
-}
-
-// ---- The batch, which has an analysis of its own that proves more
-
-// A size of 1 leaves no trace but to that analysis.
-static bool is_batch(const SizeSymbol *symbol) {
-  return symbol->is_asked && (sounds_like_batch(&(DeclaredAxis){-1, symbol->name}) ||
-                              (symbol->is_fixed && symbol->size == 1));
-}
-
-static Status open_batch(SizeCheck *check, Arena *model_arena, bool must_verify) {
-  Arena *arena = check->opening->arena;
-  AxesOptions *options = arena_copy(arena, check->options, sizeof *options);
-  *options = (AxesOptions){.skip_probe = options->skip_probe,
-                           .threads = options->threads,
-                           .seed = options->seed,
-                           .interrupt = options->interrupt,
-                           .progress = options->progress,
-                           .progress_user = options->progress_user};
-  const SizeSymbol *batch = NULL;
-  for (int i = 0; i < check->options->batch_axes.count; i++)
-    PUSH(arena, options->batch_axes, check->options->batch_axes.items[i]);
-  for (int i = 0; i < check->options->free_axes.count; i++) {
-    const FreeAxis *axis = &check->options->free_axes.items[i];
-    const SizeSymbol *symbol =
-        map_get(&check->opening->by_name, free_axis_name(arena, check->model, axis));
-    if (!symbol || !is_batch(symbol) || (batch && symbol != batch)) continue;
-    batch = symbol;
-    PUSH(arena, options->batch_axes, (NamedNumber){axis->input, axis->index});
-  }
-  if (!batch) return OK;
-  check->batch = NEW(arena, Check);
-  TRY(check_model(arena, model_arena, check->model, options, must_verify, check->batch));
-  const bool is_open = check->batch->repaired || check->batch->verdict == VERDICT_HEALTHY;
-  const CulpritList culprits = find_culprits(arena, check->batch);
-  for (int i = 0; i < culprits.count; i++)
-    PUSH(arena, check->findings,
-         (Finding){is_open ? FINDING_EDIT : FINDING_DOUBT, culprits.items[i].node,
-                   culprits.items[i].why, culprits.items[i].remedy});
-  if (!is_open) {
-    give_up(check, NULL,
-            arena_format(arena, "%s is taken for a batch, and as one it is %s",
-                         printable(arena, batch->name), check_headline(arena, check->batch)));
-    return OK;
-  }
-  const char *name = batch->name;
-  check->remark = arena_format(arena, "%s: %s", name, evidence_phrase(check->batch->evidence));
-  if (check->batch->repaired)
-    TRY(opening_new(arena, check->batch->repaired, check->options, &check->opening));
-  SizeSymbol *opened = map_get(&check->opening->by_name, name);
-  opened->is_batch = true;
-  opened->size = max_i64(opened->size, 2);
-  return OK;
 }
 
 // ---- Analysis
@@ -151,7 +99,7 @@ static Status examine_repair(SizeCheck *check, Conditions *conditions) {
   Arena *arena = check->opening->arena;
   Opening *again;
   const SizeSymbol *pinned;
-  TRY(opening_new(arena, check->repaired, check->options, &again));
+  TRY(opening_new(arena, check->repaired, &check->opening->options, &again));
   for (int i = 0; i < again->symbols.count; i++) {
     again->symbols.items[i] = check->opening->symbols.items[i];
     again->symbols.items[i].is_fixed = false;
@@ -222,6 +170,108 @@ static Status analyse(SizeCheck *check, Arena *model_arena, Conditions *conditio
   return repair(check, model_arena, conditions);
 }
 
+// ---- The batch, which has an analysis of its own that proves more
+
+// A size of 1 leaves no trace but to that analysis. NULL if there is none.
+static SizeSymbol *find_batch(const Opening *opening) {
+  SizeSymbol *found = NULL;
+  for (int i = 0; i < opening->symbols.count; i++) {
+    SizeSymbol *symbol = &opening->symbols.items[i];
+    if (symbol->is_asked && sounds_like_batch(&(DeclaredAxis){-1, symbol->name})) return symbol;
+    if (!found && symbol->is_fixed && symbol->size == 1) found = symbol;
+  }
+  return found;
+}
+
+// That analysis believes an axis that is declared open. So one that constants pin is closed again.
+static Status close_pinned_axes(SizeCheck *check, Arena *model_arena, const Model **model) {
+  Opening *opening = check->opening;
+  const SizeSymbol *batch = find_batch(opening), *pinned = NULL;
+  AxesOptions options = {0};
+  bool is_found = false;
+  for (int i = 0; i < opening->symbols.count; i++) {
+    SizeSymbol *symbol = &opening->symbols.items[i];
+    symbol->is_batch = symbol == batch;
+    is_found |= symbol->is_asked && !symbol->is_fixed && !symbol->is_batch;
+  }
+  if (is_found) TRY(find_sizes(check, &is_found));
+  if (is_found) TRY(find_ranges(check, opening, &(Conditions){0}, &pinned));
+  check->ranges = NULL;
+  for (int i = 0; pinned && i < check->options->free_axes.count; i++) {
+    const FreeAxis *axis = &check->options->free_axes.items[i];
+    const SizeSymbol *symbol =
+        map_get(&opening->by_name, free_axis_name(opening->arena, *model, axis));
+    const Value *input = find_input(*model, axis->input);
+    if (symbol && symbol != batch && input->declared->axes[axis->index].size < 0)
+      PUSH(opening->arena, options.sizes,
+           (NamedNumber){axis_symbol(opening->arena, input, axis->index), symbol->size});
+  }
+  if (!options.sizes.count) return OK;
+  Model *closed;
+  TRY(pin_model(model_arena, opening->arena, *model, &options, &closed));
+  *model = closed;
+  return OK;
+}
+
+static void report_batch(SizeCheck *check, const char *name) {
+  Arena *arena = check->opening->arena;
+  const Check *batch = check->batch;
+  const bool mixes_rows = batch->verdict == VERDICT_UNBATCHABLE;
+  const CulpritList culprits = find_culprits(arena, batch);
+  for (int i = 0; (batch->repaired || mixes_rows) && i < culprits.count; i++)
+    PUSH(arena, check->findings,
+         (Finding){mixes_rows ? FINDING_DOUBT : FINDING_EDIT, culprits.items[i].node,
+                   culprits.items[i].why, culprits.items[i].remedy});
+  if (batch->repaired || batch->verdict == VERDICT_HEALTHY) {
+    check->remark = arena_format(arena, "%s: %s", name, evidence_phrase(batch->evidence));
+    return;
+  }
+  check->remark = batch->remark;
+  for (int i = 0; !mixes_rows && i < batch->diagnosis.trace->obstacles.count; i++)
+    give_up(check, batch->diagnosis.trace->obstacles.items[i].node,
+            batch->diagnosis.trace->obstacles.items[i].why);
+  give_up(check, NULL,
+          arena_format(arena, "\"%s\" can be opened only as a batch, and the verdict on that is %s",
+                       name, verdict_name(batch->verdict)));
+}
+
+static Status open_batch(SizeCheck *check, Arena *model_arena, bool must_verify) {
+  Arena *arena = check->opening->arena;
+  const AxesOptions *asked = check->options;
+  const char *name = find_batch(check->opening)->name;
+  const Model *model = check->model;
+  TRY(close_pinned_axes(check, model_arena, &model));
+  if (check->verdict == VERDICT_UNKNOWN) return OK;
+  AxesOptions *options = NEW(arena, AxesOptions), *rest = arena_copy(arena, asked, sizeof *asked);
+  *options = (AxesOptions){.skip_probe = asked->skip_probe,
+                           .threads = asked->threads,
+                           .seed = asked->seed,
+                           .interrupt = asked->interrupt,
+                           .progress = asked->progress,
+                           .progress_user = asked->progress_user};
+  for (int i = 0; i < asked->batch_axes.count; i++)
+    PUSH(arena, options->batch_axes, asked->batch_axes.items[i]);
+  // The axes keep the names that they have now, whatever the steps below call them.
+  rest->free_axes.items =
+      arena_copy(arena, asked->free_axes.items, asked->free_axes.count * sizeof(FreeAxis));
+  for (int i = 0; i < asked->free_axes.count; i++) {
+    FreeAxis *axis = &rest->free_axes.items[i];
+    axis->name = free_axis_name(arena, check->model, axis);
+    if (!strcmp(axis->name, name))
+      PUSH(arena, options->batch_axes, (NamedNumber){axis->input, axis->index});
+  }
+  check->batch = NEW(arena, Check);
+  TRY(check_model(arena, model_arena, model, options, must_verify, check->batch));
+  report_batch(check, name);
+  if (check->verdict == VERDICT_UNKNOWN) return OK;
+  TRY(opening_new(arena, check->batch->repaired ? check->batch->repaired : model, rest,
+                  &check->opening));
+  SizeSymbol *opened = map_get(&check->opening->by_name, name);
+  opened->is_batch = true;
+  opened->size = max_i64(opened->size, 2);
+  return OK;
+}
+
 // ---- Trials
 
 static const Trial *find_fault(const SizeCheck *check, const Trial *trials) {
@@ -261,7 +311,7 @@ Status check_sizes(Arena *arena, Arena *model_arena, const Model *model, const A
   *check = (SizeCheck){model, options};
   Conditions conditions;
   TRY(opening_new(arena, model, options, &check->opening));
-  TRY(open_batch(check, model_arena, must_verify));
+  if (find_batch(check->opening)) TRY(open_batch(check, model_arena, must_verify));
   if (check->verdict != VERDICT_UNKNOWN) TRY(analyse(check, model_arena, &conditions));
   if (!check->ranges || (options->skip_probe && !must_verify)) return OK;
   Status status = run_trials(check, &conditions);

@@ -42,6 +42,14 @@ static void add_condition(Gatherer *gatherer, const Node *node, Dim a, Dim b, bo
        (SizeCondition){node, a, b, is_bound, found.last});
 }
 
+// As in cumsum(mask) * mask.
+static bool is_masking(const Node *node) {
+  const Node *sum = node_is(node, "Mul") ? node->inputs[0]->producer : NULL;
+  for (int depth = 0; depth < 3 && (node_is(sum, "Add") || node_is(sum, "Cast")); depth++)
+    sum = node_input(sum, 0) ? sum->inputs[0]->producer : NULL;
+  return node_is(sum, "CumSum");
+}
+
 // Positions that count up must stay within the table that they index.
 static void bound_positions(Gatherer *gatherer, const Node *gather) {
   Inference *inference = gatherer->conditions->inference;
@@ -54,10 +62,15 @@ static void bound_positions(Gatherer *gatherer, const Node *gather) {
     const bool is_number = second && second->values && dim_is(fact_count(second), 1);
     if (node_is(node, "Range") && is_number)
       add_condition(gatherer, gather, dim_add(second->values[0], offset), table->dims[0], true);
+    const Fact *counted =
+        node_is(node, "CumSum") ? inference_fact(inference, node->inputs[0]) : NULL;
+    if (counted && counted->rank == 2 && is_number && !dim_is(second->values[0], 0))
+      add_condition(gatherer, gather, dim_add(counted->dims[1], dim_add(offset, dim_of(1))),
+                    table->dims[0], true);
     if (node_is(node, "Add") && is_number)
       offset = dim_add(offset, second->values[0]);
     else if (!(inference_operation(inference, node)->op->flags & OP_VIEW) &&
-             !node_is(node, "Expand") && !node_is(node, "Cast"))
+             !node_is(node, "Expand") && !node_is(node, "Cast") && !is_masking(node))
       return;
     node = node->inputs[0]->producer;
   }
@@ -269,6 +282,8 @@ SizeRange *conditions_ranges(const Conditions *conditions, const int64_t *sizes)
     if (conditions->ties[i].is_symbolic) ranges[i].equals = dim_format(arena, conditions->ties[i]);
     if (ranges[i].equals || !conditions->opening->symbols.items[i].is_asked) continue;
     const Variation variation = {conditions, arena_copy(arena, sizes, count * sizeof *sizes), i};
+    ranges[i] = (SizeRange){sizes[i], sizes[i], 1};
+    if (!is_valid(&variation, sizes[i])) continue;
     const int64_t step = find_step(&variation, sizes[i]), reach = MOST_IN_RANGE / step;
     const int64_t down = count_steps(&variation, sizes[i], -step, (sizes[i] - 1) / step);
     const int64_t up = count_steps(&variation, sizes[i], step, reach);

@@ -53,11 +53,16 @@ static bool is_head_scale(const Finder *finder, Number number) {
   return false;
 }
 
+// The batch's repair spaces the rows of a flattened tensor by a number that it read off a shape.
+static bool is_row_spacing(Number number) {
+  return (node_is(number.node, "Mul") || node_is(number.node, "Range")) &&
+         number.tensor->count == 1 &&
+         !strncmp(number.node->inputs[number.slot]->name, "batch_sizes", 11);
+}
+
 static bool take_for_size(Finder *finder, Number number, Dim size, bool is_reciprocal) {
   SizeTrace *trace = finder->trace;
-  // The batch's repair spaces the rows of a flattened tensor by a number that it read off a shape.
-  const bool is_spacing = !strncmp(number.node->inputs[number.slot]->name, "batch_sizes", 11);
-  if (is_spacing || assumes(trace, ASSUME_LENGTH))
+  if (is_row_spacing(number) || assumes(trace, ASSUME_LENGTH))
     PUSH(trace->arena, trace->sites,
          (Site){SITE_NUMBER, number.node, number.slot, 1, NULL,
                 arena_copy(trace->arena, &size, sizeof size), is_reciprocal});
@@ -136,6 +141,10 @@ static bool is_input_size(Finder *finder, Number number, const SizeSymbol *symbo
 static bool examine_number(Finder *finder, Number number, const Value *other) {
   SizeTrace *trace = finder->trace;
   const Fact *fact = live_fact(trace, other);
+  const Dim *twin = is_row_spacing(number)
+                        ? live_size_baked_at(trace, tensor_integer_at(number.tensor, 0))
+                        : NULL;
+  if (twin) return take_for_size(finder, number, resolve(trace, *twin), false);
   if (follows_reduction(finder, number, &finder->histories[other->id])) return true;
   if (number.divisor > 0 && is_head_scale(finder, number)) return false;
   for (int first = 0; first < fact->rank; first++)
@@ -158,8 +167,10 @@ static void examine_operand(Finder *finder, const Node *node, int slot) {
   SizeTrace *trace = finder->trace;
   const Value *other = node->inputs[slot ? 0 : 1];
   const Fact *fact = baked_fact(trace, node->inputs[slot]);
-  if (fact_count(fact).value > LONGEST_LIST || !type_in(fact->type, TYPES_INTEGER | TYPES_FLOAT) ||
-      live_fact(trace, other)->values)
+  const bool is_offset =
+      type_in(fact->type, TYPES_INDEX) && finder->histories[other->id].summed.is_symbolic;
+  if (fact_count(fact).value > (is_offset ? MAX_TRACKED : LONGEST_LIST) ||
+      !type_in(fact->type, TYPES_INTEGER | TYPES_FLOAT) || live_fact(trace, other)->values)
     return;
   const Tensor *tensor = constant_contents(trace, node->inputs[slot]);
   for (int64_t i = 0; tensor && i < tensor->count; i++) {
@@ -186,7 +197,7 @@ static void examine_indices(Finder *finder, const Node *node) {
                     : node_integer(node, "axis", 0) + data->rank;
     const Dim size = data->dims[axis % data->rank];
     const int64_t index = tensor_integer_at(indices, i), baked = baked_number(trace, size);
-    if (!is_live(trace, size) || index == 0 || (index < 0 && -2 * index <= baked)) continue;
+    if (!is_live(trace, size) || index == 0 || (index < 0 && index >= -(baked / 2))) continue;
     const bool is_last = indices->count == 1 && index == baked - 1;
     if (is_last && assumes(trace, ASSUME_LENGTH))
       take_for_size(finder, (Number){node, 1, indices, (double)index}, dim_sub(size, dim_of(1)),
@@ -344,6 +355,14 @@ static void examine_node(Finder *finder, const Node *node) {
     if (node->outputs[i]) finder->histories[node->outputs[i]->id] = history;
 }
 
+// The batch's repair also counts through such a row, to look negative indices up.
+static void examine_row_places(Finder *finder, const Node *range) {
+  Number limit = {range, 1, constant_contents(finder->trace, range->inputs[1])};
+  if (!limit.tensor || !is_row_spacing(limit)) return;
+  const Dim *twin = live_size_baked_at(finder->trace, tensor_integer_at(limit.tensor, 0));
+  if (twin) take_for_size(finder, limit, resolve(finder->trace, *twin), false);
+}
+
 static void examine_constant_output(SizeTrace *trace, const GraphOutput *output) {
   const Fact *fact = baked_fact(trace, output->value);
   for (int axis = 0; is_constant(trace, output->value) && axis < fact->rank; axis++)
@@ -370,8 +389,12 @@ void find_hidden_sizes(SizeTrace *trace) {
     if (depth && !depth->is_symbolic)
       map_set_bytes(&finder.depths, &depth->value, sizeof depth->value, trace);
   }
-  FOR_EACH_NODE(node, model->graph)
-    if (!is_constant(trace, node_output(node, 0))) examine_node(&finder, node);
+  FOR_EACH_NODE(node, model->graph) {
+    if (!is_constant(trace, node_output(node, 0)))
+      examine_node(&finder, node);
+    else if (node_is(node, "Range"))
+      examine_row_places(&finder, node);
+  }
   for (int i = 0; i < model->graph->outputs.count; i++)
     examine_constant_output(trace, &model->graph->outputs.items[i]);
 }

@@ -84,6 +84,16 @@ static Status open_axis(Opening *opening, Model *model, const FreeAxis *axis, Ma
   return OK;
 }
 
+static Status require_one_name(const Opening *opening, const Model *opened, const FreeAxis *axis) {
+  Arena *arena = opening->arena;
+  const char *name = free_axis_name(arena, opening->original, axis);
+  const char *last = find_input(opened, axis->input)->declared->axes[axis->index].symbol;
+  if (!strcmp(name, last)) return OK;
+  return fail(INVALID_ARGUMENT, "axis %d of input \"%s\" would be called both \"%s\" and \"%s\"",
+              axis->index, printable(arena, axis->input), printable(arena, name),
+              printable(arena, last));
+}
+
 static void list_symbols(Opening *opening, const Map *asked, bool are_asked) {
   Arena *arena = opening->arena;
   Map listed = {arena};
@@ -119,6 +129,8 @@ Status opening_new(Arena *arena, const Model *model, const AxesOptions *options,
       PUSH(arena, opening->options.batch_axes,
            (NamedNumber){opened->graph->inputs.items[i]->name, NO_BATCH});
   TRY(subject_open(arena, opened, &opening->options, &opening->subject));
+  for (int i = 0; i < options->free_axes.count; i++)
+    TRY(require_one_name(opening, opened, &options->free_axes.items[i]));
   list_symbols(opening, &asked, false);
   list_symbols(opening, &asked, true);
   for (int i = 0; i < opening->symbols.count; i++)
@@ -149,7 +161,6 @@ Status opening_try(const Opening *opening, const int64_t *sizes, InferenceFailur
   *failure = (InferenceFailure){0};
   for (int i = 0; i < failures.count && !failure->node; i++)
     if (!failures.items[i].node->graph->owner) *failure = failures.items[i];
-  if (failure->node) failure->message = printable(opening->arena, failure->message);
   if (failure->node) failure->message = arena_string(opening->arena, failure->message);
   arena_free(scratch);
   return OK;

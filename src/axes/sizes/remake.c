@@ -182,12 +182,26 @@ static bool is_relative(const Tensor *tensor, const int *axes) {
   return true;
 }
 
-// A row of features for each position. A single curve, as a window function is, may be stretched
-// with the length, and a bias on scores may count back from the last position.
+// At position 0, all sines are 0 and all cosines have their amplitude.
+static bool starts_like_waves(const Tensor *tensor, int axis) {
+  const int64_t stride = dims_product(tensor->dims, axis + 1, tensor->rank);
+  for (int64_t i = 0; i < tensor->count; i++)
+    if (i / stride % tensor->dims[axis] == 0 &&
+        tensor_real_at(tensor, i) != tensor_real_at(tensor, 0))
+      return false;
+  return true;
+}
+
+// A row of features for each position, which is added, or else rotates. Other weights by position,
+// as of a sum over time, have no meaning at another length. A single curve, as a window function
+// is, may be stretched with the length, and a bias on scores may count back from the last position.
 static bool is_position_table(Rewriter *rewriter, const Tensor *tensor, int axis) {
   int long_axes = 0;
   for (int i = 0; i < tensor->rank; i++)
     long_axes += tensor->dims[i] > 1;
+  if (!node_is(rewriter->node, "Add") && !node_is(rewriter->node, "Concat") &&
+      !starts_like_waves(tensor, axis))
+    return false;
   return long_axes == 2 && !type_in(tensor->type, TYPES_INDEX | TYPE_BIT(TYPE_BOOL)) &&
          !(rewriter->is_score_bias && axis == tensor->rank - 1);
 }

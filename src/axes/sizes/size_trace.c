@@ -95,9 +95,12 @@ static bool same_layout(SizeTrace *trace, const Layout *a, const Layout *b) {
 }
 
 // A size that was put together in two ways says nothing by itself.
-void set_layout(SizeTrace *trace, const Value *value, int axis, Dim size, const Layout *layout) {
+void set_layout(SizeTrace *trace, const Value *value, int axis, Dim size, Layout *layout) {
   static const Layout ambiguous = {0};
-  if (!size.is_symbolic) return;
+  for (int i = 0; i < layout->parts.count; i++)
+    if (layout->parts.items[i].layout)
+      layout->depth = max_i64(layout->depth, layout->parts.items[i].layout->depth + 1);
+  if (!size.is_symbolic || layout->depth > MAX_NESTING) return;
   trace->notes[value->id].layouts[axis] = layout;
   const Layout *known = map_get_bytes(&trace->layouts, &size.value, sizeof size.value);
   map_set_bytes(&trace->layouts, arena_copy(trace->arena, &size.value, sizeof size.value),
@@ -177,22 +180,21 @@ static bool may_be_folded(const Operator *op, const Node *node, int slot) {
   if (node_is(node, "Attention")) return slot == 3;
   if (node_is(node, "RotaryEmbedding")) return node_input(node, 3) ? slot == 3 : slot > 0;
   return op->flags & OP_ELEMENTWISE || input_in(slot, op->broadcast_inputs) ||
-         node_is(node, "Concat") || node_is(node, "Expand") || node_is(node, "Einsum") ||
-         !strncmp(node->op_type, "Scatter", 7);
+         node_is(node, "Concat") || node_is(node, "Expand") || node_is(node, "Tile") ||
+         node_is(node, "Einsum") || !strncmp(node->op_type, "Scatter", 7);
 }
 
 // Gives the constant a variable for each axis, as seen by this node.
 static void pose_constant(SizeTrace *trace, const Node *node, int slot) {
   const Fact *own = inference_fact(trace->live, node->inputs[slot]);
   if (own->rank < 1 || fact_count(own).value < 2) return;
-  // The length of a list of sizes is a rank, and the last axis of these indices is one too.
+  // The length of a list of sizes is a rank.
   const Fact *output = node_output(node, 0) ? baked_fact(trace, node->outputs[0]) : own;
   if (own->values && own->rank == 1 && output->rank == 1 && output->values &&
       !has_live_axis(trace, node->inputs[slot ? 0 : node->input_count - 1]))
     return;
-  const bool ends_in_rank = slot == 1 && (node_is(node, "GatherND") || node_is(node, "ScatterND"));
   Dim *dims = arena_copy(trace->arena, own->dims, own->rank * sizeof *dims);
-  for (int axis = 0; axis < own->rank - ends_in_rank; axis++)
+  for (int axis = 0; axis < own->rank; axis++)
     if (dims[axis].value > 1) dims[axis] = new_variable(trace, (Variable){node, dims[axis].value});
   PUSH(trace->arena, trace->sites, (Site){SITE_CONSTANT, node, slot, own->rank, own->dims, dims});
   inference_set_fact(trace->live, node->inputs[slot],
@@ -233,6 +235,12 @@ static Status follow_operator(SizeTrace *trace, const Node *node) {
   for (int i = 0; node_output(node, 0) && i < COUNT_OF(followers); i++)
     if (node_is(node, followers[i].op_type)) return followers[i].follow(trace, node);
   if (node_is(node, "Gather")) bind_whole_range(trace, node);
+  if (node_is(node, "GatherND") || node_is(node, "ScatterND")) { // The indices' last size is a rank
+    const Fact *indices = live_fact(trace, node->inputs[1]);
+    const Dim last = baked_fact(trace, node->inputs[1])->dims[indices->rank - 1];
+    if (!last.is_symbolic) equate(trace, node, indices->dims[indices->rank - 1], last);
+    live_fact(trace, node->inputs[1]);
+  }
   TRY(visit_as_written(trace, node));
   if (node_is(node, "Concat") && !trace->has_ended) note_concatenation(trace, node);
   return OK;
@@ -280,10 +288,14 @@ static Status follow_node(SizeTrace *trace, const Node *node) {
   bool are_constant = !(op->flags & OP_IMPURE);
   for (int slot = 0; slot < node->input_count; slot++)
     are_constant &= !node->inputs[slot] || is_constant(trace, node->inputs[slot]);
-  if (node_body_count(node)) {
-    add_stop(trace, node, "sizes are not followed into the body of a %s", op->name);
-    return OK;
+  if (node_body_count(node)) add_stop(trace, node, "sizes are not followed into its body");
+  for (int i = 0; i < node->input_count + node->output_count; i++) {
+    const Value *value =
+        i < node->input_count ? node->inputs[i] : node->outputs[i - node->input_count];
+    if (value && (baked_fact(trace, value)->rank < 0 || !baked_fact(trace, value)->type))
+      add_stop(trace, node, "\"%s\" is not a tensor of a known rank and type", value->name);
   }
+  if (trace->has_ended) return OK;
   TRY(are_constant ? visit_as_written(trace, node) : follow_with_constants(trace, node, op));
   for (int i = 0; i < node->output_count && !trace->has_ended; i++) {
     if (!node->outputs[i]) continue;
@@ -310,6 +322,10 @@ Status trace_sizes(const Opening *opening, SizeTrace **created) {
     trace->notes[model->graph->initializers.items[i]->id].is_constant = true;
   for (int i = 0; i < model->graph->inputs.count; i++)
     note_value(trace, model->graph->inputs.items[i]);
+  for (int i = 0; i < opening->symbols.count; i++)
+    if (opening->symbols.items[i].is_baked && trace->sizes[i] == 1)
+      add_stop(trace, NULL, "%s was 1, which cannot be told from an axis that is broadcast",
+               opening->symbols.items[i].name);
   FOR_EACH_NODE(node, model->graph) {
     TRY(follow_node(trace, node));
     if (trace->has_ended) return OK;

@@ -33,6 +33,7 @@ typedef struct {
 } Part;
 struct Layout {
   bool is_sum; // Else a product
+  int depth;   // Of the layouts within it
   LIST(Part) parts;
 };
 
@@ -138,7 +139,7 @@ bool has_live_axis(SizeTrace *trace, const Value *value);
 const Dim *live_size_baked_at(const SizeTrace *trace, int64_t number);
 // Of an axis of this size that the node reads or writes; or NULL.
 const Layout *layout_near(SizeTrace *trace, const Node *node, Dim size);
-void set_layout(SizeTrace *trace, const Value *value, int axis, Dim size, const Layout *layout);
+void set_layout(SizeTrace *trace, const Value *value, int axis, Dim size, Layout *layout);
 // Gives the node's first output these sizes, without asking its rule.
 void set_output(SizeTrace *trace, const Node *node, const Dim *dims);
 // Runs the node's rule, and equates what it wants equal.

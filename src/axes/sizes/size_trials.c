@@ -80,6 +80,7 @@ typedef struct {
   Arena *arena; // Of one trial
   Session *reference, *session;
   int output_count;
+  double tolerance; // As a share of an element's magnitude plus the mean
 } Tester;
 
 typedef struct {
@@ -171,7 +172,7 @@ static Trial judge(const Tester *tester, int output, const Tensor *a, const Tens
                    const Tensor *corner) {
   Arena *arena = tester->opening->arena;
   const double share = difference(a, b, corner);
-  if (share <= (type_in(a->type, TYPES_HALF) ? 1e-2 : 1e-3)) return (Trial){OUTCOME_RIGHT};
+  if (share <= tester->tolerance) return (Trial){OUTCOME_RIGHT};
   const char *name = tester->opening->original->graph->outputs.items[output].name;
   return (Trial){OUTCOME_WRONG, arena_format(arena, "output \"%s\" is off by %.2g of its magnitude",
                                              printable(arena, name), share)};
@@ -264,10 +265,23 @@ static Status run_trial(Tester *tester, const int64_t *sizes, Trial *trial, Witn
   return compare_other(tester, sizes, &run, is_smaller, trial, witness);
 }
 
+// Sums are ordered differently at other sizes, which 16 bits or a quantizer magnify.
+static bool rounds_coarsely(const Graph *graph) {
+  for (int i = 0; i < graph->initializers.count; i++)
+    if (type_in(graph->initializers.items[i]->initializer->type, TYPES_HALF)) return true;
+  FOR_EACH_NODE(node, graph)
+    if (strstr(node->op_type, "Quantize") ||
+        (node_is(node, "Cast") &&
+         (node_integer(node, "to", 0) == TYPE_F16 || node_integer(node, "to", 0) == TYPE_BF16)))
+      return true;
+  return false;
+}
+
 Status run_size_trials(Opening *opening, const Model *reference, const Model *model,
                        SizeColumns columns, SizeTrials *result) {
   Arena *scratch = arena_child(opening->arena);
-  Tester tester = {opening, .output_count = model->graph->outputs.count};
+  Tester tester = {opening, .output_count = model->graph->outputs.count,
+                   .tolerance = rounds_coarsely(opening->subject->working->graph) ? 5e-2 : 1e-3};
   TRY(open_session(scratch, opening->subject, model, &tester.session));
   if (reference == model) tester.reference = tester.session;
   if (reference && reference != model)

@@ -102,7 +102,7 @@ static bool knows_better(Dealer *dealer, const Dim *dims, int rank) {
   return false;
 }
 
-static void keep_layouts(SizeTrace *trace, const Node *node, const Layout *layouts, int rank) {
+static void keep_layouts(SizeTrace *trace, const Node *node, Layout *layouts, int rank) {
   const Fact *output = live_fact(trace, node->outputs[0]);
   for (int axis = 0; output->rank == rank && axis < rank; axis++) {
     if (layouts[axis].parts.count > 1)

@@ -54,12 +54,12 @@ static Dim follow_cut(SizeTrace *trace, const Node *node, Cut cut) {
   if (cut.step < 0) {
     const bool is_flip = cut.step == -1 && cut.length == cut.baked;
     if (!is_flip) add_stop(trace, node, "it takes a part of a live axis backwards");
-    *cut.start = dim_of(-1), *cut.end = dim_of(min_i64(end, -INT32_MAX));
+    *cut.start = dim_of(-1), *cut.end = dim_of(end < -INT32_MAX ? end : -INT64_MAX);
     return cut.size;
   }
   const bool counts_from_end = end < 0 || end >= cut.baked;
   const Dim stop = end < 0 ? dim_add(cut.size, *cut.end) : cut.size;
-  if (end >= cut.baked) *cut.end = dim_of(max_i64(end, INT32_MAX));
+  if (end >= cut.baked && end < INT32_MAX) *cut.end = dim_of(INT64_MAX);
   if (start <= -cut.baked) *cut.start = dim_of(0);
   const int64_t first = cut.start->value;
   const bool is_near =

@@ -343,3 +343,19 @@ def joined_and_split_again(net, h, w):
     both = net("Tanh", net("Concat", rows, columns, axis=2))
     net.nodes.append(helper.make_node("Split", [both, net.constant([h, w])], ["a", "b"], axis=2))
     return net("MatMul", net("Transpose", "a", perm=[0, 2, 1]), "b")
+
+
+@refused([10])
+def weights_of_a_sum_over_time(net, n):
+    return net("ReduceSum", net("Mul", steps(net, n), weights(n, 8), name="blamed"), [1])
+
+
+@refused([10])
+def tokens_mixed_by_einsum(net, n):
+    return net("Einsum", steps(net, n), weights(n, 3), equation="bnd,nm->bmd", name="blamed")
+
+
+@repaired([12], [5], most=12, checked_by="prefix")
+def amplified_rotary(net, n):
+    angles = np.arange(n)[:, None] * 100.0 ** (-np.arange(8) / 8)
+    return net("Mul", steps(net, n), 1.2 * np.cos(angles))

@@ -152,3 +152,35 @@ def test_the_command_checks_fixes_and_probes(tmp_path, monkeypatch):
     outcomes = [[trial["outcome"] for trial in m["trials"]] for m in report["models"]]
     assert outcomes == [["refused", "ok", "refused"], ["ok", "ok", "refused"]]
     assert "INPUT:K" in error_of("check", "m.onnx", "--axis", "x", status=2)
+
+
+@pytest.mark.parametrize("is_opened_by_hand", [False, True])
+@pytest.mark.parametrize("flattens", [False, True])
+def test_a_lookup_by_row_and_position_follows_both(flattens, is_opened_by_hand, tmp_path):
+    net = Net()
+    x, places = net.input("x", 1, 5), np.arange(5)[None]
+    if flattens:
+        picked = net("Gather", net("Reshape", x, [-1]), places)
+    else:
+        picked = net("GatherND", x, np.stack([0 * places, places], -1))
+    model = net.model(net("Add", picked, x))
+    if is_opened_by_hand:
+        model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "seq"
+    report = fix(model, tmp_path / "open.onnx", {"x": {0: "batch", 1: "seq"}})
+    assert report.baked == {"batch": 1, "seq": 5}, str(report)
+    x = weights(3, 9).astype(np.float32)
+    assert_same(run_ort(onnx.load(tmp_path / "open.onnx"), {"x": x}), [2 * x])
+
+
+def test_a_second_axis_of_size_1_is_refused(tmp_path):
+    model = build(folded_positions, [1])[0]
+    report = fix(model, tmp_path / "open.onnx", {name: {0: "rows", 1: "seq"} for name in TOKENS})
+    assert report.verdict == "unknown" and "seq was 1" in report.stops[0]["why"]
+
+
+def test_counted_positions_end_with_their_table():
+    net = Net()
+    mask = net("Cast", net.input("mask", 1, 10, seq=1), to=onnx.TensorProto.INT64)
+    places = net("Add", net("Mul", net("CumSum", mask, 1), mask), 1)
+    model = net.model(net("Gather", weights(30, 8), places))
+    assert gimbal.check(model.SerializeToString(), axes=net.axes).valid["seq"]["max"] == 28
