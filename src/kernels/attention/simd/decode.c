@@ -4,6 +4,7 @@
 
 #include "kernels/attention/simd/scores.h"
 #include "kernels/matmul/f32/simd/tiles.h"
+#include "kernels/vector/constant.h"
 
 enum {
   TILE_HEADS = 4,
@@ -99,18 +100,14 @@ INLINE void mix_tile(const Tile *tile, float *means, int64_t stride, int heads, 
 
 static void score_heads(const Tile *tile, const float *queries, int64_t count, CacheType given) {
   FOR_THE_TYPE(type, given) {
-    UNROLL for (int heads = 1; heads <= TILE_HEADS; heads++) {
-      if (heads == count) score_tile(tile, queries, heads, type);
-    }
+    WITH_CONSTANT(heads, count, TILE_HEADS, score_tile(tile, queries, heads, type));
   }
 }
 
 static void mix_heads(const Tile *tile, float *means, int64_t stride, int64_t count,
                       CacheType given) {
   FOR_THE_TYPE(type, given) {
-    UNROLL for (int heads = 1; heads <= TILE_HEADS; heads++) {
-      if (heads == count) mix_tile(tile, means, stride, heads, type);
-    }
+    WITH_CONSTANT(heads, count, TILE_HEADS, mix_tile(tile, means, stride, heads, type));
   }
 }
 

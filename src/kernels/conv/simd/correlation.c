@@ -1,6 +1,7 @@
 #include "kernels/conv/correlation.h"
 
 #include "kernels/matmul/f32/simd/tiles.h"
+#include "kernels/vector/constant.h"
 
 // A tile fills the registers, and has as many vectors as its outputs leave room for.
 enum { SUMS = VECTOR_REGISTERS >= 32 ? 24 : 12, MOST_OUTPUTS = SUMS / 3, MOST_VECTORS = 8 };
@@ -30,9 +31,7 @@ static void correlate(const Correlation *shared) {
   const Correlation job = *shared;
   for (int64_t first = 0, count; first < job.outputs; first += count) {
     count = ceil_div(job.outputs - first, ceil_div(job.outputs - first, MOST_OUTPUTS));
-    UNROLL for (int outputs = 1; outputs <= MOST_OUTPUTS; outputs++) {
-      if (outputs == count) correlate_outputs(&job, first, outputs);
-    }
+    WITH_CONSTANT(outputs, count, MOST_OUTPUTS, correlate_outputs(&job, first, outputs));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "kernels/conv/depthwise.h"
 
 #include "kernels/matmul/f32/simd/tiles.h"
+#include "kernels/vector/constant.h"
 #include "platform/memory.h"
 
 enum { LONGEST_RUN = 7, LONGEST_TILE = 8, UNROLLED = 4 };
@@ -224,9 +225,7 @@ INLINE void expand_tiles(Cursor *cursor, int rows, int64_t tiles) {
 }
 
 static __attribute__((noinline)) void expand_rows(Cursor *cursor, int64_t height, int64_t tiles) {
-  UNROLL for (int rows = 1; rows <= TILE_ROWS; rows++) {
-    if (rows == height) expand_tiles(cursor, rows, tiles);
-  }
+  WITH_CONSTANT(rows, height, TILE_ROWS, expand_tiles(cursor, rows, tiles));
 }
 
 static void expand(const SliceExpansion *job) {

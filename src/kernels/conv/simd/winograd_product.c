@@ -1,6 +1,7 @@
 #include "kernels/conv/winograd.h"
 
 #include "kernels/matmul/f32/simd/tiles.h"
+#include "kernels/vector/constant.h"
 
 // The first tiles of a point also evaluate the weights for it and for its negative, and so have
 // fewer registers for sums.
@@ -75,15 +76,11 @@ INLINE void multiply_groups(Cursor *cursor, int rows, bool evaluates, int64_t gr
 }
 
 static __attribute__((noinline)) void leading_group(Cursor *cursor, int64_t height) {
-  UNROLL for (int rows = 1; rows <= LEADING_ROWS; rows++) {
-    if (rows == height) multiply_groups(cursor, rows, true, 1);
-  }
+  WITH_CONSTANT(rows, height, LEADING_ROWS, multiply_groups(cursor, rows, true, 1));
 }
 
 static __attribute__((noinline)) void plain_groups(Cursor *cursor, int64_t height, int64_t groups) {
-  UNROLL for (int rows = 1; rows <= TALL_ROWS; rows++) {
-    if (rows == height) multiply_groups(cursor, rows, false, groups);
-  }
+  WITH_CONSTANT(rows, height, TALL_ROWS, multiply_groups(cursor, rows, false, groups));
 }
 
 // So few tiles would spend more on the weights than on the products. Where the registers hold the
@@ -181,9 +178,8 @@ INLINE void multiply_group(const Row *row, int64_t first, int64_t column, bool e
     multiply_all_points(&group, FEW_TILES, FEW_TILES / 2, begin, column, evaluates);
     return;
   }
-  UNROLL for (int tiles = 1; tiles <= FEW_TILES; tiles++) {
-    if (tiles == count) multiply_all_points(&group, tiles, tiles, 0, column, evaluates);
-  }
+  WITH_CONSTANT(tiles, count, FEW_TILES,
+                multiply_all_points(&group, tiles, tiles, 0, column, evaluates));
 }
 
 static void multiply_few(const WinogradProducts *job) {

@@ -1,6 +1,7 @@
 #include "kernels/matmul/half/half_product.h"
 
 #include "kernels/matmul/f32/simd/strip.h"
+#include "kernels/vector/constant.h"
 #include "kernels/vector/halves.h"
 
 enum {
@@ -74,9 +75,7 @@ INLINE void multiply(const GemmBlock *block, bool is_bfloat16) {
     start_panel(&strip, PANEL_WIDTH, tiles, padded_bias);
     for (int64_t tile = 0; tile < tiles; tile++) {
       const int64_t height = tallest - (tile >= tall_tiles);
-      UNROLL for (int rows = 1; rows <= TALLEST; rows++) {
-        if (rows == height) multiply_tile(&strip, rows, TILE_VECTORS, is_bfloat16);
-      }
+      WITH_CONSTANT(rows, height, TALLEST, multiply_tile(&strip, rows, TILE_VECTORS, is_bfloat16));
       strip.row += height;
     }
   }
