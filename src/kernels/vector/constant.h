@@ -25,8 +25,10 @@
     }                                                                                              \
   } while (0)
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define CONSTANT_CASE(number, name, most, statement)                                               \
   case number: {                                                                                   \
     enum { name = (number) };                                                                      \
     if ((number) <= (most)) statement;                                                             \
   } break
+// NOLINTEND(bugprone-macro-parentheses)
