@@ -44,14 +44,15 @@ def race(name: str, path: Path, args: argparse.Namespace, clock: Callable[[], fl
         sessions.append(runtime.InferenceSession(str(path), options))
     all_agree = True
     for beams in args.beams:
-        feeds, best, results = feeds_for(name, beams, args.tokens), [np.inf] * 2, [[], []]
+        feeds, best = feeds_for(name, beams, args.tokens), [np.inf] * 2
+        results: list[list[np.ndarray]] = [[], []]
         for _ in range(args.rounds):
             for index, session in enumerate(sessions):
                 time.sleep(PARK_SECONDS)
                 start = clock()
                 results[index] = session.run(None, feeds)
                 best[index] = min(best[index], clock() - start)
-        agrees = all(np.allclose(*pair, rtol=0, atol=1e-3) for pair in zip(*results, strict=True))
+        agrees = all(np.allclose(a, b, rtol=0, atol=1e-3) for a, b in zip(*results, strict=True))
         all_agree &= agrees
         times = f"{best[0] * 1e3:9.0f} {best[1] * 1e3:15.0f} {best[0] / best[1]:6.2f}"
         print(f"{name:8} {beams:5} {times}  {'same' if agrees else 'DIFFERENT'}", flush=True)
