@@ -23,7 +23,7 @@ typedef enum {
 // What the caller knows, and the file does not say, about the axes of gimbal_axes_options_axis.
 typedef enum {
   GIMBAL_ASSUME_LENGTH = 1,        // A divisor that equals the size, or the last index, follows it
-  GIMBAL_ASSUME_WINDOWS = 2,       // Windows and pools keep their size, and their number varies
+  GIMBAL_ASSUME_WINDOWS = 2,       // Windows, pools, cuts and padding keep their size
   GIMBAL_ASSUME_INTERPOLATION = 4, // An image's learned positions are to be resized, bicubically
 } gimbal_assumption;
 

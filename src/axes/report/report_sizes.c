@@ -12,7 +12,7 @@ static const char *const assumption_flags[] = {[ASSUME_LENGTH] = "--assume=lengt
 const char *finding_remedy(const Finding *finding) {
   static const char *const offers[] = {
       [ASSUME_LENGTH] = "if it is the length, pass --assume=length",
-      [ASSUME_WINDOWS] = "if the windows keep their size, pass --assume=windows",
+      [ASSUME_WINDOWS] = "if that count is fixed, pass --assume=windows",
       [ASSUME_INTERPOLATION] = "to interpolate it, pass --assume=interpolation"};
   return finding->assumption ? offers[finding->assumption] : finding->remedy ? finding->remedy : "";
 }

@@ -5,6 +5,7 @@
 #include "axes/report/findings.h"
 #include "axes/shapes.h"
 #include "optimize/blocked/unblock.h"
+#include "tensor/convert.h"
 
 static void give_up(SizeCheck *check, const Node *node, const char *why) {
   PUSH(check->opening->arena, check->findings, (Finding){FINDING_STOP, node, why});
@@ -15,6 +16,30 @@ static void give_up(SizeCheck *check, const Node *node, const char *why) {
 
 // ---- Analysis
 
+// A model that needs some length, and cuts the axis at just that length, takes a longer one only to
+// ignore the rest.
+static bool is_cut_at_least(const Conditions *conditions, const SizeRange *range, int index) {
+  const Opening *opening = conditions->opening;
+  FOR_EACH_NODE(node, opening->subject->working->graph) {
+    if (range->least < LEAST_TELLING || !node_is(node, "Slice") || !node_input(node, 3) ||
+        !node->inputs[0] || !node->inputs[2])
+      continue;
+    const Fact *data = inference_fact(conditions->inference, node->inputs[0]);
+    const Fact *ends = inference_fact(conditions->inference, node->inputs[2]);
+    const Fact *axes = inference_fact(conditions->inference, node->inputs[3]);
+    if (data->rank < 1 || !ends->constant || !axes->constant || ends->constant->count != 1 ||
+        axes->constant->count != 1)
+      continue;
+    const Dim size =
+        data->dims[(tensor_integer_at(axes->constant, 0) % data->rank + data->rank) % data->rank];
+    const SizeSymbol *symbol = opening_symbol(opening, dim_as_symbol(size));
+    if (symbol == &opening->symbols.items[index] &&
+        tensor_integer_at(ends->constant, 0) == range->least)
+      return true;
+  }
+  return false;
+}
+
 // Shape rules that lost track of a size set no conditions, so other sizes are also tried in full.
 static Status is_open_at(const Conditions *conditions, const SizeRange *ranges, int index,
                          bool *is_open) {
@@ -24,6 +49,7 @@ static Status is_open_at(const Conditions *conditions, const SizeRange *ranges, 
   const int64_t others[] = {own + round_up(own, range->step), own - round_up(own / 2, range->step),
                             range->most, range->least};
   *is_open = range->equals;
+  if (is_cut_at_least(conditions, range, index)) return OK;
   for (int i = 0; !*is_open && range_is_open(range) && i < COUNT_OF(others); i++) {
     int64_t *sizes = opening_sizes(opening, opening->arena);
     sizes[index] = others[i];
@@ -89,6 +115,8 @@ static Status find_sizes(SizeCheck *check, bool *is_found) {
   }
   *is_found = !failure.message;
   if (!*is_found) give_up(check, failure.node, failure.message);
+  if (!*is_found && !is_complete)
+    check->remark = "if the sizes that it was exported at are known, pass them as --dim NAME=N";
   for (int i = 0; *is_found && i < opening->symbols.count; i++)
     opening->symbols.items[i].size = sizes[i];
   return OK;

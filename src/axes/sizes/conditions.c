@@ -29,12 +29,22 @@ static bool note_symbol(const Symbol *symbol, void *context) {
   return !own;
 }
 
+static Dim plus_one(const Symbol *symbol, Dim itself, void *context) {
+  return dim_add(itself, dim_of(1));
+}
+
+// As min(seq,1) is, which is left of x[:, -1:].
+static bool is_always_one(Dim size) {
+  return size.is_symbolic && dim_is(dim_substitute(size, plus_one, NULL), 1);
+}
+
 // One with an unknown in it is left to opening_try.
 static void add_condition(Gatherer *gatherer, const Node *node, Dim a, Dim b, bool is_bound) {
   const Opening *opening = gatherer->conditions->opening;
   LastSymbol found = {opening, -1};
   if (dim_find_symbol(a, note_symbol, &found) || dim_find_symbol(b, note_symbol, &found)) return;
   const int64_t key[] = {a.value, a.is_symbolic, b.value, b.is_symbolic, is_bound};
+  if (!is_bound && (is_always_one(a) || is_always_one(b))) return; // It is broadcast
   if (found.last < 0 || map_get_bytes(&gatherer->known, key, sizeof key)) return;
   map_set_bytes(&gatherer->known, arena_copy(opening->arena, key, sizeof key), sizeof key,
                 gatherer);

@@ -84,17 +84,21 @@ static bool is_independent_of_size(const Plane *plane, const Tensor *tensor) {
     for (int64_t i = 1; i < plane->start->count; i++)
       changes += fabs(slopes[i]) < 0.999 * fabs(slopes[i - 1]) && slopes[i] != 0;
     const bool is_family = changes >= 2 && length >= 4;
+    double ahead = 0, moving = 0; // In steps; the corners of anchors lie around their cell
     for (int64_t i = 0; i < plane->start->count; i++) {
-      const double slope = fabs(slopes[i]), ahead = start[i] / slopes[i];
+      const double slope = fabs(slopes[i]);
       if (slope == 0) continue;
+      ahead += start[i] / slopes[i];
+      moving++;
       if (slope != floor(slope) && !is_family) return false;
-      if (ahead < -0.5 || ahead > 2 || (length == 2 && ahead == -0.5 && slope == 2)) return false;
       for (int other = 0; other < plane->count; other++) {
         const double inner = fabs(((const double *)plane->slopes[other]->data)[i]);
         const double row = type_in(tensor->type, TYPES_INTEGER) ? fmax(inner, 1) : inner;
         if (other != k && slope == row * (double)tensor->dims[plane->axes[other]]) return false;
       }
     }
+    const double least = length > 2 ? -0.501 : -0.499; // Which would be the middle of two
+    if (ahead < least * moving || ahead > 2 * moving) return false;
   }
   return true;
 }

@@ -7,9 +7,8 @@
 #include "axes/sizes/size_trace.h"
 #include "tensor/convert.h"
 
-// Smaller numbers are everywhere, and count only after a sum along the axis. The second limit is
-// for the less direct uses of a size, and the third for lists such as [width,height,width,height].
-enum { LEAST_TELLING = 7, LEAST_TELLING_INDIRECTLY = 12, LONGEST_LIST = 4 };
+// For the less direct uses of a size; and for lists such as [width,height,width,height].
+enum { LEAST_TELLING_INDIRECTLY = 12, LONGEST_LIST = 4 };
 
 typedef struct {
   Dim summed; // How many elements a reduction upstream took, if that is live; else 0
@@ -244,6 +243,28 @@ static void examine_other_sizes(Finder *finder, const Node *node) {
     add_doubt(trace, node, 0, "its attribute output_shape may follow from the input's size");
 }
 
+// Padding that is mostly at the end may have filled the axis up to a fixed size.
+static void examine_pad(SizeTrace *trace, const Node *node) {
+  const Fact *input = live_fact(trace, node->inputs[0]);
+  int count = 0, listed;
+  const Attribute *stated = node_attribute(node, "pads"); // As of a Conv that took a Pad in
+  const Dim *pads = stated ? NULL : operand_values(trace, node, 1, &count);
+  const Dim *axes = stated ? NULL : operand_values(trace, node, 3, &listed);
+  if (stated)
+    count = stated->kind == ATTRIBUTE_INTS && stated->count / 2 <= input->rank ? stated->count : 0;
+  for (int i = 0; input->rank > 0 && i < count / 2; i++) {
+    const Dim excess =
+        stated ? dim_of(saturating_sub(stated->integers[count / 2 + i], stated->integers[i]))
+               : dim_sub(pads[count / 2 + i], pads[i]);
+    const Dim place = axes ? axes[i] : dim_of(input->rank - count / 2 + i);
+    if (excess.is_symbolic || excess.value < 2 || place.is_symbolic) continue;
+    const Dim size = input->dims[(place.value + input->rank) % input->rank];
+    if (is_live(trace, size))
+      add_doubt(trace, node, ASSUME_WINDOWS, "its padding may fill %s up to a fixed size",
+                size_label(trace, size));
+  }
+}
+
 // Whether the value comes straight from a product or a normalization, whose bias or scale is next.
 static bool awaits_weights(const Finder *finder, const Value *value) {
   const Node *node = value->producer;
@@ -348,6 +369,8 @@ static void examine_node(Finder *finder, const Node *node) {
   }
   if (!strncmp(node->op_type, "Gather", 6) || !strncmp(node->op_type, "Scatter", 7))
     examine_indices(finder, node);
+  if (node_is(node, "Pad") || (node_is(node, "Conv") && node_attribute(node, "pads")))
+    examine_pad(trace, node);
   if (node_is(node, "Concat")) examine_cache(finder, node);
   examine_other_sizes(finder, node);
   if (node_input(node, 0) && node_output(node, 0)) note_reduction(finder, node, &history);

@@ -9,6 +9,9 @@
 
 #include "axes/sizes/opening.h"
 
+// Smaller numbers are everywhere, so it means little if one of them equals a size.
+enum { LEAST_TELLING = 7 };
+
 typedef enum {
   FINDING_EDIT,
   FINDING_DOUBT, // The file does not say what other sizes mean
@@ -63,6 +66,7 @@ typedef struct {
   unsigned assumption; // That lifts the doubt
   bool is_window;      // Only weights and tables can vouch for it
   bool fits_output;    // There is no doubt if an output has this size
+  bool is_example;     // Nor if another variable turns out equal, which then gets this fallback
   bool is_bound, fell_back;
   Dim itself, value;
 } Variable;

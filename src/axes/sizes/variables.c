@@ -158,6 +158,15 @@ static void refuse_pin(SizeTrace *trace, const Node *node, Dim size, int64_t num
   add_finding(trace, (Finding){FINDING_TIED, node, why, "resize or pad the input instead"});
 }
 
+static void bind_solved(SizeTrace *trace, Variable *variable, Dim value) {
+  Variable *other = dim_as_symbol(value) ? variable_of(trace, dim_as_symbol(value)) : NULL;
+  if (other && other->doubt && variable->doubt && (other->is_example || variable->is_example)) {
+    if (variable->is_example) other->fallback = variable->fallback;
+    other->doubt = NULL;
+  }
+  bind(variable, value);
+}
+
 // False if variables are left that it could not bind.
 static bool solve(SizeTrace *trace, const Node *node, Dim a, Dim b) {
   a = resolve(trace, a), b = resolve(trace, b);
@@ -172,7 +181,7 @@ static bool solve(SizeTrace *trace, const Node *node, Dim a, Dim b) {
   Solver solver = {trace, a, b};
   dim_find_symbol(gap, try_variable, &solver);
   if (solver.newest && !(is_closed && has_window && has_weights(trace, node)))
-    bind(solver.newest, solver.rest);
+    bind_solved(trace, solver.newest, solver.rest);
   else if (is_closed && (!a.is_symbolic || !b.is_symbolic || has_weights(trace, node)))
     dim_substitute(gap, pin_variable, trace);
   else
@@ -203,13 +212,7 @@ static bool is_in_output(SizeTrace *trace, const Variable *variable) {
 }
 
 static void fall_back(SizeTrace *trace, Variable *variable) {
-  if (variable->is_bound) { // Perhaps only to another, which can use what this one knows
-    const Dim value = resolve(trace, variable->value);
-    if (!variable->doubt && variable->fallback.is_symbolic && dim_as_symbol(value) &&
-        has_variable(trace, value))
-      equate(trace, variable->node, value, variable->fallback);
-    return;
-  }
+  if (variable->is_bound) return;
   if (variable->doubt && !(variable->fits_output && is_in_output(trace, variable)))
     add_doubt(trace, variable->node, variable->assumption, "%s", variable->doubt);
   const Dim fallback = resolve(trace, variable->fallback);

@@ -32,12 +32,22 @@ Status visit_repeat(SizeTrace *trace, const Node *node) {
 
 // ---- Slice and Split
 
-static Dim new_length(SizeTrace *trace, const Node *node, Dim size, int64_t length, bool is_sure) {
-  Variable variable = {node, length};
-  if (!is_sure)
-    variable.doubt =
-        arena_format(trace->arena, "it takes %" PRId64 " of %s, which may be a share of it", length,
-                     size_label(trace, size));
+static bool is_share(int64_t count, int64_t whole) {
+  return count > 1 && (count == whole / 2 || count == whole / 3 || count == whole / 4);
+}
+
+// `doubted` is the count in the file that may depend on the size, or 0. `fallback` is the length if
+// that count is fixed.
+static Dim new_length(SizeTrace *trace, const Node *node, Dim size, int64_t length, int64_t doubted,
+                      Dim fallback) {
+  Variable variable = {.node = node,
+                       .baked = length,
+                       .fallback = fallback,
+                       .assumption = node_is(node, "Slice") ? ASSUME_WINDOWS : 0};
+  if (doubted)
+    variable.doubt = arena_format(
+        trace->arena, "it cuts %s at a count of %" PRId64 ", which may be a share of it",
+        size_label(trace, size), doubted);
   return new_variable(trace, variable);
 }
 
@@ -64,27 +74,38 @@ static Dim follow_cut(SizeTrace *trace, const Node *node, Cut cut) {
   const int64_t first = cut.start->value;
   const bool is_near =
       first >= 0 && (first <= 1 || (first <= MOST_SKIPPED && 2 * first < cut.baked));
-  if (counts_from_end && is_near) return dim_ceil_div(dim_sub(stop, *cut.start), dim_of(cut.step));
+  if (counts_from_end && is_near) {
+    const Dim rest = dim_ceil_div(dim_sub(stop, *cut.start), dim_of(cut.step));
+    const int64_t dropped = is_share(first, cut.baked) ? first : end > -cut.baked ? -end : 0;
+    return is_share(dropped, cut.baked)
+               ? new_length(trace, node, cut.size, cut.length, dropped, rest)
+               : rest;
+  }
+  if (first == -1 && counts_from_end && cut.length == 1) return dim_of(1);
   const bool is_centred = start > 0 && !counts_from_end && llabs(cut.baked - end - start) <= 1;
   if (cut.step != 1 || cut.length < 1 || (!counts_from_end && !is_near && !is_centred)) {
     add_doubt(trace, node, 0, "its bounds %" PRId64 ":%" PRId64 " may count from either end of %s",
               start, min_i64(end, cut.baked), size_label(trace, cut.size));
     return dim_of(cut.length);
   }
+  if (counts_from_end && first > 0 && cut.length == 1) {
+    add_doubt(trace, node, ASSUME_LENGTH, "position %" PRId64 " may be counted from the end of %s",
+              first, size_label(trace, cut.size));
+    *cut.start = dim_of(first - cut.baked);
+    return dim_of(1);
+  }
   if (counts_from_end) {
-    const bool is_sure = first < 0 && !live_size_baked_at(trace, cut.length);
-    const Dim length = new_length(trace, node, cut.size, cut.length, is_sure || first == -1);
+    const bool is_sure =
+        first < 0 && !live_size_baked_at(trace, cut.length) && !is_share(cut.length, cut.baked);
+    const Dim length =
+        new_length(trace, node, cut.size, cut.length, is_sure ? 0 : cut.length, dim_of(cut.length));
     *cut.start = dim_sub(dim_of(min_i64(end, 0)), length);
-    if (first > 0 && cut.length == 1)
-      add_doubt(trace, node, ASSUME_LENGTH,
-                "position %" PRId64 " may be counted from the end of %s", first,
-                size_label(trace, cut.size));
-    if (first > 0 && cut.length == 1)
-      trace->variables.items[trace->variables.count - 1].doubt = NULL;
     return length;
   }
   if (first == 0 && end == 1) return dim_of(1);
-  const Dim length = new_length(trace, node, cut.size, cut.length, false);
+  const Dim length = new_length(trace, node, cut.size, cut.length, end,
+                                first > 0 ? dim_sub(cut.size, dim_of(cut.baked - cut.length))
+                                          : dim_of(cut.length));
   // A crop with two margins keeps both, and is an error where they would have to change.
   *cut.end = first > 0 ? dim_of(end - cut.baked) : length;
   return length;
@@ -159,7 +180,8 @@ Status visit_split(SizeTrace *trace, const Node *node) {
   for (int i = 0; i < count; i++)
     if (!written[i].is_symbolic && written[i].value > 0)
       wanted[i] = undoes_concat ? resolve(trace, layout->parts.items[i].size)
-                                : new_length(trace, node, size, written[i].value, false);
+                                : new_length(trace, node, size, written[i].value, written[i].value,
+                                             written[i]);
   return visit_with_sizes(trace, node, 1, wanted);
 }
 
@@ -189,9 +211,9 @@ static Dim new_resized(SizeTrace *trace, const Node *node, Dim from, int64_t bak
   }
   const bool is_preprocessing = dim_as_symbol(from) && old > 0 && old % baked && baked % old;
   // One of several maps that are brought to a common size may have that size already.
-  const bool is_model = old == baked && is_live(trace, from) && !dim_as_symbol(from);
-  if (is_model) variable.fallback = from;
-  if (!is_preprocessing && !is_model && (from.is_symbolic || live_size_baked_at(trace, baked)))
+  variable.is_example = old == baked && is_live(trace, from) && !dim_as_symbol(from);
+  if (variable.is_example) variable.fallback = from;
+  if (!is_preprocessing && (from.is_symbolic || live_size_baked_at(trace, baked)))
     variable.doubt = arena_format(trace->arena,
                                   "it resizes %s to %" PRId64 ", and nothing says whether that is "
                                   "fixed, a factor or another tensor's size",

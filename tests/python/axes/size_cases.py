@@ -265,7 +265,7 @@ def waves_of_the_length(net, n):
     return net("Add", steps(net, n), np.sin(angles), name="blamed")
 
 
-@refused([10])
+@refused([10], assume="windows")
 def first_half(net, n):
     return net("Slice", steps(net, n), [0], [n // 2], [1], name="blamed")
 
@@ -359,3 +359,31 @@ def tokens_mixed_by_einsum(net, n):
 def amplified_rotary(net, n):
     angles = np.arange(n)[:, None] * 100.0 ** (-np.arange(8) / 8)
     return net("Mul", steps(net, n), 1.2 * np.cos(angles))
+
+
+@repaired([10], [1], [17])
+def last_step_repeated(net, n):
+    x = steps(net, n)
+    return net("Concat", x, net("Expand", net("Slice", x, [-1], [2**62], [1]), [1, n, 8]), axis=2)
+
+
+@repaired([8, 8], [5, 11], checked_by="crop")
+def anchor_boxes(net, h, w):
+    corners = 4.0 * np.indices((h, w))[[1, 0, 1, 0]] + np.reshape([-16, -9, 16, 9], (4, 1, 1))
+    return net("Add", image(net, h, w, 4), corners)
+
+
+@repaired([12], [5], [20], assume="windows")
+@refused([12], assume="windows")
+def last_three_or_last_quarter(net, n):
+    return net("Slice", steps(net, n), [-3], [2**62], [1], name="blamed")
+
+
+@refused([10], assume="windows")
+def padded_to_a_fixed_length(net, n):
+    return net("Pad", steps(net, n), [0, 0, 0, 0, 16 - n, 0], name="blamed")
+
+
+@refused([16, 16])
+def resized_to_what_it_is(net, h, w):
+    return net("Resize", conv(net, image(net, h, w), 2), "", "", [1, 2, 8, 8], name="blamed")

@@ -184,3 +184,11 @@ def test_counted_positions_end_with_their_table():
     places = net("Add", net("Mul", net("CumSum", mask, 1), mask), 1)
     model = net.model(net("Gather", weights(30, 8), places))
     assert gimbal.check(model.SerializeToString(), axes=net.axes).valid["seq"]["max"] == 28
+
+
+def test_patches_cut_at_fixed_places_are_not_called_open():
+    net = Net()
+    x = steps(net, "seq")
+    patches = [net("Slice", x, [start], [start + 4], [1]) for start in (0, 4, 8)]
+    model = net.model(net("Concat", *patches, axis=0))
+    assert gimbal.check(model.SerializeToString(), axes=net.axes).verdict == "unknown"
