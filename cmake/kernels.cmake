@@ -9,8 +9,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   list(PREPEND instruction_sets neon)
 endif()
-# For Windows, the files that are tested are also those that are shipped.
-if(GIMBAL_TESTS AND NOT WIN32)
+# Plain C needs no test under emulation, and for Windows the tested files are the shipped ones.
+if(GIMBAL_TESTS AND NOT WIN32 AND NOT CMAKE_CROSSCOMPILING)
   list(APPEND instruction_sets wide)
   add_compile_definitions(WITH_WIDE_ISA)
 endif()

@@ -12,7 +12,7 @@
 
 #include <cmocka.h>
 
-// The models of AMX and AVX-512 BF16 come with the set `wide`, which a build for Windows lacks.
+// The models of AMX and AVX-512 BF16 come with the set `wide`, which cross builds lack.
 #ifdef WITH_WIDE_ISA
 enum { HAS_MODELS = true };
 #else
