@@ -42,7 +42,7 @@ inline std::string run_program(const std::vector<std::filesystem::path> &words,
   PROCESS_INFORMATION child;
   if (!CreateProcessW(nullptr, line.data(), nullptr, nullptr, TRUE, 0, nullptr, nullptr, &start,
                       &child))
-    return "cannot start";
+    return "cannot start: error " + std::to_string(GetLastError());
   const bool is_late = WaitForSingleObject(child.hProcess, 1000 * SECONDS_PER_CHECK);
   if (is_late) TerminateProcess(child.hProcess, 1);
   DWORD status = 1;

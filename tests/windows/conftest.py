@@ -10,7 +10,15 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build/windows"
-WINE = [] if sys.platform == "win32" else ["wine"]
+
+
+def wine_command():
+    """With random addresses, a new process's heap can lie on a page that Wine needs."""
+    fixed = ["setarch", "--addr-no-randomize"]  # Which containers may forbid
+    return [*fixed, "wine"] if subprocess.run([*fixed, "true"]).returncode == 0 else ["wine"]
+
+
+WINE = [] if sys.platform == "win32" else wine_command()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,7 +36,7 @@ def wine():
         patch.setenv("LC_ALL", "C.UTF-8")
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         subprocess.run(["wineserver", "--persistent=60"], **quiet)
-        subprocess.run(["wine", "wineboot"], check=True, **quiet)
+        subprocess.run([*WINE, "wineboot"], check=True, **quiet)
         yield
         subprocess.run(["wineserver", "--kill"])
 
