@@ -17,7 +17,7 @@ static const ClaimRule rules[] = {
      OF_FLOAT},
     {"AveragePool BatchNormalization Conv ConvTranspose Einsum Gemm GlobalAveragePool "
      "GlobalMaxPool "
-     "GroupNormalization InstanceNormalization LayerNormalization LogSoftmax LRN MatMul MaxPool "
+     "GroupNormalization InstanceNormalization LayerNormalization LRN MatMul MaxPool "
      "Resize Softmax GRU LSTM",
      OF_FLOAT},
     {"ArgMax ArgMin CumSum ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum "
@@ -110,6 +110,7 @@ static bool is_usual_form(const gimbal_node *node) {
   if (is_operator(node, "ConvTranspose"))
     return !node_attribute(node, "output_shape") && is_absent_or(node, "auto_pad", "NOTSET VALID");
   if (is_operator(node, "Pad")) return is_absent_or(node, "mode", "constant");
+  if (is_operator(node, "SpaceToDepth")) return is_absent_or(node, "mode", "DCR");
   if (is_operator(node, "LayerNormalization")) return has_whole_scales(node);
   if (is_operator(node, "LRN")) return integer_at(node, "size", 0, 0) % 2;
   if (is_operator(node, "Resize")) return is_image_resize(node);

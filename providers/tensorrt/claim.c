@@ -36,6 +36,7 @@ static bool is_supported_form(const gimbal_node *node) {
   if (node->output_count > 1 && !is_operator(node, "Split")) return false;
   if (is_operator(node, "Squeeze Unsqueeze " REDUCTIONS)) return is_absent_or_weight(node, 1);
   if (is_operator(node, "Pad Slice")) return is_absent_or_weight(node, 3);
+  if (is_operator(node, "SpaceToDepth")) return is_absent_or(node, "mode", "DCR");
   if (is_operator(node, "AveragePool MaxPool"))
     return (rank == 4 || rank == 5) && !has_unusual(node, "dilations", 1);
   if (is_operator(node, "Conv ConvTranspose"))

@@ -11,11 +11,19 @@ KERNEL {
   for (int i = THREAD; i < rows->length; i += ROW_THREADS)
     largest = larger(largest, row[i * stride]);
   largest = combine_group(LARGEST, partials, largest);
-  for (int i = THREAD; i < rows->length; i += ROW_THREADS)
-    sum += exp(row[i * stride] - largest);
-  sum = combine_group(SUM, partials, sum);
+  // For the logarithm, the terms that are 1 are counted apart, or they would drown the small ones.
+  float ones = 0;
   for (int i = THREAD; i < rows->length; i += ROW_THREADS) {
     const float x = row[i * stride] - largest;
-    OPERAND(float, TARGET)[start + i * stride] = LOGARITHM ? x - log(sum) : exp(x) / sum;
+    if (LOGARITHM && x == 0)
+      ones += 1;
+    else
+      sum += exp(x);
+  }
+  sum = combine_group(SUM, partials, sum);
+  if (LOGARITHM) sum += combine_group(SUM, partials, ones) - 1;
+  for (int i = THREAD; i < rows->length; i += ROW_THREADS) {
+    const float x = row[i * stride] - largest;
+    OPERAND(float, TARGET)[start + i * stride] = LOGARITHM ? x - log1p(sum) : exp(x) / sum;
   }
 }

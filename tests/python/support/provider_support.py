@@ -39,9 +39,11 @@ def case_forms(folder, atol=1e-7):
     The suite feeds axes, sizes and weights as inputs, which hides them from shape rules. So a case
     comes a second time with every input but the first made a constant.
     """
-    tolerance = {"rtol": 1e-3, "atol": atol}
+    tolerance = {"rtol": 1e-3, "atol": 1e-7}
     if (folder / "data.json").exists():
         tolerance |= json.loads((folder / "data.json").read_text())
+    if tolerance["atol"] == 1e-7:  # A case with a tolerance of its own keeps it
+        tolerance["atol"] = atol
     model, data = onnx.load(folder / "model.onnx"), folder / "test_data_set_0"
     graph = model.graph
     constants = {tensor.name for tensor in graph.initializer}
