@@ -1,10 +1,12 @@
 # Each tests/c/test_NAME.c is a cmocka program, and each bench/c/NAME.c a micro-benchmark.
 
 file(GLOB test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
+if(NOT wide IN_LIST instruction_sets)
+  list(FILTER test_sources EXCLUDE REGEX "/test_amx.c$") # The model of AMX comes with that set
+endif()
 add_library(gimbal_cmocka INTERFACE)
 if(WIN32)
-  # Those two are about signals.
-  list(FILTER test_sources EXCLUDE REGEX "/test_(amx|mapping).c$")
+  list(FILTER test_sources EXCLUDE REGEX "/test_mapping.c$") # It is about signals
   list(APPEND test_sources tests/windows/test_windows.c)
   target_include_directories(gimbal_cmocka INTERFACE tests/windows)
 else()
