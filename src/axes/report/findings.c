@@ -106,15 +106,20 @@ void add_shell_word(Text *text, const char *word) {
   if (!is_plain) text_add(text, "'");
 }
 
-const char *fix_command(Arena *arena, const Subject *subject) {
-  const char *path = subject->model->path ? subject->model->path : "MODEL.onnx";
+Text start_fix_command(Arena *arena, const Model *model, const char *suffix) {
+  const char *path = model->path ? model->path : "MODEL.onnx";
   size_t stem = strlen(path);
   if (stem > 5 && !strcmp(path + stem - 5, ".onnx")) stem -= 5;
   Text text = {arena};
   text_add(&text, "gimbal fix");
   add_shell_word(&text, path);
   text_add(&text, " -o");
-  add_shell_word(&text, arena_format(arena, "%.*s.batch.onnx", (int)stem, path));
+  add_shell_word(&text, arena_format(arena, "%.*s.%s.onnx", (int)stem, path, suffix));
+  return text;
+}
+
+const char *fix_command(Arena *arena, const Subject *subject) {
+  Text text = start_fix_command(arena, subject->model, "batch");
   for (int i = 0; i < subject->options->batch_axes.count; i++) {
     const NamedNumber *told = &subject->options->batch_axes.items[i];
     const char *axis =

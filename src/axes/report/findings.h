@@ -20,6 +20,8 @@ const char *evidence_phrase(Evidence evidence);
 const char *describe_batch_input(Arena *arena, const BatchInput *input);
 // A space, and the word quoted as a shell needs it.
 void add_shell_word(Text *text, const char *word);
+// "gimbal fix NAME.onnx -o NAME.SUFFIX.onnx", to which flags can be added.
+Text start_fix_command(Arena *arena, const Model *model, const char *suffix);
 // The command that repairs the model, ready for a shell.
 const char *fix_command(Arena *arena, const Subject *subject);
 

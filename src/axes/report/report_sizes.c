@@ -93,14 +93,7 @@ const char *sizes_evidence(const SizeCheck *check) {
 }
 
 const char *sizes_fix_command(Arena *arena, const SizeCheck *check) {
-  const char *path = check->model->path ? check->model->path : "MODEL.onnx";
-  size_t stem = strlen(path);
-  if (stem > 5 && !strcmp(path + stem - 5, ".onnx")) stem -= 5;
-  Text text = {arena};
-  text_add(&text, "gimbal fix");
-  add_shell_word(&text, path);
-  text_add(&text, " -o");
-  add_shell_word(&text, arena_format(arena, "%.*s.open.onnx", (int)stem, path));
+  Text text = start_fix_command(arena, check->model, "open");
   const AxesOptions *options = check->options;
   for (int i = 0; i < options->free_axes.count; i++) {
     const FreeAxis *axis = &options->free_axes.items[i];
