@@ -7,16 +7,15 @@ and odd data. GIMBAL_DIFFERENTIAL_CASES sets how many models an operator gets.
 import os
 import re
 
-import gimbal
 import numpy as np
 import pytest
 from drawing import draws, pick
 from operator_cases import BOOL, GENERATORS, INDEX, OPEN, REAL, Case, weights
-from provider_support import CPU, open_on
+from provider_support import CPU, open_on, present_gpus
 from random_graphs import random_feeds, random_model
 from support import ROOT, make_model, node
 
-OPENVINO, OPENCL = "OpenVINOExecutionProvider", "OpenCLExecutionProvider"
+OPENVINO = "OpenVINOExecutionProvider"
 CASE_COUNT = int(os.environ.get("GIMBAL_DIFFERENTIAL_CASES", "2"))
 ODD_REALS = {
     "nan": [np.nan],
@@ -43,15 +42,13 @@ def claimed_by_gpus():
     return sorted(set(re.findall(r'^    \{"(\w+)"', tables, re.MULTILINE)))
 
 
-GPUS = [f"{name}ExecutionProvider" for name in ("CUDA", "ROCM")]
-CLAIMS = {OPENVINO: claimed_by_openvino(), OPENCL: claimed_by_gpus()}
-CLAIMS |= {name: claimed_by_gpus() for name in GPUS if name in gimbal.get_available_providers()}
+CLAIMS = [(OPENVINO, claimed_by_openvino()), *((gpu, claimed_by_gpus()) for gpu in present_gpus())]
 
 
 def on(provider, *arguments):
     """A GPU compiles its kernels slowly, and AddressSanitizer forbids how OpenVINO loads."""
     mark = pytest.mark.unsanitized if provider == OPENVINO else pytest.mark.slow
-    name = "-".join([provider.removesuffix("ExecutionProvider"), *arguments])
+    name = "-".join([getattr(provider, "label", "OpenVINO"), *arguments])
     return pytest.param(provider, *arguments, marks=mark, id=name)
 
 
@@ -149,7 +146,7 @@ SUMS = re.compile(r".*(Conv|Pool|Norm|Reduce|Sum|Mean|Mat|Gemm|sum|GRU|LSTM|Resi
 
 
 @pytest.mark.parametrize(
-    ("provider", "op"), [on(provider, op) for provider, ops in CLAIMS.items() for op in ops]
+    ("provider", "op"), [on(provider, op) for provider, ops in CLAIMS for op in ops]
 )
 def test_claimed_operator(provider, op, capfd):
     """Models are drawn until the provider itself has run enough. The second has fixed shapes."""
@@ -255,7 +252,7 @@ CHAINS = {
 
 
 @pytest.mark.parametrize(
-    ("provider", "name"), [on(provider, name) for provider in CLAIMS for name in CHAINS]
+    ("provider", "name"), [on(provider, name) for provider, _ in CLAIMS for name in CHAINS]
 )
 def test_chain(provider, name, capfd):
     # Fused, the CPU normalizes rows whose squares overflow in the graph as a GPU runs it.
@@ -264,7 +261,7 @@ def test_chain(provider, name, capfd):
     compare(provider, CHAINS[name], np.random.default_rng(1), capfd, True, level)
 
 
-@pytest.mark.parametrize("provider", [on(provider) for provider in CLAIMS])
+@pytest.mark.parametrize("provider", [on(provider) for provider, _ in CLAIMS])
 def test_random_graphs(provider):
     """These reach a provider's own fusions, and its arithmetic on shapes."""
     for seed in range((12 if provider == OPENVINO else 3) * CASE_COUNT):

@@ -14,21 +14,9 @@ from provider_support import CPU, conformance_cases, fallbacks, open_on, run_cla
 from support import BUILD, ROOT, assert_same, make_model, node, run_ort, run_reference
 
 pytestmark = pytest.mark.slow
-DEVICES = {
-    "OpenCLExecutionProvider": "opencl",
-    "CUDAExecutionProvider": "cuda",
-    "ROCMExecutionProvider": "rocm",
-}
 # The tables in the provider's source name what it must have been seen to run.
 TABLES = "".join(path.read_text() for path in (ROOT / "providers/gpu/operators").glob("*.c"))
 OPERATORS = {line.split('"')[1] for line in TABLES.splitlines() if line.startswith('    {"')}
-
-
-def pytest_generate_tests(metafunc):
-    if "provider" in metafunc.fixturenames:
-        present = [name for name in gimbal.get_available_providers() if name in DEVICES]
-        # With no device at all the tests fail, and say what OpenCL lacks.
-        metafunc.parametrize("provider", present or ["OpenCLExecutionProvider"], ids=DEVICES.get)
 
 
 def test_claimed_conformance_cases(provider):
@@ -45,6 +33,7 @@ def test_claimed_conformance_cases(provider):
     assert OPERATORS - set().union(*ran) <= {"Identity", "CastLike"} < OPERATORS
 
 
+@pytest.mark.tf32
 @pytest.mark.parametrize("name", CASES)
 def test_case(provider, name):
     model, feeds = CASES[name]
@@ -52,7 +41,10 @@ def test_case(provider, name):
     assert not fallbacks(session)
     # ONNX Runtime's variance loses digits where the mean is far from zero.
     oracle = run_reference if name.startswith("rows") else run_ort
-    assert_same(session.run(None, feeds), oracle(model, feeds), atol=1e-4)
+    want = oracle(model, feeds)
+    # TF32 keeps 11 bits of each factor.
+    rounding = 4e-3 * np.abs(want[0]).max(initial=0) if provider.has_tf32 else 0
+    assert_same(session.run(None, feeds), want, atol=1e-4 + np.nan_to_num(rounding, posinf=0))
 
 
 @pytest.mark.parametrize("bounds", ["nan", "_ nan", "nan one", "one nan"])
@@ -100,7 +92,7 @@ def test_index_out_of_range_fails_only_its_own_run(provider, op_type, index):
 
 @pytest.mark.parametrize("memory", ["", "_pinned"])
 def test_values_stay_in_the_providers_memory(provider, memory):
-    x, device = reals(3, 100), DEVICES[provider] + memory
+    x, device = reals(3, 100), provider.device + memory
     session = open_on(provider, make_model([node("Add", "x x")], {"x": x}))
     value = gimbal.OrtValue.ortvalue_from_numpy(x, device)
     for _ in range(3):

@@ -1,5 +1,6 @@
 """Running models on execution providers."""
 
+import functools
 import json
 
 import gimbal
@@ -12,6 +13,42 @@ from onnx import numpy_helper
 CPU = "CPUExecutionProvider"
 
 
+class Gpu(str):
+    """A GPU provider's name, with options that `open_on` adds to the caller's.
+
+    A test that takes `provider` gets each of `present_gpus()`, from tests/conftest.py.
+    """
+
+    def __new__(cls, stem, way="", **options):
+        self = super().__new__(cls, f"{stem}ExecutionProvider")
+        self.device, self.options = stem.lower(), options
+        self.label = self.device + way
+        self.is_plain_cuda = self.label == "cuda"  # Without fast_path: float32, fewer operators
+        self.has_tf32 = options.get("use_tf32") == 1
+        return self
+
+
+GPUS = [
+    Gpu("OpenCL"),
+    Gpu("CUDA"),
+    Gpu("CUDA", "_fast", fast_path=1, use_tf32=0),
+    Gpu("CUDA", "_tf32", fast_path=1, use_tf32=1),
+    Gpu("ROCM"),
+]
+
+
+@functools.cache
+def present_gpus(with_tf32=False):
+    """With no device at all it is OpenCL, so that the tests fail and say what that lacks."""
+    names = gimbal.get_available_providers()
+    return [gpu for gpu in GPUS if gpu in names and (with_tf32 or not gpu.has_tf32)] or GPUS[:1]
+
+
+def with_options(entry):
+    name, own = (entry, {}) if isinstance(entry, str) else entry
+    return str(name), getattr(name, "options", {}) | own
+
+
 def open_on(providers, model, level="ORT_ENABLE_ALL", threads=1, **settings):
     """`providers` is a name or a list. `settings` are attributes of the session's options."""
     options = gimbal.SessionOptions()
@@ -21,7 +58,7 @@ def open_on(providers, model, level="ORT_ENABLE_ALL", threads=1, **settings):
         setattr(options, name, value)
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     providers = [providers] if isinstance(providers, str) else providers
-    return gimbal.InferenceSession(source, options, providers)
+    return gimbal.InferenceSession(source, options, [with_options(p) for p in providers])
 
 
 def fallbacks(session):
