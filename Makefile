@@ -8,6 +8,8 @@ ARCHITECTURE ?= $(shell uname -m)
 # ONNX Runtime's headers and library, which the tests of libonnxruntime.so are built against.
 export ORT_PREFIX ?= $(CURDIR)/build/onnxruntime
 export ORT_DISABLE_TELEMETRY = 1
+# NVIDIA's headers, which the stand-ins for its libraries are built against.
+export NVIDIA_HEADERS ?= $(if $(wildcard /usr/local/cuda/include/cudnn.h),/usr/local/cuda,$(CURDIR)/build/nvidia)/include
 
 zig = build/zig/ziglang/zig
 python = $(abspath $(VENV))/bin/python
@@ -56,6 +58,12 @@ test: for-tests
 $(ORT_PREFIX)/include:
 	micromamba create -q -y -p $(ORT_PREFIX) -c conda-forge 'onnxruntime-cpp=1.24.2=*cpu'
 
+# Without their dependencies, these packages hold no libraries and take less than a megabyte.
+$(CURDIR)/build/nvidia/include:
+	micromamba create -q -y -p $(@D)/packages -c conda-forge --no-deps libcudnn-dev=9.20 \
+	  libcublas-dev=13.1 cuda-nvrtc-dev=13.0 cuda-cudart-dev_linux-64=13.0 cuda-crt-dev_linux-64=13.0
+	cp -RL $(@D)/packages/targets/*/include $(@D)/packages/include $(@D)
+
 # `make test` has run the best instruction set. `wide` is AVX-512's lanes and tiles in plain C.
 other_sets = wide plain $(if $(shell grep -ls avx512f /proc/cpuinfo),avx2)
 # These reach no vector kernel, or go through the sets by themselves.
@@ -63,14 +71,14 @@ same_in_every_set = attributes c_programs control_flow ml_operators text_operato
 
 # Most parts keep only one core busy, so two run at a time, once everything is installed. The
 # longest start first, and the short ones fill in at the end.
-test-slow: for-tests $(ORT_PREFIX)/include build/windows-libraries/site $(zig)
+test-slow: for-tests $(ORT_PREFIX)/include $(NVIDIA_HEADERS) build/windows-libraries/site $(zig)
 	@tools/require-packages arm fuzz gpu toolchains
 	@tools/require-packages windows wine
 	@$(python) -m pip install -q -r tests/gpu/requirements.txt
 	@$(MAKE) -j 2 --output-sync --no-print-directory -o for-tests test-sanitizers slow-pytest \
 	  test-windows test-arm test-fuzz test-threads test-macos-build $(other_sets:%=test-isa-%)
 
-slow-pytest: for-tests
+slow-pytest: for-tests $(NVIDIA_HEADERS)
 	@$(call in_build,build) MAKEFLAGS= $(python) -m pytest -m slow
 
 test-isa-%: for-tests
@@ -106,7 +114,7 @@ test-fuzz: for-tests
 build/actionlint/bin:
 	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge actionlint=1.7
 
-lint: for-tests $(ORT_PREFIX)/include build/actionlint/bin
+lint: for-tests $(ORT_PREFIX)/include $(NVIDIA_HEADERS) build/actionlint/bin
 	@tools/require-packages lint
 	@PATH="$(abspath $(VENV))/bin:$(CURDIR)/build/actionlint/bin:$$PATH" tools/lint
 

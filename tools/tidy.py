@@ -24,6 +24,8 @@ def flags_outside_the_build(source: Path) -> list[str]:
     standard = "-std=c++17" if source.suffix == ".cpp" else "-std=c11"
     folders = [f"-I{ROOT / name}" for name in ("include", "src", "compat", "providers")]
     flags = ["--", standard, "-D_GNU_SOURCE", *folders, "-isystem", str(onnxruntime)]
+    if source.parent.name == "stand_in":
+        flags += ["-isystem", os.environ.get("NVIDIA_HEADERS", "/usr/local/cuda/include")]
     if source.parent == WINDOWS:
         flags += ["--target=x86_64-w64-mingw32", "-D_UCRT", "-include", str(WINDOWS / "libc.h")]
     return flags
