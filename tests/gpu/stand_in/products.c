@@ -1,6 +1,5 @@
 // The product of matrices that cuBLAS and cuBLASLt share.
 #include <stdlib.h>
-#include <string.h>
 
 #include "stand_in.h"
 
@@ -103,9 +102,7 @@ CUresult submit_multiplication(CUstream stream, Multiplication *product) {
             CUDA_ERROR_INVALID_VALUE, "%s is misaligned or has a negative stride", range.name);
     REQUIRE(matrix == d || !overlap(range, range_of("", d, product->batches)),
             CUDA_ERROR_INVALID_VALUE, "%s overlaps the result", range.name);
-    for (const Range *given = product->work.ranges; given->name; given++)
-      REQUIRE(strcmp(given->name, "the workspace") != 0 || !overlap(range, *given),
-              CUDA_ERROR_INVALID_VALUE, "%s overlaps the workspace", range.name);
+
     add_range(&product->work, range.name, range.address, range.bytes);
   }
   product->work.run = run_multiplication;

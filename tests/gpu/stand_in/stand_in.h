@@ -94,6 +94,7 @@ typedef struct Work {
   bool is_copy;
   const void *owner; // A handle that must outlive the work, or NULL
   Range ranges[MOST_RANGES];
+  Range workspace; // Overwritten, and so apart from the ranges
   struct Work *next, *previous;
   CUstream stream;
   bool is_due;

@@ -62,13 +62,17 @@ static void clear(Queue *queue) {
 void add_range(Work *work, const char *name, uintptr_t address, size_t bytes) {
   int i = 0;
   while (work->ranges[i].name)
-    if (++i == MOST_RANGES) abort();
+    if (++i == MOST_RANGES - 1) abort();
   work->ranges[i] = (Range){name, address, bytes};
 }
 
 static CUresult check_ranges(const Work *work, CUcontext context) {
-  for (int i = 0; i < MOST_RANGES && work->ranges[i].name; i++)
-    TRY(check_range(work->ranges[i], work->is_copy ? NULL : context));
+  if (work->workspace.bytes) TRY(check_range(work->workspace, context));
+  for (const Range *range = work->ranges; range->name; range++) {
+    TRY(check_range(*range, work->is_copy ? NULL : context));
+    REQUIRE(!work->workspace.bytes || !overlap(*range, work->workspace), CUDA_ERROR_INVALID_VALUE,
+            "%s overlaps the workspace", range->name);
+  }
   return CUDA_SUCCESS;
 }
 
@@ -82,6 +86,13 @@ static void await_before(CUstream stream) {
                             stream->is_blocking && (is_legacy(other) || is_legacy(stream)));
 }
 
+// Of a large workspace only the start is spoiled, to save time.
+static CUresult run(const Work *work) {
+  const size_t bytes = work->workspace.bytes;
+  if (bytes) memset(contents_at(work->workspace.address), 0xff, bytes < 65536 ? bytes : 65536);
+  return work->run(work);
+}
+
 // Carries out the work that is due or on an awaited stream, and all that must come before it.
 static CUresult run_awaited(void) {
   for (Work *work = pending.last; work; work = work->previous)
@@ -92,7 +103,7 @@ static CUresult run_awaited(void) {
   for (Work *work = pending.first, *next; work; work = next) {
     next = work->next;
     if (!work->is_due) continue;
-    if (!error && (work->is_copy || setting("STAND_IN_EXECUTE", 1))) error = work->run(work);
+    if (!error && (work->is_copy || setting("STAND_IN_EXECUTE", 1))) error = run(work);
     discard(&pending, work);
   }
   return error;
@@ -107,8 +118,9 @@ CUresult wait_for_stream(CUstream stream) {
 CUresult wait_for_users(Range range) {
   range.bytes++;
   for (Work *work = pending.first; work; work = work->next)
-    for (int i = 0; i < MOST_RANGES && work->ranges[i].name; i++)
-      work->is_due |= work->ranges[i].address - range.address < range.bytes;
+    for (const Range *used = work->ranges; used->name; used++)
+      work->is_due |= used->address - range.address < range.bytes ||
+                      work->workspace.address - range.address < range.bytes;
   return run_awaited();
 }
 

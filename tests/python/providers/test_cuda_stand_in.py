@@ -3,6 +3,7 @@
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 from cuda_stand_in import (
@@ -165,3 +166,66 @@ def test_a_graph_keeps_its_addresses():
         call("cuMemFree_v2", address)
         with violating("freed"):
             call("cuGraphLaunch", graph, stream)
+
+
+def multiply(a, b, c, bias, compute=68, shift=0, workspace_bytes=512, leading=None):
+    """relu(2 * a @ b + c + bias) by cuBLASLt, which sees each matrix transposed."""
+    kind = {"float32": 0, "float16": 2, "bfloat16": 14}[a.dtype.name]
+    handle, operation = create("cublasLtCreate"), create("cublasLtMatmulDescCreate", compute, 0)
+    for name, value in ((7, np.array(6, np.int32)), (8, np.array(upload(bias)))):
+        call("cublasLtMatmulDescSetAttribute", operation, name, value, value.nbytes)
+    layouts = []
+    for matrix in (b, a, c, c):
+        batches, rows, columns = matrix.shape
+        layout = create("cublasLtMatrixLayoutCreate", kind, columns, rows, leading or columns)
+        for name, value in ((5, np.array(batches, np.int32)), (6, np.array(rows * columns))):
+            call("cublasLtMatrixLayoutSetAttribute", layout, name, value, value.nbytes)
+        layouts.append(layout)
+    wishes, choice = create("cublasLtMatmulPreferenceCreate"), np.zeros(12, np.int64)
+    call("cublasLtMatmulPreferenceSetAttribute", wishes, 1, np.array(512), 8)
+    count = np.zeros(1, np.int32)
+    call("cublasLtMatmulAlgoGetHeuristic", handle, operation, *layouts, wishes, 1, choice, count)
+    if not count:
+        return None
+    result, workspace = (create("cuMemAlloc_v2", n) for n in (c.nbytes + shift, workspace_bytes))
+    operands = [np.float32([2]), upload(b), layouts[0], upload(a), layouts[1], np.float32([1])]
+    operands += [upload(c), layouts[2], result + shift, layouts[3]]
+    call("cublasLtMatmul", handle, operation, *operands, choice, workspace, workspace_bytes, 0)
+    return download(result, c)
+
+
+def factors(dtype="float32"):
+    return [reals(*shape).astype(dtype) for shape in ((2, 3, 4), (2, 4, 5), (2, 3, 5), (5,))]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@on_stand_in
+def test_cublas_lt_multiplies(dtype):
+    given = factors(dtype)
+    a, b, c, bias = (matrix.astype(np.float64) for matrix in given)
+    with current_context(), recorded() as calls:
+        assert_same(multiply(*given), np.maximum(2 * a @ b + c + bias, 0).astype(dtype))
+    (product,) = calls.named("cublasLtMatmul")
+    assert (product["factors"], product["epilogue"]) == (np.dtype(dtype).name, "RELU_BIAS")
+
+
+@on_stand_in
+def test_cublas_lt_checks_its_rules():
+    tf32, given = 77, factors()
+    with current_context():
+        assert 1e-5 < abs(multiply(*given, compute=tf32) - multiply(*given)).max() < 1e-2
+        with settings(algorithms=0):
+            assert multiply(*given) is None
+        with violating("not a documented combination"):
+            multiply(*factors("float16"), compute=tf32)
+        with violating("D lacks the alignment of 256"):
+            multiply(*given, shift=16)
+        with violating("workspace is too small"):
+            multiply(*given, workspace_bytes=256)
+        with violating("leading dimension of A, 4, is too small"):
+            multiply(*given, leading=4)
+        with violating("result overlap each other"):
+            multiply(*given, leading=8)
+        with violating("takes 8 bytes, not 4"):
+            wishes = create("cublasLtMatmulPreferenceCreate")
+            call("cublasLtMatmulPreferenceSetAttribute", wishes, 1, np.array(0), 4)

@@ -16,6 +16,7 @@ settings go to `on_stand_in`, and the others may also go to `settings`.
     memory=2**31            Bytes of each device
     devices=1, capability=90, units=132, driver_version=13000
     nvrtc_version=13000, architectures="75 80 86 ..."
+    algorithms=1            With 0, cuBLASLt's heuristic finds nothing
     missing=""              Libraries that cannot be loaded, such as "cublasLt cudnn"
 """
 
@@ -49,6 +50,7 @@ LIBRARIES = {
     "cuda": (1, "record contexts memory streams kernels numbers products"),
     "nvrtc": (13, "nvrtc"),
     "cublas": (13, "cublas"),
+    "cublasLt": (13, "cublas_lt"),
 }
 
 
