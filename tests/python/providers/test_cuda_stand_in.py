@@ -10,6 +10,7 @@ from cuda_stand_in import (
     call,
     create,
     current_context,
+    download,
     failing,
     live,
     on_stand_in,
@@ -17,6 +18,7 @@ from cuda_stand_in import (
     run_command,
     settings,
     source_of,
+    upload,
     violating,
 )
 from gpu_cases import CASES, reals
@@ -27,18 +29,6 @@ pytestmark = pytest.mark.slow
 CUDA = "CUDAExecutionProvider"
 BLOCKING, NON_BLOCKING = 0, 1
 GLOBAL, THREAD_LOCAL = 0, 1
-
-
-def upload(array):
-    address = create("cuMemAlloc_v2", array.nbytes)
-    call("cuMemcpy", address, array, array.nbytes)
-    return address
-
-
-def download(address, like):
-    array = np.empty_like(like)
-    call("cuMemcpy", array, address, array.nbytes)
-    return array
 
 
 def pinned(count):

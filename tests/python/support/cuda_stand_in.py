@@ -17,6 +17,8 @@ settings go to `on_stand_in`, and the others may also go to `settings`.
     devices=1, capability=90, units=132, driver_version=13000
     nvrtc_version=13000, architectures="75 80 86 ..."
     algorithms=1            With 0, cuBLASLt's heuristic finds nothing
+    cudnn_operations=14     The most in a graph that has an engine: 1 forbids fusion, and 0 all
+    cudnn_version=91900, cudnn_workspace=1000
     missing=""              Libraries that cannot be loaded, such as "cublasLt cudnn"
 """
 
@@ -39,6 +41,7 @@ from collections import Counter
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -51,6 +54,7 @@ LIBRARIES = {
     "nvrtc": (13, "nvrtc"),
     "cublas": (13, "cublas"),
     "cublasLt": (13, "cublas_lt"),
+    "cudnn": (9, "cudnn_descriptors cudnn_rules cudnn_execute"),
 }
 
 
@@ -291,3 +295,15 @@ def current_context(device=0):
         yield
     finally:
         create("cuCtxPopCurrent_v2")
+
+
+def upload(array):
+    address = create("cuMemAlloc_v2", array.nbytes)
+    call("cuMemcpy", address, array, array.nbytes)
+    return address
+
+
+def download(address, like):
+    array = np.empty_like(like)
+    call("cuMemcpy", array, address, array.nbytes)
+    return array
