@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
+TENSORRT_INCLUDE = re.compile(r"^#include <(Nv\w+|cuda)\.h>", re.MULTILINE)
 CONDITION_ON_THE_SET = re.compile(r"^#(el)?if.*\bSIMD_", re.MULTILINE)
 FOR_NEON = "--target=aarch64-linux-gnu -isystem /usr/aarch64-linux-gnu/include -DSIMD_NEON"
 WINDOWS = ROOT / "src/platform/windows"
@@ -33,9 +34,9 @@ def flags_outside_the_build(source: Path) -> list[str]:
 
 def has_its_headers(source: Path) -> bool:
     """MinGW's serve the engine's part for Windows. Apple's and NVIDIA's may be missing."""
-    folder = source.parent.name
-    is_foreign = folder in ("macos", "windows") or (folder, source.suffix) == ("tensorrt", ".cpp")
-    return source.parent == WINDOWS or not is_foreign
+    if source.parent.name == "tensorrt":
+        return not any(TENSORRT_INCLUDE.search(path.read_text()) for path in with_headers(source))
+    return source.parent == WINDOWS or source.parent.name not in ("macos", "windows")
 
 
 def with_headers(source: Path) -> set[Path]:
@@ -45,7 +46,8 @@ def with_headers(source: Path) -> set[Path]:
         if path.exists() and path not in found:
             found.add(path)
             names = INCLUDE.findall(path.read_text())
-            pending += [folder / name for name in names for folder in (ROOT / "src", path.parent)]
+            folders = (ROOT / "src", ROOT / "providers", path.parent)
+            pending += [folder / name for name in names for folder in folders]
     return found
 
 

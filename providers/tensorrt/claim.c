@@ -5,6 +5,7 @@
 
 enum {
   MOST_AXES = 8,
+  OLDEST_OPSET = 7,
   OF_REALS = OF_FLOAT | 1 << GIMBAL_FLOAT16,
   OF_ANY = OF_REALS | OF_INDICES | OF_BOOL,
 };
@@ -41,6 +42,7 @@ static bool is_supported_form(const gimbal_node *node) {
     return (rank == 4 || rank == 5) && !has_unusual(node, "dilations", 1);
   if (is_operator(node, "Conv ConvTranspose"))
     return rank <= 5 && is_absent_or_weight(node, 1) && is_absent_or_weight(node, 2);
+  if (is_operator(node, "InstanceNormalization")) return rank <= 5;
   if (is_operator(node, "Pow")) return node->inputs[1]->type == node->inputs[0]->type;
   if (is_operator(node, "Resize")) return is_plain_resize(node);
   return !has_unusual(node, "training_mode", 0);
@@ -49,6 +51,7 @@ static bool is_supported_form(const gimbal_node *node) {
 const char *claim_for_tensorrt(void *instance, const gimbal_node *node) {
   const char *refusal = refusal_by_rules(node, rules, OF_ANY);
   if (refusal) return refusal;
+  if (node->opset < OLDEST_OPSET) return "its opset is older than 7";
   if (!is_supported_form(node)) return "this form of the operator is not supported";
   const bool fits = node->inputs[0]->rank <= MOST_AXES && node->outputs[0]->rank <= MOST_AXES;
   return fits ? NULL : "a tensor has more than 8 axes";

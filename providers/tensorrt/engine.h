@@ -1,48 +1,55 @@
-// Building TensorRT engines from ONNX. This code has been compiled, but has never been run.
+// A loaded engine, which does one run at a time. This code has never been run on TensorRT.
+//
+// One context serves all shapes and threads: each would cost device memory, and TensorRT's header
+// wants a profile of its own for each that runs at the same time.
 #pragma once
 
-#include <NvInfer.h>
+#include <string_view>
 
-#include <map>
-#include <memory>
-#include <stdexcept>
-#include <string>
-#include <vector>
+#include "tensorrt/device.h"
+#include "tensorrt/errors.h"
+#include "tensorrt/ranges.h"
 
-#include "gimbal_provider.h"
+bool has_open_axes(const gimbal_operand *operand);
+Shape shape_of(const gimbal_tensor *tensor);
 
-static_assert(NV_TENSORRT_MAJOR >= 10, "the provider needs TensorRT 10 or later");
+class Engine {
+public:
+  // Throws unless the plan's inputs and outputs are those of the partition.
+  Engine(std::string_view plan, const gimbal_partition &partition);
 
-struct Failure : std::runtime_error {
-  gimbal_code code;
-  Failure(gimbal_code kind, const std::string &message) : runtime_error(message), code(kind) {}
-};
+  // The ranges that it was built for.
+  Profile profile() const;
+  // Returns when the stream has finished, even if it throws.
+  void run(const gimbal_schedule &schedule, void *const *inputs, void *const *outputs,
+           CUstream stream);
 
-// Throws "cannot <action>", with the last error that TensorRT logged.
-void require(bool condition, const std::string &action);
+private:
+  static constexpr size_t ALIGNMENT = 256; // Of every address that TensorRT is given
+  struct alignas(ALIGNMENT) HostBlock {
+    char bytes[ALIGNMENT];
+  };
 
-template <class T> std::unique_ptr<T> own(T *made, const char *action) {
-  require(made != nullptr, action);
-  return std::unique_ptr<T>(made);
-}
+  struct Port {
+    const gimbal_operand *operand;
+    bool is_on_host; // TensorRT may compute an output there, if it follows from shapes alone
+    Shape shape;     // The one that the context has, if `has_shapes`
+    void *address;   // The one that the context has: the caller's, or else one of the next two
+    Buffer aligned;
+    std::vector<HostBlock> on_host;
+  };
 
-using Shape = std::vector<int64_t>;
-nvinfer1::Dims to_dims(const Shape &shape);
+  Port make_port(const gimbal_operand *operand, nvinfer1::TensorIOMode mode) const;
+  void set_shapes(const gimbal_schedule &schedule);
+  void set_address(Port &port, void *buffer, size_t bytes);
+  void queue_run(const gimbal_schedule &schedule, void *const *inputs, void *const *outputs,
+                 CUstream stream);
 
-struct ShapeRange {
-  Shape least, usual, most;
-};
-// By the name of each input that has open axes.
-using Profile = std::map<std::string, ShapeRange>;
-
-// The members are destroyed from the last to the first, as TensorRT demands.
-struct Engine {
+  // These are destroyed from the last to the first, as TensorRT demands.
+  std::vector<Port> input_ports, output_ports;
+  Buffer workspace;
   std::unique_ptr<nvinfer1::IRuntime> runtime;
-  std::unique_ptr<nvinfer1::ICudaEngine> cuda;
+  std::unique_ptr<nvinfer1::ICudaEngine> engine;
+  std::unique_ptr<nvinfer1::IExecutionContext> context;
+  bool has_shapes = false;
 };
-
-// For the current device. A `workspace_limit` of 0 is none.
-std::shared_ptr<Engine> build_engine(const std::string &onnx, const Profile &profile,
-                                     size_t workspace_limit);
-// Throws if the parser refuses the model.
-void check_model(const std::string &onnx);

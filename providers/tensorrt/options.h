@@ -1,5 +1,0 @@
-#pragma once
-
-#include "common/options.h"
-
-extern const OptionKeys tensorrt_keys;
