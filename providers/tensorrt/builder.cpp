@@ -60,9 +60,8 @@ struct Parsed {
 };
 
 Parsed parse(const std::string &onnx, const Settings &settings) {
-  forget_errors();
   Parsed parsed;
-  parsed.builder = own(createInferBuilder(logger()), "start the builder");
+  parsed.builder = start(createInferBuilder, "start the builder");
   parsed.network = own(parsed.builder->createNetworkV2(network_flags(settings)), "make a network");
   parsed.parser = own(nvonnxparser::createParser(*parsed.network, logger()), "start the parser");
   if (parsed.parser->parse(onnx.data(), onnx.size())) return parsed;

@@ -47,8 +47,7 @@ Engine::Port Engine::make_port(const gimbal_operand *operand, TensorIOMode mode)
 }
 
 Engine::Engine(std::string_view plan, const gimbal_partition &partition) {
-  forget_errors();
-  runtime = own(createInferRuntime(logger()), "start the runtime");
+  runtime = start(createInferRuntime, "start the runtime");
   engine = own(runtime->deserializeCudaEngine(plan.data(), plan.size()), "load an engine");
   for (size_t i = 0; i < partition.input_count; i++)
     input_ports.push_back(make_port(partition.inputs[i], TensorIOMode::kINPUT));

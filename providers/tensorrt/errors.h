@@ -21,3 +21,11 @@ template <class T> std::unique_ptr<T> own(T *made, const char *action) {
   require(made != nullptr, action);
   return std::unique_ptr<T>(made);
 }
+
+// For a builder or a runtime. If CUDA does not start, as with a driver that is too old, TensorRT
+// 11.4 logs an error but returns an invalid pointer, which is not null.
+template <class T> std::unique_ptr<T> start(T *(*create)(nvinfer1::ILogger &), const char *action) {
+  forget_errors();
+  T *made = create(logger());
+  return own(has_errors() ? nullptr : made, action);
+}

@@ -9,9 +9,10 @@ import gimbal
 import libraries
 import numpy as np
 import pytest
+import small_models
 from libraries import FIRST_CONTEXT, HAS_WEAK_TYPES, record
 from provider_support import fallbacks, open_on
-from support import assert_same, make_model, node, run_reference
+from support import assert_same, make_model, node, open_session, run_reference
 
 TENSORRT = "TensorrtExecutionProvider"
 NO_MEMORY = "Error Code 1: Cuda Runtime (out of memory)"
@@ -156,6 +157,15 @@ def test_a_refused_option_or_a_missing_device_leaves_the_provider_out():
             assert not runs_there(start(layer(), **{key: 2}), 2)
 
 
+@pytest.mark.parametrize("make", [small_models.vit, small_models.bert, small_models.decoder])
+def test_the_tensors_of_a_whole_model_arrive(make):
+    model = make()
+    got, want = (model.drive(begin(model.proto), model.feeds) for begin in (start, open_session))
+    assert_same(got, want, atol=1e-4)
+    assert record.enqueued
+    assert len(record.builds) <= 3
+
+
 # ---- Types
 
 
@@ -271,6 +281,17 @@ def test_a_partition_that_the_parser_refuses_goes_to_the_cpu():
     session = start(layer())
     assert "No importer registered" in fallbacks(session)[0].reason
     assert not runs_there(session, 2)
+
+
+@pytest.mark.parametrize("call", ["createInferBuilder", "createInferRuntime"])
+def test_a_driver_that_is_too_old_is_named(call, monkeypatch):
+    def answer(self, logger):
+        """As the real library of TensorRT 11.4 does on a machine without a driver."""
+        libraries.log_error(logger, "CUDA initialization failure with error: 35")
+        return 0x228
+
+    monkeypatch.setattr(libraries.Functions, call, answer)
+    assert "CUDA initialization failure" in fallbacks(start(layer(2)))[0].reason
 
 
 def test_a_build_that_fails_is_not_tried_at_every_shape():
