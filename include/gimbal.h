@@ -473,6 +473,8 @@ GIMBAL_API gimbal_error *gimbal_value_new_on(const gimbal_memory *memory, gimbal
 GIMBAL_API void *gimbal_value_device_buffer(const gimbal_value *value, gimbal_memory *memory);
 // Copies the elements between tensors of one type and shape, wherever they are.
 GIMBAL_API gimbal_error *gimbal_value_copy(const gimbal_value *source, gimbal_value *target);
+// Waits for all work on the device, such as a caller's own kernels on any stream.
+GIMBAL_API gimbal_error *gimbal_memory_synchronize(const gimbal_memory *memory);
 
 #ifdef __cplusplus
 }

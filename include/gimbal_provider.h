@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-enum { GIMBAL_PROVIDER_VERSION = 2 };
+enum { GIMBAL_PROVIDER_VERSION = 3 };
 
 typedef struct {
   gimbal_code code;
@@ -112,6 +112,15 @@ typedef struct {
 
 typedef enum { GIMBAL_TO_DEVICE, GIMBAL_TO_HOST, GIMBAL_ON_DEVICE } gimbal_direction;
 
+enum {
+  // Attention, normalizations and activations that the model spells out are offered as one node
+  // each. Some of these are in a private domain, which may change with any release of Gimbal.
+  GIMBAL_TAKES_FUSIONS = 1,
+  // A state, such as a KV cache, may be given as one buffer for an input and the output that
+  // continues it.
+  GIMBAL_UPDATES_STATES = 2,
+};
+
 typedef struct {
   int version; // GIMBAL_PROVIDER_VERSION. Later versions only add members at the end
   bool wants_onnx;
@@ -135,7 +144,8 @@ typedef struct {
   bool (*run)(void *bound, void *const *inputs, void *const *outputs, gimbal_failure *failure);
 
   // All NULL for a provider that works in host memory. A buffer is an opaque handle, which every
-  // instance on the same device can use; a pinned one is a host pointer. Sizes are never 0.
+  // instance on the same device can use, and which goes back to the instance that gave it; a pinned
+  // one is a host pointer. Sizes are never 0.
   bool (*allocate)(void *instance, size_t bytes, bool pinned, void **buffer,
                    gimbal_failure *failure);
   void (*release)(void *instance, void *buffer, bool pinned);
@@ -146,6 +156,15 @@ typedef struct {
   // indices in range and tensors that are not empty. Gimbal adds the outputs that it needs to see
   // that all this holds, and has the CPU do any run in which it does not.
   bool needs_ordinary_values;
+
+  // Since version 3. Each may be NULL.
+  unsigned (*abilities)(void *instance); // GIMBAL_TAKES_FUSIONS and its kind
+  // In place of `run`, for a provider that copies from and to the host by itself, and so need wait
+  // only once. `is_on_host` says where each input is, and then each output.
+  bool (*run_anywhere)(void *bound, void *const *inputs, void *const *outputs,
+                       const bool *is_on_host, gimbal_failure *failure);
+  // Waits for all work on the device, whoever queued it.
+  bool (*synchronize)(void *instance, gimbal_failure *failure);
 } gimbal_provider;
 
 GIMBAL_API const gimbal_provider *gimbal_provider_entry(void);

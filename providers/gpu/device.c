@@ -9,10 +9,25 @@ _Static_assert(sizeof(long) == 8 && sizeof(Arguments) + OPERAND_COUNT * sizeof(v
 
 typedef struct KnownKernel {
   Kernel kernel;
-  const char *support, *body;
+  KernelSource source;
   struct KnownKernel *next;
   char definitions[];
 } KnownKernel;
+
+bool queue_enter(Queue *queue, gimbal_failure *failure) {
+  if (!driver_enter(queue->driver, failure)) return false;
+  pthread_mutex_lock(&queue->mutex);
+  if (queue->stream || stream_open(queue->driver, &queue->settings, &queue->stream, failure))
+    return true;
+  queue->stream = NULL;
+  queue_leave(queue);
+  return false;
+}
+
+void queue_leave(Queue *queue) {
+  pthread_mutex_unlock(&queue->mutex);
+  driver_leave(queue->driver);
+}
 
 static bool open_device(int id, Device **opened, gimbal_failure *failure) {
   Device *device = calloc(1, sizeof *device);
@@ -22,6 +37,8 @@ static bool open_device(int id, Device **opened, gimbal_failure *failure) {
     return false;
   }
   device->id = id;
+  device->queue.driver = device->driver;
+  pthread_mutex_init(&device->queue.mutex, NULL);
   pthread_mutex_init(&device->mutex, NULL);
   *opened = device;
   return true;
@@ -40,21 +57,10 @@ bool device_find(int id, Device **device, gimbal_failure *failure) {
   return found;
 }
 
-bool device_enter(Device *device, gimbal_failure *failure) {
-  pthread_mutex_lock(&device->mutex);
-  if (driver_enter(device->driver, failure)) return true;
-  pthread_mutex_unlock(&device->mutex);
-  return false;
-}
-
-void device_leave(Device *device) {
-  driver_leave(device->driver);
-  pthread_mutex_unlock(&device->mutex);
-}
-
 static bool compile(Device *device, KernelSource source, Kernel *kernel, gimbal_failure *failure) {
   char *text;
-  if (asprintf(&text, "%s%s%s%s%s", arguments_source, dialect_source, source.definitions,
+  if (asprintf(&text, "%s%s#define STORAGE %u\n%s%s%s%s", arguments_source, dialect_source,
+               source.storage, source.declarations ? source.declarations : "", source.definitions,
                source.support ? source.support : "", source.body) < 0)
     return report_no_memory(failure);
   kernel->most_threads = THREADS;
@@ -63,11 +69,12 @@ static bool compile(Device *device, KernelSource source, Kernel *kernel, gimbal_
   return compiled;
 }
 
-bool device_kernel(Device *device, KernelSource source, Kernel *kernel, gimbal_failure *failure) {
+static bool find_kernel(Device *device, KernelSource source, Kernel *kernel,
+                        gimbal_failure *failure) {
   for (const KnownKernel *known = device->kernels; known; known = known->next) {
     *kernel = known->kernel;
-    if (known->body == source.body && known->support == source.support &&
-        !strcmp(known->definitions, source.definitions))
+    if (known->source.body == source.body && known->source.support == source.support &&
+        known->source.storage == source.storage && !strcmp(known->definitions, source.definitions))
       return true;
   }
   const size_t bytes = strlen(source.definitions) + 1;
@@ -77,9 +84,15 @@ bool device_kernel(Device *device, KernelSource source, Kernel *kernel, gimbal_f
     free(added);
     return false;
   }
-  *added = (KnownKernel){
-      .kernel = *kernel, .support = source.support, .body = source.body, .next = device->kernels};
+  *added = (KnownKernel){*kernel, source, device->kernels};
   memcpy(added->definitions, source.definitions, bytes);
   device->kernels = added;
   return true;
+}
+
+bool device_kernel(Device *device, KernelSource source, Kernel *kernel, gimbal_failure *failure) {
+  pthread_mutex_lock(&device->mutex);
+  const bool found = find_kernel(device, source, kernel, failure);
+  pthread_mutex_unlock(&device->mutex);
+  return found;
 }

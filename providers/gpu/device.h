@@ -4,12 +4,26 @@
 #include <pthread.h>
 
 #include "gpu/driver.h"
+#include "kernel_texts.h" // NAME_source for each file of kernels/
+
+// A stream, which threads take turns on.
+typedef struct {
+  Driver *driver;
+  Settings settings;
+  Stream *stream; // Opened on the first entry, since that takes device memory
+  pthread_mutex_t mutex;
+} Queue;
+
+// Only an entry that succeeded is left.
+bool queue_enter(Queue *queue, gimbal_failure *failure);
+void queue_leave(Queue *queue);
 
 typedef struct Device {
   Driver *driver;
   int id;
   DeviceTraits traits;
-  pthread_mutex_t mutex;
+  Queue queue;           // For the sessions without one of their own
+  pthread_mutex_t mutex; // For the kernels
   struct KnownKernel *kernels;
   struct Device *next;
 } Device;
@@ -17,20 +31,14 @@ typedef struct Device {
 // Opens it the first time, and for good.
 bool device_find(int id, Device **device, gimbal_failure *failure);
 
-// Gives the driver to this thread alone. Only an entry that succeeded is left.
-bool device_enter(Device *device, gimbal_failure *failure);
-void device_leave(Device *device);
-
-// The files of kernels/.
-extern const char arguments_source[], dialect_source[], elementwise_source[], gather_source[],
-    matrix_source[], move_source[], normalize_source[], patches_source[], planes_source[],
-    reduce_source[], row_source[], softmax_source[], tile_source[];
-
-// A kernel's text, in order: the definitions that it expects, a file that it builds on or NULL, and
-// its own file. It has no sizes in it.
+// A kernel's text, which has no sizes in it. The files come from kernels/.
 typedef struct {
-  const char *definitions, *support, *body;
+  const char *definitions;  // Text that the files expect
+  const char *support;      // A file that it builds on, or NULL
+  const char *body;         // Its own file
+  const char *declarations; // The header of a struct that it has in `arguments.of.own`, or NULL
+  unsigned storage;         // See STORAGE in dialect.cl. The planner sets it
 } KernelSource;
 
-// Compiles it the first time. The device has been entered.
+// Compiles it the first time. The driver has been entered.
 bool device_kernel(Device *device, KernelSource source, Kernel *kernel, gimbal_failure *failure);

@@ -5,9 +5,16 @@
 
 #include "gpu/operators/operators.h"
 
-enum { WORKSPACE_ALIGNMENT = 256, CONSTANT_ALIGNMENT = 16 };
+static const char TOO_MANY_ELEMENTS[] = "a tensor on a GPU must have fewer than 2^30 elements";
 
-static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+// A tensor that the schedule does not have. The indices of these count down from SIZE_MAX.
+typedef struct Temporary {
+  gimbal_tensor tensor;
+  int64_t count;
+  Value value;
+  void *weight; // If it is a rearranged weight
+  struct Temporary *next;
+} Temporary;
 
 static const gimbal_node *current_node(const Planner *planner) {
   const gimbal_schedule *schedule = planner->schedule;
@@ -24,8 +31,17 @@ void refuse(Planner *planner, gimbal_code code, const char *reason) {
     report(planner->failure, code, "%s", reason);
 }
 
+static Temporary *find_temporary(const Planner *planner, const gimbal_tensor *tensor) {
+  Temporary *temporary = tensor->index > SIZE_MAX / 2 ? planner->temporaries : NULL;
+  while (temporary && temporary->tensor.index != tensor->index)
+    temporary = temporary->next;
+  return temporary;
+}
+
 Value *planner_value(const Planner *planner, int step, const gimbal_tensor *tensor) {
   if (!tensor || !tensor->bytes || tensor->place != GIMBAL_IN_WORKSPACE) return NULL;
+  Temporary *temporary = find_temporary(planner, tensor);
+  if (temporary) return &temporary->value;
   for (int i = planner->value_ends[step] - 1; i >= 0; i--)
     if (planner->values[i].tensor->index == tensor->index) return &planner->values[i];
   return NULL;
@@ -39,7 +55,7 @@ static void *resize(Planner *planner, void *block, size_t bytes) {
 
 static size_t add_constant(Planner *planner, const gimbal_tensor *tensor) {
   Plan *plan = planner->plan;
-  const size_t offset = plan->constant_bytes, bytes = round_up(tensor->bytes, CONSTANT_ALIGNMENT);
+  const size_t offset = plan->constant_bytes, bytes = round_up(tensor->bytes, TENSOR_ALIGNMENT);
   plan->constants = resize(planner, plan->constants, offset + bytes);
   if (planner->has_failed) return 0;
   memcpy(plan->constants + offset, tensor->elements, tensor->bytes);
@@ -48,13 +64,69 @@ static size_t add_constant(Planner *planner, const gimbal_tensor *tensor) {
   return offset;
 }
 
+gimbal_tensor add_temporary(Planner *planner, gimbal_type type, int64_t count) {
+  if (count > MOST_ELEMENTS) refuse(planner, GIMBAL_UNSUPPORTED, TOO_MANY_ELEMENTS);
+  Temporary *last = planner->temporaries,
+            *added = planner->has_failed ? NULL : resize(planner, NULL, sizeof *added);
+  if (!added) return (gimbal_tensor){type};
+  *added = (Temporary){.tensor = {.type = type,
+                                  .rank = 1,
+                                  .shape = &added->count,
+                                  .bytes = count * element_size(type),
+                                  .place = GIMBAL_IN_WORKSPACE,
+                                  .index = last ? last->tensor.index - 1 : SIZE_MAX},
+                       .count = count,
+                       .value = {&added->tensor, .step = -1},
+                       .next = last};
+  planner->temporaries = added;
+  return added->tensor;
+}
+
+gimbal_tensor rearrange(Planner *planner, const gimbal_tensor *tensor, Move move) {
+  gimbal_tensor copy = add_temporary(planner, tensor->type, element_count(tensor));
+  Kernel kernel;
+  if (tensor->place != GIMBAL_IN_WEIGHT || !copy.bytes) {
+    emit_move(planner, tensor, &copy, element_count(tensor), move);
+    return copy;
+  }
+  copy.place = GIMBAL_IN_WEIGHT;
+  planner->has_failed =
+      !device_kernel(planner->device, move_kernel(tensor->type), &kernel, planner->failure) ||
+      !weights_rearrange(planner->weights, planner->stream, kernel, tensor, &move,
+                         &planner->temporaries->weight, planner->failure);
+  return copy;
+}
+
+static Operand find_operand(const Planner *planner, const gimbal_tensor *tensor) {
+  const Temporary *temporary = find_temporary(planner, tensor);
+  switch (tensor->place) {
+  case GIMBAL_IN_INPUT: return (Operand){IN_PORT, .port = tensor->index};
+  case GIMBAL_IN_OUTPUT: return (Operand){IN_PORT, .port = planner->input_count + tensor->index};
+  case GIMBAL_IN_WORKSPACE:
+    return (Operand){IN_WORKSPACE, .value = planner_value(planner, planner->step, tensor)};
+  case GIMBAL_IN_WEIGHT:
+    return (Operand){IN_WEIGHT, .weight = temporary ? temporary->weight
+                                                    : planner->weights->buffers[tensor->index]};
+  default: return (Operand){IN_CONSTANTS};
+  }
+}
+
 void attach(Planner *planner, Launch *launch, int slot, const gimbal_tensor *tensor) {
   if (!tensor || !tensor->bytes) return;
-  const Value *value = planner_value(planner, planner->step, tensor);
-  launch->operands[slot] =
-      (Operand){true, tensor->place, value ? (size_t)(value - planner->values) : tensor->index};
-  if (tensor->place == GIMBAL_IN_SCHEDULE)
-    launch->arguments.offsets[slot] = (long)add_constant(planner, tensor);
+  launch->operands[slot] = find_operand(planner, tensor);
+  launch->operands[slot].type = tensor->type;
+  launch->arguments.offsets[slot] =
+      tensor->place == GIMBAL_IN_SCHEDULE ? (long)add_constant(planner, tensor) : 0;
+}
+
+void attach_check(Planner *planner, Launch *launch, int slot, Check check) {
+  Plan *plan = planner->plan;
+  plan->checks = resize(planner, plan->checks, (plan->check_count + 1) * sizeof check);
+  if (planner->has_failed) return;
+  check.node = current_node(planner);
+  launch->operands[slot] = (Operand){IN_CHECKS};
+  launch->arguments.offsets[slot] = (long)(plan->check_count * sizeof(int64_t));
+  plan->checks[plan->check_count++] = check;
 }
 
 Launch launch_over(int64_t count) {
@@ -63,43 +135,53 @@ Launch launch_over(int64_t count) {
                   .arguments.count = (int)count};
 }
 
-static Value *operand_value(const Planner *planner, Operand operand) {
-  return operand.is_used && operand.place == GIMBAL_IN_WORKSPACE ? &planner->values[operand.index]
-                                                                 : NULL;
+static unsigned find_storage(const Launch *launch) {
+  unsigned storage = 0;
+  for (int slot = 0; slot < OPERAND_COUNT; slot++) {
+    const gimbal_type type = launch->operands[slot].type;
+    if (type == GIMBAL_FLOAT16) storage |= AS_FLOAT16 << 2 * slot;
+    if (type == GIMBAL_BFLOAT16) storage |= AS_BFLOAT16 << 2 * slot;
+  }
+  return storage;
 }
 
-// Threads that share no memory can go in smaller groups, where the device needs that.
-static void choose_kernel(Planner *planner, Launch *launch, KernelSource source) {
-  Kernel kernel;
-  planner->has_failed = !device_kernel(planner->device, source, &kernel, planner->failure);
-  if (planner->has_failed) return;
-  launch->kernel = kernel.handle;
-  if (launch->threads <= kernel.most_threads) return;
-  if (source.body == tile_source || source.support == row_source)
-    refuse(planner, GIMBAL_UNSUPPORTED, "the device's work groups are too small for the kernel");
-  launch->threads = kernel.most_threads;
-  launch->groups = (launch->arguments.count + launch->threads - 1) / launch->threads;
-}
-
-void emit(Planner *planner, const Launch *launch, KernelSource source) {
+// NULL after a failure.
+static Launch *add_launch(Planner *planner, const Launch *launch) {
   Plan *plan = planner->plan;
   if (plan->launch_count == planner->launch_capacity) {
     planner->launch_capacity = 2 * planner->launch_capacity + 1;
     plan->launches = resize(planner, plan->launches, planner->launch_capacity * sizeof *launch);
   }
-  if (planner->has_failed || !launch->groups) return;
-  Launch *added = &plan->launches[plan->launch_count];
-  *added = *launch;
-  added->node = current_node(planner);
-  if (source.body) choose_kernel(planner, added, source);
-  for (int slot = 0; slot < OPERAND_COUNT; slot++) {
-    Value *value = operand_value(planner, launch->operands[slot]);
-    if (value && value->first_launch < 0) value->first_launch = plan->launch_count;
-    if (value) value->last_launch = plan->launch_count;
-  }
-  if (launch->checks_indices)
-    plan->check_bytes = launch->arguments.offsets[THIRD] + sizeof(int64_t);
-  plan->launch_count++;
+  if (planner->has_failed) return NULL;
+  for (const Operand *each = launch->operands; each < launch->operands + OPERAND_COUNT; each++)
+    if (each->home == IN_WORKSPACE) each->value->last_launch = plan->launch_count;
+  plan->launches[plan->launch_count] = *launch;
+  return &plan->launches[plan->launch_count++];
+}
+
+// Threads that share no memory can go in smaller groups, where the device needs that.
+void emit(Planner *planner, const Launch *launch, KernelSource source) {
+  Launch *added = launch->groups ? add_launch(planner, launch) : NULL;
+  if (!added) return;
+  Kernel kernel;
+  if (source.body != move_source && source.body != gather_source)
+    source.storage = find_storage(launch);
+  planner->has_failed = !device_kernel(planner->device, source, &kernel, planner->failure);
+  if (planner->has_failed) return;
+  added->kernel = kernel.handle;
+  if (added->threads <= kernel.most_threads) return;
+  if (added->shares_memory)
+    refuse(planner, GIMBAL_UNSUPPORTED, "the device's work groups are too small for the kernel");
+  added->threads = kernel.most_threads;
+  added->groups = (added->arguments.count + added->threads - 1) / added->threads;
+}
+
+void emit_routine(Planner *planner, const Launch *launch, Routine *routine) {
+  Launch *added = add_launch(planner, launch);
+  if (added)
+    added->routine = routine;
+  else if (routine->release)
+    routine->release(routine);
 }
 
 static void note_reads(Planner *planner, int step, const gimbal_tensor *const *tensors,
@@ -119,7 +201,7 @@ static void find_values(Planner *planner) {
     const gimbal_step *step = &schedule->steps[index];
     for (size_t i = 0; i < step->node->output_count; i++)
       if (step->outputs[i] && step->outputs[i]->place == GIMBAL_IN_WORKSPACE)
-        planner->values[count++] = (Value){step->outputs[i], index, index, -1, -1};
+        planner->values[count++] = (Value){step->outputs[i], index, index};
     planner->value_ends[index] = count;
     note_reads(planner, index, step->inputs, step->node->input_count);
   }
@@ -127,31 +209,34 @@ static void find_values(Planner *planner) {
   note_reads(planner, step_count, schedule->outputs, planner->output_count);
 }
 
-// Each value takes the first gap among those that are still needed.
-static void lay_out_workspace(Planner *planner) {
-  Plan *plan = planner->plan;
-  Value *live = NULL; // In the order of their offsets
-  for (int i = 0; i < planner->value_ends[planner->schedule->step_count]; i++) {
-    Value *value = &planner->values[i], **link = &live;
-    if (value->first_launch < 0) continue;
-    while (*link) {
-      if ((*link)->last_launch < value->first_launch) {
-        *link = (*link)->next_live;
-        continue;
-      }
-      if (value->offset + value->tensor->bytes <= (*link)->offset) break;
-      value->offset = round_up((*link)->offset + (*link)->tensor->bytes, WORKSPACE_ALIGNMENT);
-      link = &(*link)->next_live;
+// Takes the first gap among the values that this launch or a later one needs. Those are listed in
+// the order of their offsets.
+static void place_value(Plan *plan, Value **link, Value *value, int launch) {
+  while (*link) {
+    if ((*link)->last_launch < launch) {
+      *link = (*link)->next_live;
+      continue;
     }
-    value->next_live = *link;
-    *link = value;
-    const size_t end = value->offset + value->tensor->bytes;
-    if (end > plan->workspace_bytes) plan->workspace_bytes = end;
+    if (value->offset + value->tensor->bytes <= (*link)->offset) break;
+    value->offset = round_up((*link)->offset + (*link)->tensor->bytes, WORKSPACE_ALIGNMENT);
+    link = &(*link)->next_live;
   }
-  for (Launch *launch = plan->launches; launch < plan->launches + plan->launch_count; launch++)
+  value->is_placed = true;
+  value->next_live = *link;
+  *link = value;
+  const size_t end = value->offset + value->tensor->bytes;
+  if (end > plan->workspace_bytes) plan->workspace_bytes = end;
+}
+
+static void lay_out_workspace(Plan *plan) {
+  Value *live = NULL;
+  for (int index = 0; index < plan->launch_count; index++)
     for (int slot = 0; slot < OPERAND_COUNT; slot++) {
-      const Value *value = operand_value(planner, launch->operands[slot]);
-      if (value) launch->arguments.offsets[slot] = (long)value->offset;
+      Launch *launch = &plan->launches[index];
+      if (launch->operands[slot].home != IN_WORKSPACE) continue;
+      Value *value = launch->operands[slot].value;
+      if (!value->is_placed) place_value(plan, &live, value, index);
+      launch->arguments.offsets[slot] += (long)value->offset;
     }
 }
 
@@ -160,8 +245,7 @@ static void check_sizes(Planner *planner, const gimbal_tensor *const *tensors, s
     double product = 1;
     for (size_t axis = 0; tensors[i] && axis < tensors[i]->rank; axis++)
       product *= tensors[i]->shape[axis] ? (double)tensors[i]->shape[axis] : 1;
-    if (product > MOST_ELEMENTS)
-      refuse(planner, GIMBAL_UNSUPPORTED, "a tensor on a GPU must have fewer than 2^30 elements");
+    if (product > MOST_ELEMENTS) refuse(planner, GIMBAL_UNSUPPORTED, TOO_MANY_ELEMENTS);
   }
 }
 
@@ -187,25 +271,38 @@ static void plan_steps(Planner *planner) {
   }
 }
 
-bool plan_make(Plan *plan, Device *device, const gimbal_schedule *schedule, size_t output_count,
-               gimbal_failure *failure) {
+bool plan_make(Planner *planner) {
+  const gimbal_schedule *schedule = planner->schedule;
   size_t value_count = 0;
   for (size_t i = 0; i < schedule->step_count; i++)
     value_count += schedule->steps[i].node->output_count;
-  Planner planner = {plan, device, schedule, output_count, .failure = failure};
-  planner.values = resize(&planner, NULL, (value_count + 1) * sizeof(Value));
-  planner.value_ends = resize(&planner, NULL, (schedule->step_count + 1) * sizeof(int));
-  if (!planner.has_failed) {
-    find_values(&planner);
-    plan_steps(&planner);
-    lay_out_workspace(&planner);
+  planner->values = resize(planner, NULL, (value_count + 1) * sizeof(Value));
+  planner->value_ends = resize(planner, NULL, (schedule->step_count + 1) * sizeof(int));
+  if (!planner->has_failed) find_values(planner);
+  gimbal_schedule *widened = planner->has_failed ? NULL : keep_floats(planner);
+  if (!widened) refuse(planner, GIMBAL_OUT_OF_MEMORY, "the host is out of memory");
+  if (widened) {
+    planner->schedule = widened;
+    find_values(planner);
+    plan_steps(planner);
+    lay_out_workspace(planner->plan);
   }
-  free(planner.values);
-  free(planner.value_ends);
-  return !planner.has_failed;
+  for (Temporary *temporary = planner->temporaries, *next; temporary; temporary = next) {
+    next = temporary->next;
+    free(temporary);
+  }
+  free(widened);
+  free(planner->values);
+  free(planner->value_ends);
+  return !planner->has_failed;
 }
 
 void plan_free(Plan *plan) {
+  for (int i = 0; i < plan->launch_count; i++) {
+    Routine *routine = plan->launches[i].routine;
+    if (routine && routine->release) routine->release(routine);
+  }
   free(plan->launches);
+  free(plan->checks);
   free(plan->constants);
 }

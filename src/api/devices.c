@@ -68,10 +68,10 @@ const char *gimbal_session_placement_domain(const gimbal_session *session, size_
   return index < (size_t)placements.count ? placements.items[index].domain : NULL;
 }
 
-Status value_handle_allocate_on(gimbal_value *value, const Device *device, bool pinned) {
-  TRY(device_allocate(device, tensor_bytes(&value->tensor), pinned, &value->tensor.data));
-  value->tensor.device = pinned ? NULL : device;
-  value->allocator = device;
+Status value_handle_allocate_on(gimbal_value *value, Provider *provider, bool pinned) {
+  TRY(provider_allocate(provider, tensor_bytes(&value->tensor), pinned, &value->tensor.data));
+  value->tensor.device = pinned ? NULL : provider->device;
+  value->allocator = provider_retain(provider);
   return OK;
 }
 
@@ -88,8 +88,9 @@ gimbal_error *gimbal_value_new_on(const gimbal_memory *memory, gimbal_type type,
   TRY(value_handle_empty(&tensor, value));
   (*value)->tensor.device = memory->pinned && type ? NULL : device;
   (*value)->tensor.data = type ? buffer : NULL;
-  if (memory->pinned && !type) (*value)->allocator = device;
-  Status status = buffer || !type ? OK : value_handle_allocate_on(*value, device, memory->pinned);
+  Provider *provider = device_provider(device);
+  if (memory->pinned && !type) (*value)->allocator = provider_retain(provider);
+  Status status = buffer || !type ? OK : value_handle_allocate_on(*value, provider, memory->pinned);
   if (!status) return OK;
   gimbal_value_free(*value);
   *value = NULL;
@@ -97,7 +98,7 @@ gimbal_error *gimbal_value_new_on(const gimbal_memory *memory, gimbal_type type,
 }
 
 void *gimbal_value_device_buffer(const gimbal_value *value, gimbal_memory *memory) {
-  const Device *device = value->tensor.device ? value->tensor.device : value->allocator;
+  const Device *device = value->allocator ? value->allocator->device : value->tensor.device;
   *memory = device ? (gimbal_memory){device->provider, device->id, !value->tensor.device}
                    : (gimbal_memory){CPU_PROVIDER};
   return device ? value->tensor.data : NULL;
@@ -110,4 +111,11 @@ gimbal_error *gimbal_value_copy(const gimbal_value *source, gimbal_value *target
     return fail(INVALID_ARGUMENT,
                 "a copy needs two tensors of numbers with the same type and shape");
   return device_copy(to->device, to->data, from->device, from->data, tensor_bytes(from));
+}
+
+gimbal_error *gimbal_memory_synchronize(const gimbal_memory *memory) {
+  if (!strcmp(memory->provider, CPU_PROVIDER)) return OK;
+  const Device *device;
+  TRY(device_find(memory->provider, memory->device_id, &device));
+  return device_synchronize(device);
 }

@@ -37,9 +37,9 @@ struct gimbal_value {
   gimbal_value **items; // Of a container, retained
   void *block;          // Elements that are owned and not in the handle's own memory
   size_t block_size;
-  const Device *allocator; // That the elements go back to, if they are a provider's
-  gimbal_value *holder;    // Retained in place of the items, and has them or what they share
-  bool is_indirect;        // Misaligned or sparse, so kernels need a copy
+  Provider *allocator;  // Retained. That the elements go back to, if they are a provider's
+  gimbal_value *holder; // Retained in place of the items, and has them or what they share
+  bool is_indirect;     // Misaligned or sparse, so kernels need a copy
   struct {
     void (*release)(void *user, void *memory);
     void *user, *memory;
@@ -60,7 +60,7 @@ void value_handle_replace(gimbal_value *container, gimbal_value *contents);
 Status value_describe(gimbal_type type, const int64_t *shape, size_t rank, Tensor *tensor);
 // A tensor without elements, and the same with a provider's memory for them.
 Status value_handle_empty(const Tensor *shape, gimbal_value **handle);
-Status value_handle_allocate_on(gimbal_value *value, const Device *device, bool pinned);
+Status value_handle_allocate_on(gimbal_value *value, Provider *provider, bool pinned);
 // A tensor with the type and shape of `shape`, whose elements are not initialized. Not for strings.
 Status value_handle_new(const Tensor *shape, gimbal_value **handle);
 // The same, with the elements from the caller's allocator if there is one.

@@ -163,7 +163,9 @@ static Status place_output(void *context, int output, const Tensor *shape, Locat
     const bool pinned = device && is_pending(target) && request->given->allocator;
     TRY(device ? value_handle_empty(shape, &request->made)
                : value_handle_new_from(&call->handle->allocator, shape, &request->made));
-    if (device) TRY(value_handle_allocate_on(request->made, device, pinned));
+    if (device)
+      TRY(value_handle_allocate_on(request->made, session_allocator(call->handle->session, device),
+                                   pinned));
     target = &request->made->tensor;
   }
   *location = (Location){target->data, target->device};
@@ -211,6 +213,7 @@ static Status move_contents(gimbal_value *target, gimbal_value *source) {
   const Tensor *from = &source->tensor;
   if (is_pending(&target->tensor)) {
     target->tensor = *from;
+    if (target->allocator) provider_release(target->allocator);
     target->allocator = source->allocator;
     source->allocator = NULL;
     return OK;

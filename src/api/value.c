@@ -301,7 +301,10 @@ void gimbal_value_free(gimbal_value *value) {
   if (!value || --value->references) return;
   release_items(value);
   arena_free(value->arena);
-  if (value->allocator) device_release(value->allocator, value->tensor.data, !value->tensor.device);
+  if (value->allocator) {
+    provider_deallocate(value->allocator, value->tensor.data, !value->tensor.device);
+    provider_release(value->allocator);
+  }
   if (value->adopted.release) value->adopted.release(value->adopted.user, value->adopted.memory);
   block_free(NULL, value->block, value->block_size);
   memory_free(value);

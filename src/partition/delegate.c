@@ -33,7 +33,7 @@ static void free_instances(Instance *instance) {
     const Provider *provider = instance->partition->provider;
     if (instance->is_bound) provider->table->release_bound(instance->bound);
     for (int i = 0; provider->device && i < buffer_count(instance->partition); i++)
-      device_release(provider->device, instance->staging[i], false);
+      provider_deallocate(provider, instance->staging[i], false);
     arena_free(instance->binding.arena);
   }
 }
@@ -169,35 +169,58 @@ static Tensor *gather_ports(const InstanceRun *run) {
   return ports;
 }
 
-static Status run_on_provider(InstanceRun *run, const Tensor *ports) {
-  Instance *instance = run->instance;
-  const Partition *partition = instance->partition;
-  const gimbal_provider *table = partition->provider->table;
-  const Device *device = partition->provider->device;
-  const int input_count = run->ctx->input_count, count = buffer_count(partition);
+static Status run_anywhere(InstanceRun *run, const Tensor *ports) {
+  const Partition *partition = run->instance->partition;
+  const int count = buffer_count(partition);
+  void **buffers = NEW_ARRAY(run->ctx->scratch, void *, count);
+  bool *is_on_host = NEW_ARRAY(run->ctx->scratch, bool, count);
+  for (int i = 0; i < count; i++) {
+    buffers[i] = ports[i].data;
+    is_on_host[i] = !ports[i].device;
+  }
   gimbal_failure failure = {0};
-  if (!instance->is_bound &&
-      !table->bind(partition->compiled, schedule_new(partition, &instance->binding),
-                   &instance->bound, &failure))
-    return handle_failure(run, &failure);
-  instance->is_bound = true;
+  run->is_done = partition->provider->table->run_anywhere(
+      run->instance->bound, buffers, buffers + run->ctx->input_count, is_on_host, &failure);
+  return run->is_done ? OK : handle_failure(run, &failure);
+}
 
+static Status run_staged(InstanceRun *run, const Tensor *ports) {
+  Instance *instance = run->instance;
+  const Provider *provider = instance->partition->provider;
+  const Device *device = provider->device;
+  const int input_count = run->ctx->input_count, count = buffer_count(instance->partition);
   void **buffers = NEW_ARRAY(run->ctx->scratch, void *, count);
   for (int i = 0; i < count; i++) {
     const int64_t bytes = tensor_bytes(&ports[i]);
     buffers[i] = ports[i].data;
     if (ports[i].device == device) continue;
-    if (!instance->staging[i]) TRY(device_allocate(device, bytes, false, &instance->staging[i]));
+    if (!instance->staging[i])
+      TRY(provider_allocate(provider, bytes, false, &instance->staging[i]));
     buffers[i] = instance->staging[i];
     if (i < input_count) TRY(device_copy(device, buffers[i], NULL, ports[i].data, bytes));
   }
-  if (!table->run(instance->bound, buffers, buffers + input_count, &failure))
+  gimbal_failure failure = {0};
+  if (!provider->table->run(instance->bound, buffers, buffers + input_count, &failure))
     return handle_failure(run, &failure);
   for (int i = input_count; i < count; i++)
     if (ports[i].device != device)
       TRY(device_copy(NULL, ports[i].data, device, buffers[i], tensor_bytes(&ports[i])));
   run->is_done = true;
   return OK;
+}
+
+static Status run_on_provider(InstanceRun *run, const Tensor *ports) {
+  Instance *instance = run->instance;
+  const Partition *partition = instance->partition;
+  const gimbal_provider *table = partition->provider->table;
+  gimbal_failure failure = {0};
+  if (!instance->is_bound &&
+      !table->bind(partition->compiled, schedule_new(partition, &instance->binding),
+                   &instance->bound, &failure))
+    return handle_failure(run, &failure);
+  instance->is_bound = true;
+  return table->version >= 3 && table->run_anywhere ? run_anywhere(run, ports)
+                                                    : run_staged(run, ports);
 }
 
 // Fills in `copies`, from `begin` to before `end`, with the ports as the host can read them.

@@ -113,6 +113,18 @@ void provider_release(void *resource) {
   memory_free(provider);
 }
 
+Status provider_allocate(const Provider *provider, size_t bytes, bool pinned, void **buffer) {
+  gimbal_failure failure = {GIMBAL_OUT_OF_MEMORY};
+  if (provider->table->allocate(provider->instance, bytes + !bytes, pinned, buffer, &failure))
+    return OK;
+  *buffer = NULL;
+  return provider_error(provider->name, &failure);
+}
+
+void provider_deallocate(const Provider *provider, void *buffer, bool pinned) {
+  if (buffer) provider->table->release(provider->instance, buffer, pinned);
+}
+
 // A device has an instance of its own, so that its values outlive any session.
 typedef struct OpenDevice {
   Device device;
@@ -120,13 +132,11 @@ typedef struct OpenDevice {
   struct OpenDevice *next;
 } OpenDevice;
 
-static const Provider *provider_of(const Device *device) {
-  return ((const OpenDevice *)device)->provider;
-}
+Provider *device_provider(const Device *device) { return ((const OpenDevice *)device)->provider; }
 
 static Status copy_with_provider(const Device *to, void *target, const Device *from,
                                  const void *source, size_t bytes) {
-  const Provider *provider = provider_of(to ? to : from);
+  const Provider *provider = device_provider(to ? to : from);
   const gimbal_direction direction = !from ? GIMBAL_TO_DEVICE
                                      : !to ? GIMBAL_TO_HOST
                                            : GIMBAL_ON_DEVICE;
@@ -144,6 +154,7 @@ static Status open_device(const char *name, int id, OpenDevice **opened) {
   const bool has_memory = provider->table->allocate;
   if (has_memory && (*opened = memory_allocate(sizeof **opened))) {
     **opened = (OpenDevice){{provider->name, id, copy_with_provider}, provider};
+    provider->device = &(*opened)->device;
     return OK;
   }
   provider_release(provider);
@@ -164,16 +175,11 @@ Status device_find(const char *name, int id, const Device **device) {
   return status;
 }
 
-Status device_allocate(const Device *device, size_t bytes, bool pinned, void **buffer) {
-  const Provider *provider = provider_of(device);
-  gimbal_failure failure = {GIMBAL_OUT_OF_MEMORY};
-  if (provider->table->allocate(provider->instance, bytes + !bytes, pinned, buffer, &failure))
+Status device_synchronize(const Device *device) {
+  const Provider *provider = device_provider(device);
+  const gimbal_provider *table = provider->table;
+  gimbal_failure failure = {0};
+  if (table->version < 3 || !table->synchronize || table->synchronize(provider->instance, &failure))
     return OK;
-  *buffer = NULL;
   return provider_error(provider->name, &failure);
-}
-
-void device_release(const Device *device, void *buffer, bool pinned) {
-  const Provider *provider = provider_of(device);
-  if (buffer) provider->table->release(provider->instance, buffer, pinned);
 }

@@ -20,6 +20,11 @@ static inline bool provider_needs_ordinary_values(const Provider *provider) {
   return provider->table->version >= 2 && provider->table->needs_ordinary_values;
 }
 
+static inline bool provider_can(const Provider *provider, unsigned ability) {
+  const gimbal_provider *table = provider->table;
+  return table->version >= 3 && table->abilities && table->abilities(provider->instance) & ability;
+}
+
 // The providers that are made with Gimbal, whether or not they can be used here; NULL past the end.
 const char *provider_known_name(size_t index);
 
@@ -31,7 +36,11 @@ void provider_release(void *resource);
 // The error for a call that returned false.
 Status provider_error(const char *name, gimbal_failure *failure);
 
+Status provider_allocate(const Provider *provider, size_t bytes, bool pinned, void **buffer);
+void provider_deallocate(const Provider *provider, void *buffer, bool pinned);
+
 // An error for a provider that has no memory of its own.
 Status device_find(const char *name, int id, const Device **device);
-Status device_allocate(const Device *device, size_t bytes, bool pinned, void **buffer);
-void device_release(const Device *device, void *buffer, bool pinned);
+// The instance with default options that a device keeps for good.
+Provider *device_provider(const Device *device);
+Status device_synchronize(const Device *device);

@@ -30,6 +30,7 @@ struct Session {
   Threads *threads;
   Pool *branches;
   Budget *budget;
+  ProviderList providers;
   NodePlacementList placements;
   Profile *profile;
   Log log;
@@ -179,6 +180,8 @@ static Status compile(Arena *arena, Model *model, Inference *inference,
                                       .optimize = optimize,
                                       .store = compiling.store};
   TRY(place_nodes(model, inference, &partition, options, &session->placements));
+  for (int i = 0; i < options->providers.count; i++)
+    PUSH(arena, session->providers, options->providers.items[i]);
   TRY(optimize_for_cpu(model, inference, optimize));
   TRY(model_check_files(model, program_compile(arena, model, inference, &compiling, program)));
   store_finish(compiling.store);
@@ -295,6 +298,12 @@ Budget *session_budget(const Session *session) { return session->budget; }
 void session_trim(Session *session) { executor_trim(session->executor); }
 
 NodePlacementList session_placements(const Session *session) { return session->placements; }
+
+Provider *session_allocator(const Session *session, const Device *device) {
+  for (int i = 0; i < session->providers.count; i++)
+    if (session->providers.items[i]->device == device) return session->providers.items[i];
+  return device_provider(device);
+}
 
 Status session_end_profile(Session *session, const char **path) {
   return profile_end(session->profile, path);

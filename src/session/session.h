@@ -71,6 +71,9 @@ Budget *session_budget(const Session *session);
 void session_trim(Session *session);
 // Empty without providers, unless the options ask for them.
 NodePlacementList session_placements(const Session *session);
+// Where its results on a device get their memory: its own provider, with that one's pool and limit,
+// or else the device's.
+Provider *session_allocator(const Session *session, const Device *device);
 
 // `inputs` has an entry for each input of the signature and then for each overridable one, NULL
 // where none is given. Needs no guard.

@@ -11,8 +11,6 @@ struct Driver {
   int kernel_count;
 };
 
-Multiply *const driver_multiply = NULL;
-
 bool driver_open(int device_id, Driver **driver, DeviceTraits *traits, gimbal_failure *failure) {
   static Driver only;
   *driver = &only;
@@ -20,6 +18,7 @@ bool driver_open(int device_id, Driver **driver, DeviceTraits *traits, gimbal_fa
   return true;
 }
 
+bool driver_accept(Driver *driver, Settings *settings, gimbal_failure *failure) { return true; }
 bool driver_enter(Driver *driver, gimbal_failure *failure) { return true; }
 void driver_leave(Driver *driver) {}
 
@@ -31,11 +30,7 @@ bool driver_allocate(Driver *driver, size_t bytes, bool pinned, void **buffer,
 
 void driver_release(Driver *driver, void *buffer, bool pinned) { free(buffer); }
 
-bool driver_copy(Driver *driver, void *target, const void *source, size_t bytes,
-                 gimbal_direction direction, gimbal_failure *failure) {
-  memcpy(target, source, bytes);
-  return true;
-}
+bool driver_synchronize(Driver *driver, gimbal_failure *failure) { return true; }
 
 bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_failure *failure) {
   char path[PATH_MAX];
@@ -48,9 +43,23 @@ bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_f
   return true;
 }
 
-bool driver_launch(Driver *driver, void *kernel, int groups, int threads, Arguments *arguments,
+bool stream_open(Driver *driver, const Settings *settings, Stream **stream,
+                 gimbal_failure *failure) {
+  *stream = (Stream *)driver;
+  return true;
+}
+
+void stream_close(Stream *stream) {}
+
+bool stream_copy(Stream *stream, Address target, Address source, size_t bytes,
+                 gimbal_direction direction, gimbal_failure *failure) {
+  memcpy(pointer_to(target), pointer_to(source), bytes);
+  return true;
+}
+
+bool stream_launch(Stream *stream, void *kernel, int groups, int threads, Arguments *arguments,
                    void *buffers[OPERAND_COUNT], gimbal_failure *failure) {
   return true;
 }
 
-bool driver_finish(Driver *driver, gimbal_failure *failure) { return true; }
+bool stream_finish(Stream *stream, gimbal_failure *failure) { return true; }

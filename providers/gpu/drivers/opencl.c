@@ -16,7 +16,10 @@ struct Driver {
   bool rounds_correctly;
 };
 
-Multiply *const driver_multiply = NULL;
+// A kernel holds its arguments, so there is only one stream, the driver's.
+struct Stream {
+  Driver driver;
+};
 
 static bool check(int error, const char *doing, gimbal_failure *failure) {
   if (error == VENDOR_CL_MEM_OBJECT_ALLOCATION_FAILURE)
@@ -80,13 +83,20 @@ static bool start(Driver *driver, DeviceTraits *traits, gimbal_failure *failure)
 }
 
 bool driver_open(int device_id, Driver **driver, DeviceTraits *traits, gimbal_failure *failure) {
-  *driver = calloc(1, sizeof **driver);
+  *driver = calloc(1, sizeof(Stream));
+  traits->has_handles = true;
   if (!*driver) return report_no_memory(failure);
   if (import(&(*driver)->api, failure) && find_device(*driver, device_id, traits, failure) &&
       start(*driver, traits, failure))
     return true;
   free(*driver);
   return false;
+}
+
+bool driver_accept(Driver *driver, Settings *settings, gimbal_failure *failure) {
+  return !(settings->stream || settings->is_fast) ||
+         report(failure, GIMBAL_UNSUPPORTED, "%s is not supported; leave it unset",
+                settings->stream ? "user_compute_stream" : "fast_path");
 }
 
 bool driver_enter(Driver *driver, gimbal_failure *failure) { return true; }
@@ -127,18 +137,8 @@ void driver_release(Driver *driver, void *buffer, bool pinned) {
   driver->api.clReleaseMemObject(memory);
 }
 
-bool driver_copy(Driver *driver, void *target, const void *source, size_t bytes,
-                 gimbal_direction direction, gimbal_failure *failure) {
-  const OpenclApi *api = &driver->api;
-  cl_command_queue queue = driver->queue;
-  int error;
-  if (direction == GIMBAL_TO_DEVICE)
-    error = api->clEnqueueWriteBuffer(queue, target, true, 0, bytes, source, 0, NULL, NULL);
-  else if (direction == GIMBAL_TO_HOST)
-    error = api->clEnqueueReadBuffer(queue, (cl_mem)source, true, 0, bytes, target, 0, NULL, NULL);
-  else
-    error = api->clEnqueueCopyBuffer(queue, (cl_mem)source, target, 0, 0, bytes, 0, NULL, NULL);
-  return check(error ? error : api->clFinish(queue), "copying", failure);
+bool driver_synchronize(Driver *driver, gimbal_failure *failure) {
+  return check(driver->api.clFinish(driver->queue), "running", failure);
 }
 
 static void report_build(Driver *driver, cl_program program, int error, gimbal_failure *failure) {
@@ -174,8 +174,34 @@ bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_f
   return !error;
 }
 
-bool driver_launch(Driver *driver, void *kernel, int groups, int threads, Arguments *arguments,
+bool stream_open(Driver *driver, const Settings *settings, Stream **stream,
+                 gimbal_failure *failure) {
+  *stream = (Stream *)driver;
+  return true;
+}
+
+void stream_close(Stream *stream) {}
+
+bool stream_copy(Stream *stream, Address target, Address source, size_t bytes,
+                 gimbal_direction direction, gimbal_failure *failure) {
+  const OpenclApi *api = &stream->driver.api;
+  cl_command_queue queue = stream->driver.queue;
+  int error;
+  if (direction == GIMBAL_TO_DEVICE)
+    error = api->clEnqueueWriteBuffer(queue, target.buffer, false, target.offset, bytes,
+                                      pointer_to(source), 0, NULL, NULL);
+  else if (direction == GIMBAL_TO_HOST)
+    error = api->clEnqueueReadBuffer(queue, source.buffer, false, source.offset, bytes,
+                                     pointer_to(target), 0, NULL, NULL);
+  else
+    error = api->clEnqueueCopyBuffer(queue, source.buffer, target.buffer, source.offset,
+                                     target.offset, bytes, 0, NULL, NULL);
+  return check(error, "copying", failure);
+}
+
+bool stream_launch(Stream *stream, void *kernel, int groups, int threads, Arguments *arguments,
                    void *buffers[OPERAND_COUNT], gimbal_failure *failure) {
+  const Driver *driver = &stream->driver;
   const OpenclApi *api = &driver->api;
   int error = api->clSetKernelArg(kernel, 0, sizeof *arguments, arguments);
   for (int slot = 0; !error && slot < OPERAND_COUNT; slot++)
@@ -187,6 +213,6 @@ bool driver_launch(Driver *driver, void *kernel, int groups, int threads, Argume
   return check(error, "launching a kernel", failure);
 }
 
-bool driver_finish(Driver *driver, gimbal_failure *failure) {
-  return check(driver->api.clFinish(driver->queue), "running", failure);
+bool stream_finish(Stream *stream, gimbal_failure *failure) {
+  return driver_synchronize(&stream->driver, failure);
 }

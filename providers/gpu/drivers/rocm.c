@@ -1,4 +1,4 @@
-// The driver for ROCm, on the device's default stream. A buffer is a HIP pointer.
+// The driver for ROCm, on the device's default stream or the caller's. A buffer is a HIP pointer.
 //
 // It has never run on an AMD GPU: docs/providers.md says what has been checked.
 #include <stdlib.h>
@@ -9,10 +9,16 @@
 
 struct Driver {
   RocmApi api;
-  int device, previous; // The thread's own device is put back on leaving
+  int device;
 };
 
-Multiply *const driver_multiply = NULL;
+struct Stream {
+  Driver *driver;
+  hipStream_t handle;
+};
+
+// The thread's own device is put back on leaving.
+static _Thread_local int depth, previous_device;
 
 static bool check(const Driver *driver, unsigned error, const char *doing,
                   gimbal_failure *failure) {
@@ -32,7 +38,8 @@ static bool import(RocmApi *api, gimbal_failure *failure) {
                             IMPORT(api, hipFree),
                             IMPORT(api, hipHostMalloc),
                             IMPORT(api, hipHostFree),
-                            IMPORT(api, hipMemcpy),
+                            IMPORT(api, hipMemcpyAsync),
+                            IMPORT(api, hipDeviceSynchronize),
                             IMPORT(api, hipModuleLoadData),
                             IMPORT(api, hipModuleGetFunction),
                             IMPORT(api, hipModuleLaunchKernel),
@@ -73,13 +80,21 @@ bool driver_open(int device_id, Driver **driver, DeviceTraits *traits, gimbal_fa
   return false;
 }
 
+bool driver_accept(Driver *driver, Settings *settings, gimbal_failure *failure) {
+  return !settings->is_fast ||
+         report(failure, GIMBAL_UNSUPPORTED, "fast_path is not supported; leave it unset");
+}
+
 bool driver_enter(Driver *driver, gimbal_failure *failure) {
-  unsigned error = driver->api.hipGetDevice(&driver->previous);
+  unsigned error = depth ? 0 : driver->api.hipGetDevice(&previous_device);
   if (!error) error = driver->api.hipSetDevice(driver->device);
+  depth += !error;
   return check(driver, error, "choosing the device", failure);
 }
 
-void driver_leave(Driver *driver) { driver->api.hipSetDevice(driver->previous); }
+void driver_leave(Driver *driver) {
+  if (!--depth) driver->api.hipSetDevice(previous_device);
+}
 
 bool driver_allocate(Driver *driver, size_t bytes, bool pinned, void **buffer,
                      gimbal_failure *failure) {
@@ -95,10 +110,8 @@ void driver_release(Driver *driver, void *buffer, bool pinned) {
   (pinned ? driver->api.hipHostFree : driver->api.hipFree)(buffer);
 }
 
-bool driver_copy(Driver *driver, void *target, const void *source, size_t bytes,
-                 gimbal_direction direction, gimbal_failure *failure) {
-  const unsigned error = driver->api.hipMemcpy(target, source, bytes, VENDOR_hipMemcpyDefault);
-  return check(driver, error, "copying", failure) && driver_finish(driver, failure);
+bool driver_synchronize(Driver *driver, gimbal_failure *failure) {
+  return check(driver, driver->api.hipDeviceSynchronize(), "waiting for the device", failure);
 }
 
 // Loads what was compiled, or else reports the log.
@@ -133,9 +146,27 @@ bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_f
   return loaded;
 }
 
+bool stream_open(Driver *driver, const Settings *settings, Stream **stream,
+                 gimbal_failure *failure) {
+  *stream = malloc(sizeof **stream);
+  if (!*stream) return report_no_memory(failure);
+  **stream = (Stream){driver, settings->stream};
+  return true;
+}
+
+void stream_close(Stream *stream) { free(stream); }
+
+bool stream_copy(Stream *stream, Address target, Address source, size_t bytes,
+                 gimbal_direction direction, gimbal_failure *failure) {
+  const unsigned error = stream->driver->api.hipMemcpyAsync(
+      pointer_to(target), pointer_to(source), bytes, VENDOR_hipMemcpyDefault, stream->handle);
+  return check(stream->driver, error, "copying", failure);
+}
+
 // The parameters go as one block, which is the only way that HIP's header promises.
-bool driver_launch(Driver *driver, void *kernel, int groups, int threads, Arguments *arguments,
+bool stream_launch(Stream *stream, void *kernel, int groups, int threads, Arguments *arguments,
                    void *buffers[OPERAND_COUNT], gimbal_failure *failure) {
+  const Driver *driver = stream->driver;
   struct {
     Arguments arguments;
     void *buffers[OPERAND_COUNT];
@@ -144,11 +175,12 @@ bool driver_launch(Driver *driver, void *kernel, int groups, int threads, Argume
   size_t size = sizeof block;
   void *extra[] = {VENDOR_HIP_LAUNCH_PARAM_BUFFER_POINTER, &block,
                    VENDOR_HIP_LAUNCH_PARAM_BUFFER_SIZE, &size, VENDOR_HIP_LAUNCH_PARAM_END};
-  const unsigned error =
-      driver->api.hipModuleLaunchKernel(kernel, groups, 1, 1, threads, 1, 1, 0, NULL, NULL, extra);
+  const unsigned error = driver->api.hipModuleLaunchKernel(kernel, groups, 1, 1, threads, 1, 1, 0,
+                                                           stream->handle, NULL, extra);
   return check(driver, error, "launching a kernel", failure);
 }
 
-bool driver_finish(Driver *driver, gimbal_failure *failure) {
-  return check(driver, driver->api.hipStreamSynchronize(NULL), "running", failure);
+bool stream_finish(Stream *stream, gimbal_failure *failure) {
+  const Driver *driver = stream->driver;
+  return check(driver, driver->api.hipStreamSynchronize(stream->handle), "running", failure);
 }

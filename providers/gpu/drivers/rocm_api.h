@@ -32,11 +32,12 @@ typedef struct {
   unsigned (*hipFree)(void *);
   unsigned (*hipHostMalloc)(void **, size_t, unsigned);
   unsigned (*hipHostFree)(void *);
-  unsigned (*hipMemcpy)(void *, const void *, size_t, unsigned);
+  unsigned (*hipMemcpyAsync)(void *, const void *, size_t, unsigned, hipStream_t);
   unsigned (*hipModuleLoadData)(hipModule_t *, const void *);
   unsigned (*hipModuleGetFunction)(hipFunction_t *, hipModule_t, const char *);
   unsigned (*hipModuleLaunchKernel)(hipFunction_t, unsigned, unsigned, unsigned, unsigned, unsigned,
                                     unsigned, unsigned, hipStream_t, void **, void **);
+  unsigned (*hipDeviceSynchronize)(void);
   unsigned (*hipStreamSynchronize)(hipStream_t);
 
   const char *(*hiprtcGetErrorString)(unsigned);

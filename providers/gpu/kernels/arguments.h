@@ -21,6 +21,9 @@ enum {
   OPERAND_COUNT = EXTRA + MOST_CHAIN_INPUTS,
 };
 
+// How an operand's real numbers are kept in memory. Kernels compute in float.
+enum { AS_FLOAT, AS_FLOAT16, AS_BFLOAT16 };
+
 typedef struct {
   unsigned divisor, size;
   int stride;
@@ -93,7 +96,10 @@ typedef struct {
     Normalization normalization;
     Gather gather;
     Move move;
+    long own[32]; // Room for a struct from a header of the kernel's own
   } of;
 } Arguments;
+
+#define OWN_ARGUMENTS(type, arguments) ((type *)(arguments).of.own)
 
 #endif

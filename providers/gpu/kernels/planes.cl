@@ -15,12 +15,11 @@ KERNEL {
   const int left = POSITION % across.output * across.stride - across.before;
   const int first_y = taps_before(down, top, 0), end_y = taps_before(down, top, down.input);
   const int first_x = taps_before(across, left, 0), end_x = taps_before(across, left, across.input);
-  GLOBAL const float *input =
-      OPERAND(float, SOURCE) + plane / planes.multiplier * down.input * across.input;
+  const int start = plane / planes.multiplier * down.input * across.input;
 
 #if defined(DEPTHWISE)
   const int channel = plane % planes.channels;
-  float result = operands.at[THIRD] ? OPERAND(float, THIRD)[channel] : 0;
+  float result = operands.at[THIRD] ? READ(THIRD, channel) : 0;
 #elif defined(MAXIMUM)
   float result = -INFINITY;
 #else
@@ -29,9 +28,9 @@ KERNEL {
   for (int y = first_y; y < end_y; y++) {
     for (int x = first_x; x < end_x; x++) {
       const float element =
-          input[(top + y * down.dilation) * across.input + left + x * across.dilation];
+          READ(SOURCE, start + (top + y * down.dilation) * across.input + left + x * across.dilation);
 #if defined(DEPTHWISE)
-      result += element * OPERAND(float, SECOND)[(channel * down.taps + y) * across.taps + x];
+      result += element * READ(SECOND, (channel * down.taps + y) * across.taps + x);
 #elif defined(MAXIMUM)
       result = larger(result, element);
 #else

@@ -4,12 +4,12 @@ KERNEL {
   const Operands operands = OPERANDS;
   const Rows *rows = &arguments.of.rows;
   SHARED float partials[PARTIALS];
-  GLOBAL const float *row = OPERAND(float, SOURCE) + locate(&rows->starts, GROUP);
+  const int start = locate(&rows->starts, GROUP);
   float result = neutral(HOW);
   for (int i = THREAD; i < rows->length; i += ROW_THREADS) {
-    const float x = row[locate(&rows->elements, i)];
+    const float x = READ(SOURCE, start + locate(&rows->elements, i));
     result = combine(HOW, result, BEFORE);
   }
   const float x = combine_group(HOW, partials, result);
-  if (THREAD == 0) OPERAND(float, TARGET)[GROUP] = AFTER;
+  if (THREAD == 0) WRITE(TARGET, GROUP, AFTER);
 }

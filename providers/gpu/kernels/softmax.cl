@@ -5,16 +5,15 @@ KERNEL {
   const Rows *rows = &arguments.of.rows;
   SHARED float partials[PARTIALS];
   const int start = locate(&rows->starts, GROUP), stride = rows->elements.terms[0].stride;
-  GLOBAL const float *row = OPERAND(float, SOURCE) + start;
 
   float largest = -INFINITY, sum = 0;
   for (int i = THREAD; i < rows->length; i += ROW_THREADS)
-    largest = larger(largest, row[i * stride]);
+    largest = larger(largest, READ(SOURCE, start + i * stride));
   largest = combine_group(LARGEST, partials, largest);
   // For the logarithm, the terms that are 1 are counted apart, or they would drown the small ones.
   float ones = 0;
   for (int i = THREAD; i < rows->length; i += ROW_THREADS) {
-    const float x = row[i * stride] - largest;
+    const float x = READ(SOURCE, start + i * stride) - largest;
     if (LOGARITHM && x == 0)
       ones += 1;
     else
@@ -23,7 +22,7 @@ KERNEL {
   sum = combine_group(SUM, partials, sum);
   if (LOGARITHM) sum += combine_group(SUM, partials, ones) - 1;
   for (int i = THREAD; i < rows->length; i += ROW_THREADS) {
-    const float x = row[i * stride] - largest;
-    OPERAND(float, TARGET)[start + i * stride] = LOGARITHM ? x - log1p(sum) : exp(x) / sum;
+    const float x = READ(SOURCE, start + i * stride) - largest;
+    WRITE(TARGET, start + i * stride, LOGARITHM ? x - log1p(sum) : exp(x) / sum);
   }
 }

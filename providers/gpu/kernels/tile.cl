@@ -7,7 +7,7 @@ typedef struct {
   float left[LOADS], right[LOADS];
 } Share;
 
-FUNCTION Share read_share(const Arguments *arguments, GLOBAL const float *left, int first_row,
+FUNCTION Share read_share(const Arguments *arguments, Operands operands, int left, int first_row,
                           Column column, int depth) {
   const Product *product = &arguments->of.product;
   Share share;
@@ -16,9 +16,9 @@ FUNCTION Share read_share(const Arguments *arguments, GLOBAL const float *left, 
     const int row = first_row + (i * THREADS + THREAD) / DEPTH;
     const int left_k = depth + THREAD % DEPTH, right_k = depth + (i * THREADS + THREAD) / TILE;
     share.left[i] = row < product->rows && left_k < product->depth
-                        ? left[row * product->left_row + left_k * product->left_depth]
+                        ? READ(SOURCE, left + row * product->left_row + left_k * product->left_depth)
                         : 0;
-    share.right[i] = right_k < product->depth ? read_column(arguments, column, right_k) : 0;
+    share.right[i] = right_k < product->depth ? read_column(arguments, operands, column, right_k) : 0;
   }
   return share;
 }
@@ -30,12 +30,12 @@ KERNEL {
   const int across = (product->columns + TILE - 1) / TILE, down = (product->rows + TILE - 1) / TILE;
   const int first_column = GROUP % across * TILE, first_row = GROUP / across % down * TILE;
   const int batch = GROUP / across / down, x = THREAD % SIDE, y = THREAD / SIDE;
-  GLOBAL const float *left = OPERAND(float, SOURCE) + locate(&product->left_batches, batch);
-  const Column source = find_column(&arguments, OPERAND(float, SECOND), batch,
-                                    min(first_column + THREAD % TILE, product->columns - 1));
+  const int left = locate(&product->left_batches, batch);
+  const Column source =
+      find_column(&arguments, batch, min(first_column + THREAD % TILE, product->columns - 1));
 
   float sums[SPAN * SPAN] = {0};
-  Share share = read_share(&arguments, left, first_row, source, 0);
+  Share share = read_share(&arguments, operands, left, first_row, source, 0);
   for (int depth = 0; depth < product->depth; depth += DEPTH) {
 #pragma unroll
     for (int i = 0; i < LOADS; i++) {
@@ -44,7 +44,7 @@ KERNEL {
     }
     BARRIER;
     // The next slices are on their way while these are multiplied.
-    share = read_share(&arguments, left, first_row, source, depth + DEPTH);
+    share = read_share(&arguments, operands, left, first_row, source, depth + DEPTH);
 #pragma unroll
     for (int k = 0; k < DEPTH; k++)
 #pragma unroll
@@ -63,9 +63,8 @@ KERNEL {
     if (row >= product->rows || column >= product->columns) continue;
     float result = product->alpha * results[i][THREAD];
     if (operands.at[THIRD])
-      result += product->beta *
-                OPERAND(float, THIRD)[batch * product->bias_batch + row * product->bias_row +
-                                      column * product->bias_column];
+      result += product->beta * READ(THIRD, batch * product->bias_batch + row * product->bias_row +
+                                                column * product->bias_column);
     finish(&arguments.chain, operands, result, output_position(&arguments, batch, row, column));
   }
 }

@@ -22,8 +22,6 @@ typedef struct {
   char text[LONGEST_NAME];
 } Name;
 
-static void plan_link(Planner *planner, const gimbal_step *step, const Operator *op);
-
 // Their expression takes the inputs two at a time.
 static bool is_variadic(const gimbal_node *node) {
   return !strcmp(node->op_type, "Sum") || !strcmp(node->op_type, "Max") ||
@@ -45,8 +43,8 @@ __attribute__((format(printf, 2, 3))) static void add_text(Writer *writer, const
 }
 
 static const char *type_name(gimbal_type type) {
+  if (is_real(type)) return "float";
   switch (type) {
-  case GIMBAL_FLOAT: return "float";
   case GIMBAL_INT32: return "int";
   case GIMBAL_INT64: return "long";
   default: return "unsigned char";
@@ -73,10 +71,14 @@ static Name write_input(Writer *writer, const gimbal_step *step, size_t index) {
   writer->launch->arguments.chain.inputs[slot] = index && is_batch_normalization(step->node)
                                                      ? channel_layout(output)
                                                      : broadcast_layout(input, output);
-  add_text(writer,
-           "  const %s %s = OPERAND(%s, EXTRA + %d)[locate(&chain->inputs[%d], position)]%s;\n",
-           type_name(input->type), name.text, type_name(input->type), slot, slot,
-           input->type == GIMBAL_BOOL ? " != 0" : "");
+  if (is_real(input->type))
+    add_text(writer, "  const float %s = READ(EXTRA + %d, locate(&chain->inputs[%d], position));\n",
+             name.text, slot, slot);
+  else
+    add_text(writer,
+             "  const %s %s = OPERAND(%s, EXTRA + %d)[locate(&chain->inputs[%d], position)]%s;\n",
+             type_name(input->type), name.text, type_name(input->type), slot, slot,
+             input->type == GIMBAL_BOOL ? " != 0" : "");
   return name;
 }
 
@@ -157,13 +159,16 @@ void emit_with_chain(Planner *planner, Launch *launch, KernelSource source) {
 
   const gimbal_tensor *output = steps[end].outputs[0];
   attach(planner, launch, TARGET, output);
-  add_text(&writer, "  OPERAND(%s, TARGET)[position] = y%d;\n}\n", type_name(output->type),
-           end - first);
+  if (is_real(output->type))
+    add_text(&writer, "  WRITE(TARGET, position, y%d);\n}\n", end - first);
+  else
+    add_text(&writer, "  OPERAND(%s, TARGET)[position] = y%d;\n}\n", type_name(output->type),
+             end - first);
   source.definitions = writer.text;
   emit(planner, launch, source);
 }
 
-static void plan_link(Planner *planner, const gimbal_step *step, const Operator *op) {
+void plan_link(Planner *planner, const gimbal_step *step, const Operator *op) {
   Launch launch = launch_over(element_count(step->outputs[0]));
   emit_with_chain(planner, &launch, (KernelSource){"", NULL, elementwise_source});
 }
@@ -182,8 +187,15 @@ static bool is_exact(const gimbal_node *node) {
 }
 // What becomes of a float that an integer cannot hold differs among devices.
 static bool has_defined_cast(const gimbal_node *node) {
-  return node->inputs[0]->type != GIMBAL_FLOAT ||
-         (node->outputs[0]->type == GIMBAL_FLOAT || node->outputs[0]->type == GIMBAL_BOOL);
+  return !is_real(node->inputs[0]->type) || is_real(node->outputs[0]->type) ||
+         node->outputs[0]->type == GIMBAL_BOOL;
+}
+// Other links pass floats on, as on the CPU, but a cast rounds.
+static bool makes_float16(const gimbal_node *node) {
+  return node->outputs[0]->type == GIMBAL_FLOAT16;
+}
+static bool makes_bfloat16(const gimbal_node *node) {
+  return node->outputs[0]->type == GIMBAL_BFLOAT16;
 }
 static bool only_infers(const gimbal_node *node) {
   return node->output_count == 1 && node->inputs[0]->rank >= 2 &&
@@ -255,7 +267,11 @@ const Operator elementwise_operators[] = {
     {"Or", BOOLS, plan_link, "$0 | $1", .since = 7},
     {"Xor", BOOLS, plan_link, "$0 ^ $1", .since = 7},
     {"Where", COMPUTED, plan_link, "$0 ? $1 : $2"},
+    {"Cast", COMPUTED, plan_link, "from_float16(to_float16($0))", .fits = makes_float16},
+    {"Cast", COMPUTED, plan_link, "from_bfloat16(to_bfloat16($0))", .fits = makes_bfloat16},
     {"Cast", COMPUTED, plan_link, "$0", .fits = has_defined_cast},
+    {"CastLike", COMPUTED, plan_link, "from_float16(to_float16($0))", .fits = makes_float16},
+    {"CastLike", COMPUTED, plan_link, "from_bfloat16(to_bfloat16($0))", .fits = makes_bfloat16},
     {"CastLike", COMPUTED, plan_link, "$0", .fits = has_defined_cast},
     {0},
 };

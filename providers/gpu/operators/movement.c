@@ -16,13 +16,17 @@ static const char *define_element(gimbal_type type) {
   }
 }
 
+KernelSource move_kernel(gimbal_type type) {
+  return (KernelSource){define_element(type), NULL, move_source};
+}
+
 void emit_move(Planner *planner, const gimbal_tensor *source, const gimbal_tensor *target,
                int64_t count, Move move) {
   Launch launch = launch_over(count);
   launch.arguments.of.move = move;
   attach(planner, &launch, SOURCE, source);
   attach(planner, &launch, TARGET, target);
-  emit(planner, &launch, (KernelSource){define_element(target->type), NULL, move_source});
+  emit(planner, &launch, move_kernel(target->type));
 }
 
 static void emit_read(Planner *planner, const gimbal_step *step, Layout layout) {
@@ -165,12 +169,12 @@ static void emit_gather(Planner *planner, const gimbal_step *step, Layout source
   if (!data->bytes)
     refuse(planner, GIMBAL_INVALID_ARGUMENT, "every index is out of range for an empty axis");
   Launch launch = launch_over(element_count(step->outputs[0]));
-  launch.checks_indices = true;
   launch.arguments.of.gather =
       (Gather){(int)data->shape[axis], axis_stride(data, axis), source, indices};
   attach(planner, &launch, SOURCE, data);
   attach(planner, &launch, SECOND, step->inputs[1]);
-  attach(planner, &launch, THIRD, &zero);
+  attach_check(planner, &launch, THIRD,
+               (Check){"index", "is out of range for an axis of size", (int)data->shape[axis]});
   attach(planner, &launch, TARGET, step->outputs[0]);
   char definitions[64];
   snprintf(definitions, sizeof definitions, "%stypedef %s Index;\n", define_element(data->type),

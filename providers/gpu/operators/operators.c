@@ -34,28 +34,43 @@ static const char *find_misfit(const Operator *op, const gimbal_node *node) {
   return NULL;
 }
 
-static const Operator *search(const gimbal_node *node, const char **refusal) {
-  static const Operator *const tables[] = {elementwise_operators, movement_operators,
-                                           product_operators, row_operators};
-  *refusal = "there is no kernel for the operator";
-  for (size_t i = 0; !*node->domain && i < COUNT_OF(tables); i++)
-    for (const Operator *op = tables[i]; op->name; op++) {
-      if (strcmp(op->name, node->op_type) != 0) continue;
+static const Operator *const basic_tables[] = {elementwise_operators, movement_operators,
+                                               product_operators, row_operators, NULL};
+
+// Sets the refusal if an entry has the name.
+static const Operator *search(const Operator *const *tables, const gimbal_node *node,
+                              const char **refusal) {
+  for (; *tables; tables++)
+    for (const Operator *op = *tables; op->name; op++) {
+      if (strcmp(op->name, node->op_type) != 0 ||
+          strcmp(op->domain ? op->domain : "", node->domain) != 0)
+        continue;
       *refusal = find_misfit(op, node);
       if (!*refusal) return op;
     }
   return NULL;
 }
 
-const char *find_refusal(const gimbal_node *node) {
-  const char *refusal;
-  search(node, &refusal);
-  return refusal;
+static bool has_halves(const gimbal_operand *const *operands, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (operands[i] && TYPE_BIT(operands[i]->type) & HALVES) return true;
+  return false;
+}
+
+const char *find_refusal(const gimbal_node *node, const Settings *settings) {
+  const char *refusal = "there is no kernel for the operator";
+  const Operator *basic = search(basic_tables, node, &refusal);
+  if (!basic && !search(further_tables, node, &refusal)) return refusal;
+  const bool is_basic =
+      basic && (basic->types == MOVED || !(has_halves(node->inputs, node->input_count) ||
+                                           has_halves(node->outputs, node->output_count)));
+  return is_basic || !settings->is_basic ? NULL : "its kernel needs the option fast_path";
 }
 
 const Operator *find_operator(const gimbal_node *node) {
   const char *refusal;
-  return search(node, &refusal);
+  const Operator *basic = search(basic_tables, node, &refusal);
+  return basic ? basic : search(further_tables, node, &refusal);
 }
 
 void plan_step(Planner *planner, const gimbal_step *step) {

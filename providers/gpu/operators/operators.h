@@ -4,22 +4,24 @@
 #include "gpu/plan.h"
 
 // NULL if the node is taken. Otherwise, why not.
-const char *find_refusal(const gimbal_node *node);
+const char *find_refusal(const gimbal_node *node, const Settings *settings);
 void plan_step(Planner *planner, const gimbal_step *step);
 
 // ---- The tables
 
 #define TYPE_BIT(type) (1u << (type))
 enum {
-  FLOATS = TYPE_BIT(GIMBAL_FLOAT),
+  HALVES = TYPE_BIT(GIMBAL_FLOAT16) | TYPE_BIT(GIMBAL_BFLOAT16),
+  FLOATS = TYPE_BIT(GIMBAL_FLOAT) | HALVES,
   INTEGERS = TYPE_BIT(GIMBAL_INT32) | TYPE_BIT(GIMBAL_INT64),
   BOOLS = TYPE_BIT(GIMBAL_BOOL),
   NUMBERS = FLOATS | INTEGERS,
   COMPUTED = NUMBERS | BOOLS | TYPE_BIT(GIMBAL_UINT8),
   MOVED = COMPUTED | TYPE_BIT(GIMBAL_INT8) | TYPE_BIT(GIMBAL_INT16) | TYPE_BIT(GIMBAL_UINT16) |
-          TYPE_BIT(GIMBAL_UINT32) | TYPE_BIT(GIMBAL_UINT64) | TYPE_BIT(GIMBAL_FLOAT16) |
-          TYPE_BIT(GIMBAL_BFLOAT16) | TYPE_BIT(GIMBAL_DOUBLE),
+          TYPE_BIT(GIMBAL_UINT32) | TYPE_BIT(GIMBAL_UINT64) | TYPE_BIT(GIMBAL_DOUBLE),
 };
+
+static inline bool is_real(gimbal_type type) { return TYPE_BIT(type) & FLOATS; }
 
 typedef struct {
   const char *name;
@@ -38,11 +40,15 @@ typedef struct Operator {
   int since;      // The first opset
   unsigned lists; // Bits of the inputs, such as axes, that are read while planning
   bool (*fits)(const gimbal_node *node);
+  const char *domain; // NULL for ONNX's
 } Operator;
 
-// Each ends with an entry that has no name.
+// Each ends with an entry that has no name. These are the basic ones, which are searched first;
+// with basic settings nothing else is used, and no 16-bit floats are computed.
 extern const Operator elementwise_operators[], movement_operators[], product_operators[],
     row_operators[];
+// The build lists every other table of this folder here, and then NULL.
+extern const Operator *const further_tables[];
 
 // The entry for a node that was claimed.
 const Operator *find_operator(const gimbal_node *node);
@@ -103,9 +109,12 @@ Layout channel_layout(const gimbal_tensor *to);
 
 // ---- Kernels that several families use
 
+KernelSource move_kernel(gimbal_type type);
 void emit_move(Planner *planner, const gimbal_tensor *source, const gimbal_tensor *target,
                int64_t count, Move move);
 
+// The `plan` of an elementwise operator.
+void plan_link(Planner *planner, const gimbal_step *step, const Operator *op);
 // Emits a kernel that hands each element of the current step's output to `finish`, which does the
 // elementwise steps that follow, as far as they can be fused, and stores the result.
 void emit_with_chain(Planner *planner, Launch *launch, KernelSource source);

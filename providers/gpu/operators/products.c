@@ -1,5 +1,6 @@
 // Products of matrices, convolutions, and the poolings that share their windows.
 #include "gpu/operators/operators.h"
+#include "gpu/vendor.h"
 
 static int count_tiles(const Product *product, int side) {
   return product->batches * ((product->rows + side - 1) / side) *
@@ -12,33 +13,21 @@ static void emit_tiles(Planner *planner, Launch *launch, const char *right_side)
   const bool is_small = count_tiles(product, 64) < planner->device->traits.units;
   launch->groups = count_tiles(product, is_small ? 32 : 64);
   launch->threads = THREADS;
+  launch->shares_memory = true;
   emit_with_chain(
       planner, launch,
       (KernelSource){is_small ? "#define SPAN 2\n" : "#define SPAN 4\n", right_side, tile_source});
 }
 
-static bool has_one_stride(const Layout *layout, int batches) {
-  return !layout->term_count || (int)layout->terms[0].size == batches;
-}
-
 static void emit_product(Planner *planner, const gimbal_step *step, Product product,
                          const gimbal_tensor *bias) {
-  const gimbal_tensor *output = step->outputs[0];
-  Launch launch = {.groups = 1, .arguments.of.product = product};
+  const Vendor *vendor = planner->settings->vendor;
+  if (vendor->plan_product && vendor->plan_product(planner, step, &product, bias)) return;
+  Launch launch = {.arguments.of.product = product};
   attach(planner, &launch, SOURCE, step->inputs[0]);
   attach(planner, &launch, SECOND, step->inputs[1]);
-  if (driver_multiply && product.depth && product.alpha != 0 &&
-      has_one_stride(&product.left_batches, product.batches) &&
-      has_one_stride(&product.right_batches, product.batches)) {
-    if (bias)
-      emit_move(planner, bias, output, element_count(output),
-                (Move){broadcast_layout(bias, output), DENSE});
-    attach(planner, &launch, TARGET, output);
-    emit(planner, &launch, (KernelSource){0});
-  } else {
-    attach(planner, &launch, THIRD, bias);
-    emit_tiles(planner, &launch, matrix_source);
-  }
+  attach(planner, &launch, THIRD, bias);
+  emit_tiles(planner, &launch, matrix_source);
 }
 
 static void plan_gemm(Planner *planner, const gimbal_step *step, const Operator *op) {

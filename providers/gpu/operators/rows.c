@@ -14,7 +14,7 @@ static void emit_rows(Planner *planner, const gimbal_step *step, unsigned along,
     count *= (int)kept[axis].size;
     length *= (int)crossed[axis].size;
   }
-  Launch launch = {.groups = count, .threads = ROW_THREADS};
+  Launch launch = {.groups = count, .threads = ROW_THREADS, .shares_memory = true};
   launch.arguments.of.rows =
       (Rows){length, layout_of(kept, input->rank), layout_of(crossed, input->rank)};
   attach(planner, &launch, SOURCE, input);
@@ -45,7 +45,10 @@ static void emit_normalization(Planner *planner, const gimbal_step *step, const 
                                int count, Normalization sizes) {
   sizes.length = element_count(step->inputs[0]) / count;
   sizes.epsilon = real_attribute(step->node, (RealAttribute){"epsilon", 1e-5f});
-  Launch launch = {.groups = count, .threads = ROW_THREADS, .arguments.of.normalization = sizes};
+  Launch launch = {.groups = count,
+                   .threads = ROW_THREADS,
+                   .shares_memory = true,
+                   .arguments.of.normalization = sizes};
   for (int i = 0; i < 3; i++) {
     attach(planner, &launch, SOURCE + i, optional_input(step, i));
     if (i < (int)step->node->output_count) attach(planner, &launch, TARGET + i, step->outputs[i]);

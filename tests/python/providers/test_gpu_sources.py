@@ -17,21 +17,24 @@ PROVIDER = ROOT / "providers/gpu"
 # Where NVIDIA's wheels unpack, and where its toolkit installs.
 CUDA = [*(Path(folder, "nvidia/cu13") for folder in sys.path), *Path("/usr/local").glob("cuda*")]
 FOLDERS = [Path("/usr"), Path("/opt/rocm"), *CUDA]
+# For each of a vendor's headers: our own, and how the names that come from it begin.
 HEADERS = {
-    "CL/cl.h": ("opencl", "cl|CL_"),
-    "cuda.h": ("cuda", "cu[A-Z]|CU_|CUDA_"),
-    "nvrtc.h": ("cuda", "nvrtc"),
-    "cublas_v2.h": ("cuda", "cublas|CUBLAS_"),
-    "hip/hip_runtime_api.h": ("rocm", "hip[A-Z]|HIP_"),
-    "hip/hiprtc.h": ("rocm", "hiprtc"),
+    "CL/cl.h": ("drivers/opencl_api.h", "cl|CL_"),
+    "cuda.h": ("cuda/cuda_api.h", "cu[A-Z]|CU_|CUDA_"),
+    "nvrtc.h": ("cuda/cuda_api.h", "nvrtc"),
+    "cublas_v2.h": ("cuda/cuda_api.h", "cublas|CUBLAS_"),
+    "hip/hip_runtime_api.h": ("drivers/rocm_api.h", "hip[A-Z]|HIP_"),
+    "hip/hiprtc.h": ("drivers/rocm_api.h", "hiprtc"),
 }
 RECORD = """
-import contextlib, gpu_cases, provider_support as on
+import contextlib, importlib, gpu_cases, provider_support as on
+from pathlib import Path
 for case in on.conformance_cases():
     with contextlib.suppress(Exception):  # Nothing is computed, so a later node may fail
         on.run_claimed_case("ROCMExecutionProvider", case)
-for model, feeds in gpu_cases.CASES.values():
-    on.open_on("ROCMExecutionProvider", model).run(None, feeds)
+for path in Path(gpu_cases.__file__).parent.glob("gpu_*cases.py"):
+    for model, feeds in importlib.import_module(path.stem).CASES.values():
+        on.open_on("ROCMExecutionProvider", model).run(None, feeds)
 """
 
 
@@ -42,15 +45,16 @@ def find(pattern):
 
 @pytest.mark.parametrize("header", HEADERS)
 def test_declarations_match_the_header(header):
-    driver, prefix = HEADERS[header]
+    file, prefix = HEADERS[header]
     folder = find(f"include/{header}").parents[header.count("/")]
-    own = PROVIDER / f"drivers/{driver}_api.h"
+    own = PROVIDER / file
+    (struct,) = re.findall(r"} (\w+Api);", own.read_text())
     functions = re.findall(rf"\(\*((?:{prefix})\w+)\)\(", own.read_text())
     constants = re.findall(rf"VENDOR_((?:{prefix})\w+)", own.read_text())
     assert functions
     program = [
         f'#include <{header}>\n#include "{own}"',
-        *(f"{driver.title()}Api with_{name} = {{.{name} = {name}}};" for name in functions),
+        *(f"{struct} with_{name} = {{.{name} = {name}}};" for name in functions),
         *(f'_Static_assert((long){name} == (long)VENDOR_{name}, "");' for name in constants),
     ]
     flags = ["-D__HIP_PLATFORM_AMD__", "-DCL_TARGET_OPENCL_VERSION=120", "-idirafter", folder]

@@ -232,7 +232,7 @@ def test_the_conformance_cases_that_it_claims_pass():
         try:
             # These reach far into Gelu's negative tail, where OpenVINO is off by 4e-7.
             atol = 1e-6 if case.name.startswith("test_geglu") else 1e-7
-            operators = run_claimed_case(OPENVINO, case, atol)
+            operators = run_claimed_case(OPENVINO, case, atol=atol)
         except Exception as cause:
             failures.append(f"{case.name}: {' '.join(str(cause).split())[-200:]}")
             continue

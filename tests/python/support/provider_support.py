@@ -8,7 +8,7 @@ from backend_cases import compare, read_value
 from test_conformance import CASES, EXCUSED
 
 import onnx
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 
 CPU = "CPUExecutionProvider"
 
@@ -70,11 +70,12 @@ def conformance_cases():
     return [case for case in CASES if case.name not in EXCUSED]
 
 
-def case_forms(folder, atol=1e-7):
+def case_forms(folder, atol=1e-7, half_rtol=0):
     """Yields a model, its feeds, and a function that checks its results.
 
     The suite feeds axes, sizes and weights as inputs, which hides them from shape rules. So a case
-    comes a second time with every input but the first made a constant.
+    comes a second time with every input but the first made a constant. `half_rtol` is for float16
+    cases of several nodes, between which a device may round.
     """
     tolerance = {"rtol": 1e-3, "atol": 1e-7}
     if (folder / "data.json").exists():
@@ -89,6 +90,8 @@ def case_forms(folder, atol=1e-7):
         return
     feeds = {v.name: read_value(data / f"input_{k}.pb", v.type) for k, v in enumerate(inputs)}
     wanted = [read_value(data / f"output_{k}.pb", v.type) for k, v in enumerate(graph.output)]
+    if len(graph.node) > 1 and graph.output[0].type.tensor_type.elem_type == TensorProto.FLOAT16:
+        tolerance["rtol"] = max(tolerance["rtol"], half_rtol)
 
     def check(results):
         compare(results, wanted, tolerance["rtol"], tolerance["atol"])
@@ -102,10 +105,10 @@ def case_forms(folder, atol=1e-7):
     yield model, feeds, check
 
 
-def run_claimed_case(provider, folder, atol=1e-7):
+def run_claimed_case(provider, folder, **tolerances):
     """Returns the operators that the provider ran."""
     ran = set()
-    for model, feeds, check in case_forms(folder, atol):
+    for model, feeds, check in case_forms(folder, **tolerances):
         session = open_on(provider, model)
         claimed = {p.op_type for p in session.get_placements() if p.provider != CPU}
         if claimed:
