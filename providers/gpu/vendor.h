@@ -3,11 +3,16 @@
 
 #include "gpu/plan.h"
 
+// The output is dense. An operand may start further on, by the base of its batches' layout.
+typedef struct {
+  const gimbal_tensor *left, *right, *bias, *output; // The bias may be NULL
+  Product product;
+} Multiplication;
+
 typedef struct Vendor {
   // Each emits a routine of the vendor's library for the current step, which may take in later
   // steps too. Or it returns false and has emitted nothing, and our own kernel is used.
-  bool (*plan_product)(Planner *planner, const gimbal_step *step, const Product *product,
-                       const gimbal_tensor *bias);
+  bool (*plan_product)(Planner *planner, const Multiplication *multiplication);
 
   // Between the first two, the stream's work is not done but recorded. A failure, which the second
   // gives as NULL, leaves the stream as it was.
@@ -24,6 +29,9 @@ typedef struct Vendor {
 static inline bool has_one_stride(const Layout *layout, int batches) {
   return !layout->term_count || (int)layout->terms[0].size == batches;
 }
+
+// The matrices of a multiplication, as a routine's SOURCE and SECOND.
+void attach_factors(Planner *planner, Launch *launch, const Multiplication *multiplication);
 
 // A library wants some depth, and one stride between the matrices on each side. With an alpha of 0
 // it would not read the operands, and so miss their NaNs.

@@ -7,7 +7,7 @@
 typedef struct {
   Routine routine;
   Product product; // In place of a bias, beta scales what the target holds
-} Multiplication;
+} Sgemm;
 
 bool cublas_import(Driver *driver, gimbal_failure *failure) {
   static const char *const files[] = {"libcublas.so.13", "libcublas.so.12", NULL};
@@ -35,7 +35,7 @@ static unsigned make_handle(Stream *stream) {
 static bool multiply(const Routine *routine, Stream *stream, void *const pointers[OPERAND_COUNT],
                      gimbal_failure *failure) {
   const CudaApi *api = &stream->driver->api;
-  const Product *product = &((const Multiplication *)routine)->product;
+  const Product *product = &((const Sgemm *)routine)->product;
   const bool flips_left = product->left_depth != 1, flips_right = product->right_column != 1;
   const int right_stride = product->depth == 1 ? product->columns : product->right_depth;
   const int left_stride = product->rows == 1 ? product->depth : product->left_row;
@@ -56,19 +56,17 @@ static bool multiply(const Routine *routine, Stream *stream, void *const pointer
 
 static void release(Routine *routine) { free(routine); }
 
-bool cublas_plan_product(Planner *planner, const gimbal_step *step, const Product *product,
-                         const gimbal_tensor *bias) {
-  Multiplication *multiplication = suits_library(product) ? malloc(sizeof *multiplication) : NULL;
-  if (!multiplication) return false;
-  *multiplication = (Multiplication){{multiply, release}, *product};
-  const gimbal_tensor *output = step->outputs[0];
+bool cublas_plan_product(Planner *planner, const Multiplication *multiplication) {
+  Sgemm *sgemm = suits_library(&multiplication->product) ? malloc(sizeof *sgemm) : NULL;
+  if (!sgemm) return false;
+  *sgemm = (Sgemm){{multiply, release}, multiplication->product};
+  const gimbal_tensor *bias = multiplication->bias, *output = multiplication->output;
   if (bias)
     emit_move(planner, bias, output, element_count(output),
               (Move){broadcast_layout(bias, output), DENSE});
   Launch launch = {0};
-  attach(planner, &launch, SOURCE, step->inputs[0]);
-  attach(planner, &launch, SECOND, step->inputs[1]);
+  attach_factors(planner, &launch, multiplication);
   attach(planner, &launch, TARGET, output);
-  emit_routine(planner, &launch, &multiplication->routine);
+  emit_routine(planner, &launch, &sgemm->routine);
   return true;
 }

@@ -39,5 +39,4 @@ void cuda_release_graph(Stream *stream, void *graph);
 bool cuda_is_pinned(Stream *stream, const void *memory, size_t bytes);
 
 bool cublas_import(Driver *driver, gimbal_failure *failure);
-bool cublas_plan_product(Planner *planner, const gimbal_step *step, const Product *product,
-                         const gimbal_tensor *bias);
+bool cublas_plan_product(Planner *planner, const Multiplication *multiplication);

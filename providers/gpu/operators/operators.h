@@ -1,7 +1,7 @@
 // The operators that run on a GPU, and what their families share.
 #pragma once
 
-#include "gpu/plan.h"
+#include "gpu/vendor.h"
 
 // NULL if the node is taken. Otherwise, why not.
 const char *find_refusal(const gimbal_node *node, const Settings *settings);
@@ -112,6 +112,10 @@ Layout channel_layout(const gimbal_tensor *to);
 KernelSource move_kernel(gimbal_type type);
 void emit_move(Planner *planner, const gimbal_tensor *source, const gimbal_tensor *target,
                int64_t count, Move move);
+
+// By the vendor's library, or else by our own kernel. If the output is the current step's
+// `outputs[0]` itself, the steps that follow may be taken in.
+void emit_product(Planner *planner, const Multiplication *multiplication);
 
 // The `plan` of an elementwise operator.
 void plan_link(Planner *planner, const gimbal_step *step, const Operator *op);

@@ -1,6 +1,7 @@
 // Products of matrices, convolutions, and the poolings that share their windows.
+#include <stdio.h>
+
 #include "gpu/operators/operators.h"
-#include "gpu/vendor.h"
 
 static int count_tiles(const Product *product, int side) {
   return product->batches * ((product->rows + side - 1) / side) *
@@ -8,26 +9,57 @@ static int count_tiles(const Product *product, int side) {
 }
 
 // Smaller tiles, where the large ones are too few to keep the device busy.
-static void emit_tiles(Planner *planner, Launch *launch, const char *right_side) {
+static KernelSource choose_tiles(const Planner *planner, Launch *launch, const char *right_side) {
   const Product *product = &launch->arguments.of.product;
   const bool is_small = count_tiles(product, 64) < planner->device->traits.units;
   launch->groups = count_tiles(product, is_small ? 32 : 64);
   launch->threads = THREADS;
   launch->shares_memory = true;
-  emit_with_chain(
-      planner, launch,
-      (KernelSource){is_small ? "#define SPAN 2\n" : "#define SPAN 4\n", right_side, tile_source});
+  return (KernelSource){is_small ? "#define SPAN 2\n" : "#define SPAN 4\n", right_side,
+                        tile_source};
 }
 
-static void emit_product(Planner *planner, const gimbal_step *step, Product product,
-                         const gimbal_tensor *bias) {
+static void emit_tiles(Planner *planner, Launch *launch, const char *right_side) {
+  emit_with_chain(planner, launch, choose_tiles(planner, launch, right_side));
+}
+
+void attach_factors(Planner *planner, Launch *launch, const Multiplication *multiplication) {
+  const gimbal_tensor *left = multiplication->left, *right = multiplication->right;
+  attach(planner, launch, SOURCE, left);
+  attach(planner, launch, SECOND, right);
+  const Product *product = &multiplication->product;
+  launch->arguments.offsets[SOURCE] += product->left_batches.base * (long)element_size(left->type);
+  launch->arguments.offsets[SECOND] +=
+      product->right_batches.base * (long)element_size(right->type);
+}
+
+void emit_product(Planner *planner, const Multiplication *multiplication) {
   const Vendor *vendor = planner->settings->vendor;
-  if (vendor->plan_product && vendor->plan_product(planner, step, &product, bias)) return;
-  Launch launch = {.arguments.of.product = product};
-  attach(planner, &launch, SOURCE, step->inputs[0]);
-  attach(planner, &launch, SECOND, step->inputs[1]);
-  attach(planner, &launch, THIRD, bias);
-  emit_tiles(planner, &launch, matrix_source);
+  if (planner->has_failed || !multiplication->output->bytes ||
+      (vendor->plan_product && vendor->plan_product(planner, multiplication)))
+    return;
+  Launch launch = {.arguments.of.product = multiplication->product};
+  attach(planner, &launch, SOURCE, multiplication->left);
+  attach(planner, &launch, SECOND, multiplication->right);
+  attach(planner, &launch, THIRD, multiplication->bias);
+  if (multiplication->output == planner->schedule->steps[planner->step].outputs[0]) {
+    emit_tiles(planner, &launch, matrix_source);
+    return;
+  }
+  KernelSource source = choose_tiles(planner, &launch, matrix_source);
+  char definitions[128];
+  snprintf(definitions, sizeof definitions,
+           "%s#define finish(chain, operands, x, position) WRITE(TARGET, position, x)\n",
+           source.definitions);
+  source.definitions = definitions;
+  attach(planner, &launch, TARGET, multiplication->output);
+  emit(planner, &launch, source);
+}
+
+static void multiply_inputs(Planner *planner, const gimbal_step *step, Product product,
+                            const gimbal_tensor *bias) {
+  emit_product(planner, &(Multiplication){step->inputs[0], step->inputs[1], bias, step->outputs[0],
+                                          product});
 }
 
 static void plan_gemm(Planner *planner, const gimbal_step *step, const Operator *op) {
@@ -38,16 +70,16 @@ static void plan_gemm(Planner *planner, const gimbal_step *step, const Operator 
   const float beta = real_attribute(step->node, (RealAttribute){"beta", 1});
   const gimbal_tensor *bias = beta != 0 ? optional_input(step, 2) : NULL;
   const int bias_columns = bias && bias->rank ? (int)bias->shape[bias->rank - 1] : 1;
-  emit_product(planner, step,
-               (Product){rows, columns, depth, 1, .left_row = flips_left ? 1 : depth,
-                         .left_depth = flips_left ? rows : 1,
-                         .right_depth = flips_right ? 1 : columns,
-                         .right_column = flips_right ? depth : 1,
-                         .bias_row = bias && element_count(bias) > bias_columns ? bias_columns : 0,
-                         .bias_column = bias_columns > 1,
-                         .alpha = real_attribute(step->node, (RealAttribute){"alpha", 1}),
-                         .beta = bias ? beta : 0},
-               bias);
+  multiply_inputs(
+      planner, step,
+      (Product){rows, columns, depth, 1, .left_row = flips_left ? 1 : depth,
+                .left_depth = flips_left ? rows : 1, .right_depth = flips_right ? 1 : columns,
+                .right_column = flips_right ? depth : 1,
+                .bias_row = bias && element_count(bias) > bias_columns ? bias_columns : 0,
+                .bias_column = bias_columns > 1,
+                .alpha = real_attribute(step->node, (RealAttribute){"alpha", 1}),
+                .beta = bias ? beta : 0},
+      bias);
 }
 
 // The batch axes of an operand of MatMul, as a tensor.
@@ -82,7 +114,7 @@ static void plan_matmul(Planner *planner, const gimbal_step *step, const Operato
     product.left_batches = batch_layout(&lefts, &all, rows * depth);
     product.right_batches = batch_layout(&rights, &all, depth * columns);
   }
-  emit_product(planner, step, product, NULL);
+  multiply_inputs(planner, step, product, NULL);
 }
 
 static Window read_window(Planner *planner, const gimbal_step *step, int axis, int64_t taps) {
