@@ -1,7 +1,7 @@
 // What only some vendors offer. Any member may be NULL.
 #pragma once
 
-#include "gpu/plan.h"
+#include "gpu/attention.h"
 
 // The output is dense. An operand may start further on, by the base of its batches' layout.
 typedef struct {
@@ -13,6 +13,8 @@ typedef struct Vendor {
   // Each emits a routine of the vendor's library for the current step, which may take in later
   // steps too. Or it returns false and has emitted nothing, and our own kernel is used.
   bool (*plan_product)(Planner *planner, const Multiplication *multiplication);
+  // No size of the attention is 0.
+  bool (*plan_attention)(Planner *planner, const Attention *attention);
 
   // Between the first two, the stream's work is not done but recorded. A failure, which the second
   // gives as NULL, leaves the stream as it was.
