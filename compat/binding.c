@@ -136,6 +136,26 @@ OrtStatus *RunWithBinding(OrtSession *session, const OrtRunOptions *options,
   return status;
 }
 
+static bool find_device(const OrtValue *value, gimbal_memory *memory) {
+  return value && gimbal_value_device_buffer(engine_value(value), memory);
+}
+
+// Waits once for each device that a value is on or pinned for.
+static OrtStatus *synchronize(const Bound *bound) {
+  for (size_t i = 0; i < bound->count; i++) {
+    gimbal_memory memory, other;
+    bool is_new = find_device(bound->values[i], &memory);
+    for (size_t before = 0; is_new && before < i; before++)
+      is_new = !find_device(bound->values[before], &other) || other.device_id != memory.device_id ||
+               strcmp(other.provider, memory.provider) != 0;
+    if (is_new) TRY(translate(gimbal_memory_synchronize(&memory)));
+  }
+  return NULL;
+}
+
+OrtStatus *SynchronizeBoundInputs(OrtIoBinding *binding) { return synchronize(&binding->inputs); }
+OrtStatus *SynchronizeBoundOutputs(OrtIoBinding *binding) { return synchronize(&binding->outputs); }
+
 // The names come back to back, without zeros.
 OrtStatus *GetBoundOutputNames(const OrtIoBinding *binding, OrtAllocator *allocator, char **names,
                                size_t **lengths, size_t *count) {

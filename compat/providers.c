@@ -2,6 +2,7 @@
 #include "allocator.h"
 #include "options.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -74,12 +75,15 @@ static bool runs_on_cpu(const char *name) {
 // look in it for a provider before they name it, and expect the CPU last. So if other providers
 // follow the CPU, it is named again after them.
 OrtStatus *GetAvailableProviders(char ***names, int *count) {
-  const char *found[32];
-  size_t length = 0;
+  const char *others[16], *found[COUNT_OF(others) + 2];
+  size_t other_count = 0, length = 0;
+  while (other_count < COUNT_OF(others) &&
+         (others[other_count] = gimbal_provider_name(other_count + 1)))
+    other_count++;
   for (int on_cpu = 0; on_cpu < 2; on_cpu++) {
     const size_t before = length;
-    for (size_t i = 1; gimbal_provider_name(i) && length + 2 < COUNT_OF(found); i++)
-      if (runs_on_cpu(gimbal_provider_name(i)) == on_cpu) found[length++] = gimbal_provider_name(i);
+    for (size_t i = 0; i < other_count; i++)
+      if (runs_on_cpu(others[i]) == on_cpu) found[length++] = others[i];
     if (!on_cpu || length > before) found[length++] = "CPU" SUFFIX;
   }
   *count = (int)length;
@@ -105,25 +109,39 @@ static OrtStatus *append(OrtSessionOptions *options, const char *name, Names key
   return translate_as(is_misuse ? CODE_INVALID_ARGUMENT : CODE_FAIL, error);
 }
 
-// A limit of 0 or SIZE_MAX is none.
-static OrtStatus *append_limited(OrtSessionOptions *options, const char *name, int device,
-                                 const char *limit_key, size_t limit) {
-  char id[16], bytes[24];
-  snprintf(id, sizeof id, "%d", device);
-  snprintf(bytes, sizeof bytes, "%zu", limit);
-  return append(options, name, (const char *[]){"device_id", limit_key},
-                (const char *[]){id, bytes}, limit && limit != SIZE_MAX ? 2 : 1);
+// The members of a struct, as the options of the same names.
+enum { MOST_MEMBERS = 6 };
+typedef struct {
+  const char *keys[MOST_MEMBERS], *values[MOST_MEMBERS];
+  char numbers[MOST_MEMBERS][24];
+  size_t count;
+} Members;
+
+static void set_text(Members *members, const char *key, const char *text) {
+  members->keys[members->count] = key;
+  members->values[members->count++] = text;
+}
+
+static void set_number(Members *members, const char *key, int64_t number) {
+  char *text = members->numbers[members->count];
+  snprintf(text, sizeof *members->numbers, "%" PRId64, number);
+  set_text(members, key, text);
+}
+
+// 0 is no limit, and nor is SIZE_MAX or anything else that no memory could reach.
+static void set_limit(Members *members, const char *key, size_t limit) {
+  if (limit && limit <= SIZE_MAX / 2) set_number(members, key, (int64_t)limit);
+}
+
+// In a struct, the stream counts only with its flag.
+static void set_stream(Members *members, bool has_stream, const void *stream) {
+  if (has_stream) set_number(members, "user_compute_stream", (intptr_t)stream);
 }
 
 static OrtStatus *append_device(OrtSessionOptions *options, const char *name, int device) {
-  return append_limited(options, name, device, NULL, 0);
-}
-
-// Ignoring it would let a run race with the client's own work.
-static OrtStatus *refuse_stream(bool has_user_stream) {
-  if (!has_user_stream) return NULL;
-  return failure(CODE_NOT_IMPLEMENTED, "a provider cannot run on user_compute_stream; leave it "
-                                       "unset, and synchronize that stream before each run");
+  Members members = {0};
+  set_number(&members, "device_id", device);
+  return append(options, name, members.keys, members.values, members.count);
 }
 
 static OrtStatus *refuse_member(const char *name, bool is_set) {
@@ -131,9 +149,12 @@ static OrtStatus *refuse_member(const char *name, bool is_set) {
 }
 
 static OrtStatus *append_gpu(OrtSessionOptions *options, const char *name, const GpuOptions *gpu) {
-  TRY(refuse_stream(gpu->has_user_stream));
   TRY(refuse_member("default_memory_arena_cfg", gpu->arena));
-  return append_limited(options, name, gpu->device_id, "gpu_mem_limit", gpu->memory_limit);
+  Members members = {0};
+  set_number(&members, "device_id", gpu->device_id);
+  set_limit(&members, "gpu_mem_limit", gpu->memory_limit);
+  set_stream(&members, gpu->has_user_stream, gpu->user_stream);
+  return append(options, name, members.keys, members.values, members.count);
 }
 
 static OrtStatus *append_pairs(OrtSessionOptions *options, const char *name, const void *handle) {
@@ -160,12 +181,18 @@ OrtStatus *SessionOptionsAppendExecutionProvider_ROCM(OrtSessionOptions *options
 }
 OrtStatus *SessionOptionsAppendExecutionProvider_TensorRT(OrtSessionOptions *options,
                                                           const OrtTensorRTProviderOptions *trt) {
-  TRY(refuse_stream(trt->has_user_stream));
   TRY(refuse_member("trt_dla_enable", trt->uses_dla));
   TRY(refuse_member("trt_dump_subgraphs", trt->dumps_subgraphs));
   TRY(refuse_member("trt_engine_decryption_enable", trt->decrypts_engines));
-  return append_limited(options, "Tensorrt" SUFFIX, trt->device_id, "trt_max_workspace_size",
-                        trt->workspace_limit);
+  Members members = {0};
+  set_number(&members, "device_id", trt->device_id);
+  set_limit(&members, "trt_max_workspace_size", trt->workspace_limit);
+  set_stream(&members, trt->has_user_stream, trt->user_stream);
+  if (trt->allows_float16) set_text(&members, "trt_fp16_enable", "1");
+  if (trt->caches_engines) set_text(&members, "trt_engine_cache_enable", "1");
+  if (trt->caches_engines && trt->cache_folder)
+    set_text(&members, "trt_engine_cache_path", trt->cache_folder);
+  return append(options, "Tensorrt" SUFFIX, members.keys, members.values, members.count);
 }
 // All releases share one table, so the struct itself must tell its layout. A flag and the padding
 // after it, which clients leave as they find it, do not make the address of a string.
@@ -309,15 +336,18 @@ OrtStatus *UpdateROCMProviderOptions(OrtROCMProviderOptions *rocm, Names keys, N
   for (size_t i = 0; i < count; i++) {
     if (!keys[i] || !values[i]) return failure(CODE_INVALID_ARGUMENT, "option %zu is NULL", i);
     const bool is_id = !strcmp(keys[i], "device_id"), is_limit = !strcmp(keys[i], "gpu_mem_limit");
+    const bool is_stream = !strcmp(keys[i], "user_compute_stream");
     char *end;
     const size_t number = strtoull(values[i], &end, 10);
-    if ((is_id || is_limit) && (*end || end == values[i]))
+    if ((is_id || is_limit || is_stream) && (*end || end == values[i]))
       return failure(CODE_INVALID_ARGUMENT, "%s is \"%s\", but must be a number", keys[i],
                      values[i]);
     if (is_id) rocm->gpu.device_id = (int)number;
     if (is_limit) rocm->gpu.memory_limit = number;
-    if (!strcmp(keys[i], "user_compute_stream")) rocm->gpu.has_user_stream = number != 0;
-    if (!strcmp(keys[i], "has_user_compute_stream") && number) rocm->gpu.has_user_stream = true;
+    if (is_stream) { // Among keys, the address alone decides
+      memcpy(&rocm->gpu.user_stream, &number, sizeof number);
+      rocm->gpu.has_user_stream = number != 0;
+    }
     TRY(refuse_member(keys[i], strstr(keys[i], "gpu_external_") && number));
   }
   // The other keys are not kept, so the provider is asked now whether it knows them.
@@ -328,9 +358,11 @@ OrtStatus *UpdateROCMProviderOptions(OrtROCMProviderOptions *rocm, Names keys, N
 }
 OrtStatus *GetROCMProviderOptionsAsString(const OrtROCMProviderOptions *rocm,
                                           OrtAllocator *allocator, char **text) {
-  char line[64];
-  snprintf(line, sizeof line, "device_id=%d;gpu_mem_limit=%zu", rocm->gpu.device_id,
-           rocm->gpu.memory_limit);
+  const GpuOptions *gpu = &rocm->gpu;
+  char line[128];
+  snprintf(line, sizeof line, "device_id=%d;gpu_mem_limit=%zu;user_compute_stream=%" PRIuPTR,
+           gpu->device_id, gpu->memory_limit,
+           gpu->has_user_stream ? (uintptr_t)gpu->user_stream : 0);
   return hand_out_string(allocator, line, text);
 }
 void ReleaseROCMProviderOptions(OrtROCMProviderOptions *rocm) { free(rocm); }

@@ -248,8 +248,8 @@ CALL(SessionOptionsSetCustomJoinThreadFn, OrtSessionOptions *, JoinThread)
 CALL(SetGlobalCustomCreateThreadFn, OrtThreadingOptions *, StartThread)
 CALL(SetGlobalCustomThreadCreationOptions, OrtThreadingOptions *, void *)
 CALL(SetGlobalCustomJoinThreadFn, OrtThreadingOptions *, JoinThread)
-ACCEPTED(SynchronizeBoundInputs)
-ACCEPTED(SynchronizeBoundOutputs)
+CALL(SynchronizeBoundInputs, OrtIoBinding *)
+CALL(SynchronizeBoundOutputs, OrtIoBinding *)
 
 // Version 11
 CALL(SessionOptionsAppendExecutionProvider_CUDA_V2, OrtSessionOptions *,

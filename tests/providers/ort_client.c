@@ -53,9 +53,6 @@ static void check_structs(const char *folder, OrtSessionOptions *options) {
                         options, &(OrtCUDAProviderOptions){.device_id = 2}));
   REFUSED(ORT_NOT_IMPLEMENTED,
           SessionOptionsAppendExecutionProvider_CUDA(
-              options, &(OrtCUDAProviderOptions){.has_user_compute_stream = 1}));
-  REFUSED(ORT_NOT_IMPLEMENTED,
-          SessionOptionsAppendExecutionProvider_CUDA(
               options, &(OrtCUDAProviderOptions){.default_memory_arena_cfg = (void *)options}));
   REFUSED(ORT_NOT_IMPLEMENTED, SessionOptionsAppendExecutionProvider_TensorRT(
                                    options, &(OrtTensorRTProviderOptions){.trt_dla_enable = 1}));
@@ -66,6 +63,47 @@ static void check_structs(const char *folder, OrtSessionOptions *options) {
                                    options, &(OrtOpenVINOProviderOptions){.context = options}));
   expect_code(ORT_OK, __LINE__, OrtSessionOptionsAppendExecutionProvider_ROCM(options, 1));
   EXPECT(has_received(folder, "rocm", "device_id=1;"));
+  // Declared in a header that only ONNX Runtime's OpenVINO build has.
+  OrtStatus *(*append_openvino)(OrtSessionOptions *, const char *) =
+      dlsym(dlopen(NULL, RTLD_NOW), "OrtSessionOptionsAppendExecutionProvider_OpenVINO");
+  expect_code(ORT_OK, __LINE__, append_openvino(options, "NPU"));
+  EXPECT(has_received(folder, "openvino", "device_type=NPU;"));
+}
+
+#define STREAM "user_compute_stream=4096;"
+
+static void check_streams(const char *folder, OrtSessionOptions *options) {
+  void *stream = (void *)4096; // NOLINT(performance-no-int-to-ptr)
+  for (int flag = 0; flag < 2; flag++) {
+    OrtCUDAProviderOptions cuda = {1, .has_user_compute_stream = flag};
+    OrtTensorRTProviderOptions trt = {1, .has_user_compute_stream = flag, .trt_fp16_enable = flag,
+                                      .trt_engine_cache_enable = flag,
+                                      .trt_engine_cache_path = "c"};
+    cuda.user_compute_stream = trt.user_compute_stream = stream;
+    CALL(SessionOptionsAppendExecutionProvider_CUDA(options, &cuda));
+    EXPECT(has_received(folder, "cuda", flag ? "device_id=1;" STREAM : "device_id=1;"));
+    CALL(SessionOptionsAppendExecutionProvider_TensorRT(options, &trt));
+    EXPECT(has_received(folder, "tensorrt",
+                        flag ? "device_id=1;" STREAM "trt_fp16_enable=1;"
+                               "trt_engine_cache_enable=1;trt_engine_cache_path=c;"
+                             : "device_id=1;"));
+  }
+  OrtCUDAProviderOptionsV2 *cuda;
+  CALL(CreateCUDAProviderOptions(&cuda));
+  CALL(UpdateCUDAProviderOptions(cuda, (const char *[]){"device_id"}, (const char *[]){"1"}, 1));
+  CALL(UpdateCUDAProviderOptionsWithValue(cuda, "user_compute_stream", stream));
+  CALL(SessionOptionsAppendExecutionProvider_CUDA_V2(options, cuda));
+  ort->ReleaseCUDAProviderOptions(cuda);
+  EXPECT(has_received(folder, "cuda", "device_id=1;user_compute_stream=4096;"));
+  OrtROCMProviderOptions *rocm;
+  const char *keys[] = {"device_id", "user_compute_stream", "has_user_compute_stream"};
+  CALL(CreateROCMProviderOptions(&rocm));
+  CALL(UpdateROCMProviderOptions(rocm, keys, (const char *[]){"1", "4096", "0"}, 3));
+  CALL(SessionOptionsAppendExecutionProvider_ROCM(options, rocm));
+  EXPECT(has_received(folder, "rocm", "device_id=1;" STREAM));
+  REFUSED(ORT_INVALID_ARGUMENT,
+          UpdateROCMProviderOptions(rocm, keys + 1, (const char *[]){"0x10"}, 1));
+  ort->ReleaseROCMProviderOptions(rocm);
 }
 
 // Before release 1.13, a flag and a folder lay where cache_dir and context are.
@@ -151,7 +189,9 @@ static void check_binding(OrtEnv *env, OrtSession *session, const char *memory) 
     size_t count;
     CALL(BindInput(binding, "x", state));
     ort->ReleaseValue(state);
+    CALL(SynchronizeBoundInputs(binding));
     CALL(RunWithBinding(session, NULL, binding));
+    CALL(SynchronizeBoundOutputs(binding));
     CALL(GetBoundOutputValues(binding, plain, &results, &count));
     state = results[0];
     CALL(AllocatorFree(plain, (void *)results));
@@ -192,6 +232,7 @@ int main(int count, char **arguments) {
     check_old_struct(arguments[2], options);
     check_list();
     check_keys(arguments[2], options);
+    check_streams(arguments[2], options);
     return 0;
   }
   OrtSession *session;
