@@ -440,7 +440,7 @@ GIMBAL_API gimbal_error *gimbal_options_add_provider(gimbal_options *options, co
                                                      const char *const *keys,
                                                      const char *const *values, size_t count);
 // The providers that can be used here, the CPU's first; NULL past the end. Any index but 0 loads
-// the vendors' libraries, once.
+// the vendors' libraries, and 1 looks again for those that were missing.
 GIMBAL_API const char *gimbal_provider_name(size_t index);
 // All that Gimbal has plug-ins for, usable or not; NULL past the end.
 GIMBAL_API const char *gimbal_provider_known(size_t index);

@@ -1,7 +1,8 @@
 """An ONNX inference runtime with ONNX Runtime's interface: `import gimbal as ort`."""
 
-from . import _native, capi
+from . import _native, _providers, capi
 from ._axes import Report, check, fix, infer, inspect, pin, probe
+from ._nvidia import preload_dlls
 from ._quantize import compare, quantize
 from ._replace import replace_onnxruntime
 from .capi.onnxruntime_pybind11_state import *  # noqa: F403
@@ -18,7 +19,8 @@ def get_build_info() -> str:
 
 
 def print_debug_info() -> None:
-    print(f"{get_build_info()}, from {__file__}\nProviders: {_native.usable_providers()}")
+    providers = _providers.get_available_providers()
+    print(f"{get_build_info()}, from {__file__}\nProviders: {providers}")
 
 
 def has_collective_ops() -> bool:
@@ -31,10 +33,6 @@ def disable_telemetry_events() -> None:
 
 def enable_telemetry_events() -> None:
     """Has no effect: Gimbal has no telemetry."""
-
-
-def preload_dlls(*libraries: object, **options: object) -> None:
-    """Has no effect: the CPU needs no other library."""
 
 
 __all__ = [

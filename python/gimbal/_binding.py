@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import DTypeLike
 
 from ._convert import to_python
-from ._devices import Memory, is_on_device, memory_named, moved_to, new_on
+from ._devices import Memory, is_on_device, memory_named, moved_to, new_on, synchronize
 from ._memory import OrtDevice
 from ._native import Value
 from ._value import OrtValue, value_at
@@ -117,7 +117,9 @@ class IOBinding:
         self._results.clear()
 
     def synchronize_inputs(self) -> None:
-        """There is nothing to wait for: copies and runs return when they are complete."""
+        """Waits for all work on the inputs' devices, on any stream."""
+        synchronize(self._inputs.values())
 
     def synchronize_outputs(self) -> None:
-        """There is nothing to wait for: copies and runs return when they are complete."""
+        """Waits for all work on the outputs' devices, on any stream."""
+        synchronize(output._value for output in self.get_outputs())

@@ -1,14 +1,23 @@
 """Values in a provider's memory, by ONNX Runtime's names for devices."""
 
+import functools
+from collections.abc import Iterable
+
 from ._errors import RUN_ERRORS
 from ._memory import OrtDevice
 from ._native import Value
-from ._providers import CPU, SUFFIX
+from ._providers import CPU, CUDA, ROCM, SUFFIX, is_usable
 
 Memory = tuple[str, int, bool]
 
 _PINNED = "_pinned"
-_STEMS = {"cuda": "CUDA", "gpu": "CUDA", "hip": "ROCM", "rocm": "ROCM", "opencl": "OpenCL"}
+_STEMS = {"hip": "ROCM", "rocm": "ROCM", "opencl": "OpenCL"}
+
+
+@functools.cache
+def _provider_of_cuda() -> str:
+    """PyTorch and ONNX Runtime call AMD's GPUs "cuda" too."""
+    return ROCM if not is_usable(CUDA, {}) and is_usable(ROCM, {}) else CUDA
 
 
 def memory_named(device_type: str | OrtDevice, device_id: int) -> Memory | None:
@@ -17,7 +26,8 @@ def memory_named(device_type: str | OrtDevice, device_id: int) -> Memory | None:
         device_type, device_id = device_type._place()
     name = device_type.lower()
     stem = name.removesuffix(_PINNED)
-    return None if name == "cpu" else (_STEMS.get(stem, stem) + SUFFIX, device_id, stem != name)
+    provider = _provider_of_cuda() if stem in ("cuda", "gpu") else _STEMS.get(stem, stem) + SUFFIX
+    return None if name == "cpu" else (provider, device_id, stem != name)
 
 
 def is_on_device(value: Value) -> bool:
@@ -27,6 +37,16 @@ def is_on_device(value: Value) -> bool:
 
 def device_name(value: Value) -> str:
     return value.memory[0].removesuffix(SUFFIX).lower() if is_on_device(value) else "cpu"
+
+
+def synchronize(values: Iterable[Value]) -> None:
+    """Waits for all work on the devices that the values are on or pinned for, whoever queued it."""
+    for (provider, _), value in {value.memory[:2]: value for value in values}.items():
+        if provider != CPU:
+            try:
+                value.synchronize()
+            except RUN_ERRORS as cause:
+                raise RuntimeError(str(cause)) from cause
 
 
 def new_on(

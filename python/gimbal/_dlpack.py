@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from ._convert import from_array
-from ._devices import device_name, is_on_device, memory_named, new_on
+from ._devices import device_name, is_on_device, new_on, synchronize
 from ._native import Value
+from ._nvidia import load_what_the_system_lacks
+from ._providers import CUDA, ROCM
 from ._types import TENSOR, TYPE_NAMES, dtype_of
 
 # DLPack's code and bits for each of ONNX's types that fills whole bytes.
@@ -29,10 +31,10 @@ _ENCODINGS = {
 }
 _TYPES = {encoding: TYPE_NAMES.index(name) for name, encoding in _ENCODINGS.items()}
 
-_CPU, _CUDA_PINNED, _ROCM_PINNED = 1, 3, 11
+_CPU, _CUDA_PINNED, _ROCM_PINNED, _CUDA_MANAGED = 1, 3, 11, 13
 _DEVICES = {"cpu": _CPU, "cuda": 2, "tensorrt": 2, "opencl": 4, "rocm": 10}
 # A cl_mem is not among them, since it would belong to another context.
-_SHAREABLE = {_DEVICES[name]: name for name in ("cuda", "rocm")}
+_SHAREABLE = {_DEVICES["cuda"]: CUDA, _CUDA_MANAGED: CUDA, _DEVICES["rocm"]: ROCM}
 
 Device = tuple[int, int]
 
@@ -107,9 +109,15 @@ def from_dlpack(data: Any, is_bool: bool) -> Value:
             strides=tuple(size * stride for stride in strides) or None,
         )
         return from_array(np.asarray(memory).view(dtype_of(element_type)))
-    place = memory_named(_SHAREABLE.get(device, "cpu"), number)
-    if not place:
+    if device not in _SHAREABLE:
         raise BufferError(f"DLPack's device type {device} is not the CPU, CUDA or ROCm")
     if not _is_row_major(shape, strides):
         raise BufferError("a tensor on a device must be contiguous")
-    return new_on(place, element_type, tuple(shape), base + offset, owner)
+    if (base + offset) % size:
+        raise BufferError(f"a tensor on a device must start at a multiple of {size} bytes")
+    load_what_the_system_lacks()
+    place = (_SHAREABLE[device], number, False)
+    value = new_on(place, element_type, tuple(shape), base + offset, owner)
+    if hasattr(data, "__dlpack__"):  # The stream that will read it is not known yet.
+        synchronize([value])
+    return value

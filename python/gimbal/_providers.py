@@ -10,10 +10,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import _errors, _native
+from . import _errors, _native, _nvidia
 
 SUFFIX = "ExecutionProvider"
 CPU, OPENCL, OPENVINO = "CPU" + SUFFIX, "OpenCL" + SUFFIX, "OpenVINO" + SUFFIX
+CUDA, ROCM = "CUDA" + SUFFIX, "ROCM" + SUFFIX
+# Those of ONNX Runtime's GPU builds. Programs take "GPU" to mean that they can name one of these.
+VENDOR_GPUS = (CUDA, ROCM, "Tensorrt" + SUFFIX)
 
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 ProviderOptions = Sequence[Mapping[Any, Any]]
@@ -52,6 +55,7 @@ def _runs_on_cpu(name: str) -> bool:
 def get_available_providers() -> list[str]:
     """Many programs pass this on as their preference, so only accelerators come before the CPU."""
     _load_openvino_wheel()
+    _nvidia.load_what_the_system_lacks()
     cpu, *others = _native.usable_providers()
     later = [name for name in others if _runs_on_cpu(name)]
     return [*(name for name in others if name not in later), cpu, *later]
@@ -62,7 +66,7 @@ def get_all_providers() -> list[str]:
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if any(is_usable(name, {}) for name in VENDOR_GPUS) else "CPU"
 
 
 def choose_providers(
@@ -97,8 +101,18 @@ def providers_or_cpu(
         return {CPU: {}}
 
 
-def _is_usable(name: str, settings: dict[str, str]) -> bool:
+def _load_wheels(name: str, settings: dict[str, str]) -> None:
+    if name == OPENVINO and "library_path" not in settings:
+        _load_openvino_wheel()
+    if name == CUDA:
+        _nvidia.load_what_the_system_lacks(
+            cudnn=settings.get("fast_path", "").lower() in ("1", "true")
+        )
+
+
+def is_usable(name: str, settings: dict[str, str]) -> bool:
     """Whatever its options say, since they do not matter for a provider that is absent."""
+    _load_wheels(name, settings)
     location = {key: value for key, value in settings.items() if key == "library_path"}
     try:
         _native.Options(0, lambda severity, message: None).add_provider(name, location)
@@ -113,13 +127,12 @@ def add_providers(
     """Returns those that can be used, and warns of each other one with what it lacks."""
     added = {}
     for name, settings in wanted.items():
-        if name == OPENVINO and "library_path" not in settings:
-            _load_openvino_wheel()
+        _load_wheels(name, settings)
         try:
             options.add_provider(name, settings)
             added[name] = settings
         except (_errors.NotImplemented, _errors.InvalidArgument) as cause:
-            if isinstance(cause, _errors.InvalidArgument) and _is_usable(name, settings):
+            if isinstance(cause, _errors.InvalidArgument) and is_usable(name, settings):
                 raise
             warnings.warn(f"provider {name!r} is not available: {cause}", stacklevel=4)
     return added

@@ -25,6 +25,7 @@ from ._options import (
     native_options,
 )
 from ._providers import (
+    VENDOR_GPUS,
     Placement,
     ProviderOptions,
     Providers,
@@ -235,7 +236,11 @@ class InferenceSession:
         return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return copy.deepcopy(self._providers)
+        """Those that were given, and a GPU's `device_id` in any case."""
+        return {
+            name: ({"device_id": "0"} if name in VENDOR_GPUS else {}) | options
+            for name, options in self._providers.items()
+        }
 
     def get_placements(self) -> list[Placement]:
         """Empty for a session that has only the CPU."""
@@ -265,7 +270,7 @@ class InferenceSession:
         """Has no effect: a run that fails is never repeated on other providers."""
 
     def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
-        """Has no effect: no graph is ever captured."""
+        """Has no effect: a captured graph lasts as long as the binding of its shapes."""
 
     def end_profiling(self) -> str:
         """Writes the trace and returns its path, which is empty if profiling is off."""

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _dlpack
 from ._convert import from_array, raw_bytes, to_array
-from ._devices import Memory, device_name, is_on_device, memory_named, moved_to, new_on
+from ._devices import Memory, device_name, is_on_device, memory_named, moved_to, new_on, synchronize
 from ._memory import OrtDevice, OrtMemoryInfo
 from ._native import Value
 from ._sparse import SparseTensor
@@ -189,7 +189,9 @@ class OrtValue:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """`stream` has nothing to wait for: copies and runs return when they are complete."""
+        """Waits for the device, so that any `stream` may read the tensor; but not for -1."""
+        if stream != -1:
+            synchronize([self._value])
         is_versioned = max_version is not None and max_version[0] >= 1
         return _dlpack.to_capsule(self._value, is_versioned, dl_device, copy)
 

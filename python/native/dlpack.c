@@ -91,6 +91,7 @@ PyObject *value_to_dlpack(PyObject *self, PyObject *arguments) {
   Loan *loan = PyMem_Malloc(sizeof *loan);
   if (!loan) return PyErr_NoMemory();
   loan->value = Py_NewRef(self);
+  ((Value *)self)->was_lent = true;
   describe_axes(handle, loan, &tensor);
   if (is_versioned)
     loan->versioned = (Versioned){.major = MAJOR_VERSION,

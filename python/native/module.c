@@ -44,8 +44,9 @@ static PyObject *version(PyObject *module, PyObject *unused) {
 
 static PyObject *list_names(const char *(*name_at)(size_t index)) {
   PyObject *names = PyList_New(0);
-  for (size_t index = 0; names && name_at(index); index++)
-    append_or_clear(&names, text_object(name_at(index)));
+  const char *name;
+  for (size_t index = 0; names && (name = name_at(index)); index++)
+    append_or_clear(&names, text_object(name));
   return names;
 }
 

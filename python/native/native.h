@@ -17,6 +17,7 @@ typedef struct {
   PyObject base;
   gimbal_value *handle;
   PyObject *lender; // Keeps borrowed memory alive; may be NULL
+  bool was_lent;    // Through DLPack
 } Value;
 
 typedef struct {

@@ -8,10 +8,21 @@ PyObject *value_object(gimbal_value *handle, PyObject *lender) {
   }
   self->handle = handle;
   self->lender = Py_XNewRef(lender);
+  self->was_lent = false;
   return (PyObject *)self;
 }
 
+static gimbal_error *wait_for_device(const gimbal_value *handle) {
+  gimbal_memory memory;
+  gimbal_error *error = NULL;
+  if (gimbal_value_device_buffer(handle, &memory))
+    WITHOUT_GIL(error = gimbal_memory_synchronize(&memory));
+  return error;
+}
+
 static void value_release(PyObject *self) {
+  // A borrower lets go once its work is queued, and the next run might be given this memory.
+  if (((Value *)self)->was_lent) gimbal_error_free(wait_for_device(((Value *)self)->handle));
   gimbal_value_free(((Value *)self)->handle);
   Py_XDECREF(((Value *)self)->lender);
   object_free(self);
@@ -97,6 +108,10 @@ static PyObject *copy_from(PyObject *self, PyObject *arguments) {
   gimbal_error *error;
   WITHOUT_GIL(error = gimbal_value_copy(source->handle, handle_of(self)));
   return none_or_raise(error);
+}
+
+static PyObject *synchronize(PyObject *self, PyObject *unused) {
+  return none_or_raise(wait_for_device(handle_of(self)));
 }
 
 static PyObject *sequence(PyObject *unused, PyObject *items) {
@@ -234,6 +249,7 @@ static PyMethodDef methods[] = {
     {"zeros", zeros, METH_VARARGS | METH_STATIC},
     {"new_on", new_on, METH_VARARGS | METH_STATIC},
     {"copy_from", copy_from, METH_VARARGS},
+    {"synchronize", synchronize, METH_NOARGS},
     {"sequence", sequence, METH_O | METH_STATIC},
     {"map", map, METH_VARARGS | METH_STATIC},
     {"sparse", sparse, METH_VARARGS | METH_STATIC},

@@ -1,31 +1,36 @@
 // Providers, and values in their memory.
+#include <stdatomic.h>
 #include <string.h>
 
 #include "api/handles.h"
-#include "platform/thread.h"
 
 enum { MOST_KNOWN = 16 };
-static const char *usable[MOST_KNOWN];
+static atomic_bool is_usable[MOST_KNOWN];
 
 const char *gimbal_provider_known(size_t index) { return provider_known_name(index); }
 
 static void find_usable(void) {
-  const char **next = usable, *name;
+  const char *name;
   for (size_t i = 0; strcmp(name = provider_known_name(i), CPU_PROVIDER) != 0; i++) {
+    if (is_usable[i]) continue;
     Provider *provider;
     Status status = provider_open(name, NULL, NULL, 0, &provider);
     status_free(status);
     if (status) continue;
     provider_release(provider);
-    *next++ = name;
+    is_usable[i] = true;
   }
 }
 
+// The program may have loaded a missing library since it last went through the list.
 const char *gimbal_provider_name(size_t index) {
-  static Once once = ONCE_READY;
+  static atomic_bool has_looked;
   if (index == 0) return CPU_PROVIDER;
-  once_run(&once, find_usable);
-  return index <= MOST_KNOWN ? usable[index - 1] : NULL;
+  if (index == 1 || !has_looked) find_usable();
+  has_looked = true;
+  for (size_t i = 0; i < MOST_KNOWN; i++)
+    if (is_usable[i] && --index == 0) return provider_known_name(i);
+  return NULL;
 }
 
 typedef struct {
