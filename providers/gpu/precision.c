@@ -14,6 +14,20 @@ static bool takes_any_reals(const gimbal_step *step) {
   return op->plan == plan_link;
 }
 
+static bool is_named(const gimbal_step *step, const char *op_types) {
+  return is_listed(op_types, step->node->op_type);
+}
+
+// A vendor's product adds a layer's bias and residual by itself, in its own type.
+static bool ends_layer(const Planner *planner, int index) {
+  const gimbal_step *steps = planner->schedule->steps;
+  if (!planner->settings->vendor->plan_product || !is_named(&steps[index], "Add")) return false;
+  int first = index - 1;
+  if (first > 0 && is_named(&steps[first], "Add")) first--;
+  return first >= 0 && is_named(&steps[first], "MatMul Gemm") &&
+         steps[first].inputs[1]->place == GIMBAL_IN_WEIGHT;
+}
+
 static void need_halves(const Planner *planner, int step, const gimbal_tensor *const *tensors,
                         size_t count) {
   for (size_t i = 0; i < count; i++) {
@@ -48,7 +62,7 @@ gimbal_schedule *keep_floats(const Planner *planner) {
   for (int index = 0; index < count; index++) {
     const gimbal_step *step = &schedule->steps[index];
     operands += step->node->input_count + step->node->output_count;
-    if (takes_any_reals(step)) continue;
+    if (takes_any_reals(step) && !ends_layer(planner, index)) continue;
     need_halves(planner, index, step->inputs, step->node->input_count);
     need_halves(planner, index, step->outputs, step->node->output_count);
   }

@@ -7,7 +7,7 @@
 
 static bool upload(Weights *weights, Stream *stream, const gimbal_operand *operand,
                    gimbal_failure *failure) {
-  if (!operand || !operand->is_weight || weights->buffers[operand->index]) return true;
+  if (!operand || !operand->is_weight || weights->readers[operand->index]++) return true;
   size_t bytes = element_size(operand->type);
   for (size_t axis = 0; axis < operand->rank; axis++)
     bytes *= operand->shape[axis];
@@ -20,8 +20,9 @@ static bool upload(Weights *weights, Stream *stream, const gimbal_operand *opera
 
 bool weights_upload(Weights *weights, Pool *pool, Stream *stream, const gimbal_partition *partition,
                     gimbal_failure *failure) {
-  *weights = (Weights){pool, calloc(partition->operand_count + 1, sizeof(void *))};
-  if (!weights->buffers) return report_no_memory(failure);
+  *weights = (Weights){pool, calloc(partition->operand_count + 1, sizeof(void *)),
+                       calloc(partition->operand_count + 1, sizeof(int))};
+  if (!weights->buffers || !weights->readers) return report_no_memory(failure);
   weights->count = partition->operand_count;
   for (size_t index = 0; index < partition->node_count; index++)
     for (size_t i = 0; i < partition->nodes[index].input_count; i++)
@@ -38,6 +39,12 @@ void weights_release(Weights *weights) {
     free(copy);
   }
   free(weights->buffers);
+  free(weights->readers);
+}
+
+void weights_drop_original(Weights *weights, size_t index) {
+  pool_give(weights->pool, weights->buffers[index]);
+  weights->buffers[index] = NULL;
 }
 
 bool weights_rearrange(Weights *weights, Stream *stream, Kernel kernel, const gimbal_tensor *weight,

@@ -14,6 +14,7 @@ typedef struct Rearranged {
 typedef struct {
   Pool *pool;
   void **buffers; // By the index of the operand
+  int *readers;   // Likewise: how many inputs of nodes it is
   size_t count;
   Rearranged *rearranged;
 } Weights;
@@ -26,3 +27,5 @@ void weights_release(Weights *weights);
 // Finds the copy, or has a kernel of move.cl make it.
 bool weights_rearrange(Weights *weights, Stream *stream, Kernel kernel, const gimbal_tensor *weight,
                        const Move *move, void **buffer, gimbal_failure *failure);
+// For a weight that its one reader will only ever want rearranged.
+void weights_drop_original(Weights *weights, size_t index);

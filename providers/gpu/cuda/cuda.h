@@ -2,11 +2,12 @@
 // docs/providers.md says how the rest has been checked.
 #pragma once
 
-#include "gpu/cuda/cuda_api.h"
+#include "gpu/cuda/cublas_lt_api.h"
 #include "gpu/vendor.h"
 
 struct Driver {
   CudaApi api;
+  CublasLtApi lt; // Loaded for the first session on the fast path
   int device;
   int architecture; // 90 for sm_90
   int version;      // Of the newest CUDA that the driver serves: 12040 for 12.4
@@ -20,6 +21,8 @@ struct Stream {
   bool is_own; // The running one
   // The libraries' handles are made on first use, since they take device memory.
   cublasHandle_t blas;
+  cublasLtHandle_t lt;
+  struct LtRoutine *lt_routines;
 };
 
 bool cuda_check(const Driver *driver, unsigned error, const char *doing, gimbal_failure *failure);
@@ -40,3 +43,6 @@ bool cuda_is_pinned(Stream *stream, const void *memory, size_t bytes);
 
 bool cublas_import(Driver *driver, gimbal_failure *failure);
 bool cublas_plan_product(Planner *planner, const Multiplication *multiplication);
+
+bool cublas_lt_import(Driver *driver, gimbal_failure *failure);
+bool cublas_lt_plan_product(Planner *planner, const Multiplication *multiplication);

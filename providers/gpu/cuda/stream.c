@@ -39,7 +39,10 @@ bool stream_open(Driver *driver, const Settings *settings, Stream **stream,
 
 void stream_close(Stream *stream) {
   const CudaApi *api = &stream->driver->api;
+  pthread_rwlock_rdlock(&recordings); // The libraries wait for the device as they close
   if (stream->blas) api->cublasDestroy_v2(stream->blas);
+  if (stream->lt) stream->driver->lt.cublasLtDestroy(stream->lt);
+  pthread_rwlock_unlock(&recordings);
   if (stream->recording) api->cuStreamDestroy_v2(stream->recording);
   if (stream->is_own) api->cuStreamDestroy_v2(stream->running);
   free(stream);

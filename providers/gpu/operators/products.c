@@ -96,6 +96,15 @@ static Layout batch_layout(const gimbal_tensor *own, const gimbal_tensor *all, i
   return layout;
 }
 
+// Hopper's TF32 instructions want both matrices dense along the depth. The answer does not depend
+// on the run's shapes, so the original is not kept.
+static bool wants_transposed(const Planner *planner, const gimbal_step *step) {
+  const gimbal_operand *right = step->node->inputs[1];
+  return planner->settings->is_fast && planner->settings->allows_tf32 && right->is_weight &&
+         right->type == GIMBAL_FLOAT && right->rank == 2 &&
+         planner->weights->readers[right->index] == 1;
+}
+
 static void plan_matmul(Planner *planner, const gimbal_step *step, const Operator *op) {
   const gimbal_tensor *left = step->inputs[0], *right = step->inputs[1];
   const gimbal_tensor lefts = batch_of(left), rights = batch_of(right);
@@ -114,7 +123,16 @@ static void plan_matmul(Planner *planner, const gimbal_step *step, const Operato
     product.left_batches = batch_layout(&lefts, &all, rows * depth);
     product.right_batches = batch_layout(&rights, &all, depth * columns);
   }
-  multiply_inputs(planner, step, product, NULL);
+  if (!wants_transposed(planner, step)) {
+    multiply_inputs(planner, step, product, NULL);
+    return;
+  }
+  const Layout by_columns = layout_of((Axis[]){{columns, 1}, {depth, columns}}, 2);
+  const gimbal_tensor transposed = rearrange(planner, right, (Move){by_columns, DENSE});
+  if (!planner->has_failed) weights_drop_original(planner->weights, right->index);
+  product.right_depth = 1;
+  product.right_column = depth;
+  emit_product(planner, &(Multiplication){left, &transposed, NULL, step->outputs[0], product});
 }
 
 static Window read_window(Planner *planner, const gimbal_step *step, int axis, int64_t taps) {

@@ -23,6 +23,7 @@ HEADERS = {
     "cuda.h": ("cuda/cuda_api.h", "cu[A-Z]|CU_|CUDA_"),
     "nvrtc.h": ("cuda/cuda_api.h", "nvrtc"),
     "cublas_v2.h": ("cuda/cuda_api.h", "cublas|CUBLAS_"),
+    "cublasLt.h": ("cuda/cublas_lt_api.h", "cublas|CUBLAS|CUDA_"),
     "hip/hip_runtime_api.h": ("drivers/rocm_api.h", "hip[A-Z]|HIP_"),
     "hip/hiprtc.h": ("drivers/rocm_api.h", "hiprtc"),
 }
@@ -58,6 +59,7 @@ def test_declarations_match_the_header(header):
         *(f'_Static_assert((long){name} == (long)VENDOR_{name}, "");' for name in constants),
     ]
     flags = ["-D__HIP_PLATFORM_AMD__", "-DCL_TARGET_OPENCL_VERSION=120", "-idirafter", folder]
+    flags += ["-DHAS_VENDOR_HEADER", "-I", PROVIDER.parent]
     command = ["cc", "-fsyntax-only", "-Werror", *flags, "-xc", "-"]
     subprocess.run(command, input="\n".join(program), text=True, check=True)
 
