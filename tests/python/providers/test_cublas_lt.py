@@ -143,9 +143,10 @@ def test_the_librarys_lack_of_memory_is_named_and_survived(function):
 def test_only_the_fast_path_needs_the_library():
     script = f"""if True:
         import gimbal
+        model = "{ROOT}/examples/digits/digits.onnx"
         for fast_path in "01":
             providers = [("CUDAExecutionProvider", dict(fast_path=fast_path))]
-            session = gimbal.InferenceSession("{ROOT}/examples/digits/digits.onnx", providers=providers)
+            session = gimbal.InferenceSession(model, providers=providers)
             print(session.get_providers()[0])"""
     done, _ = run_command([sys.executable, "-c", script], missing="cublasLt")
     assert done.stdout.split() == ["CUDAExecutionProvider", "CPUExecutionProvider"]

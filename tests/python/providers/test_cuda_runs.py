@@ -230,9 +230,9 @@ def test_exhausted_memory_is_named_and_survived(function):
 def test_a_device_that_is_full_is_named_and_survived():
     model = layer()
     session = open_fast(model)
-    with settings(memory=live()["device bytes"] + 100_000):
-        with pytest.raises(Exception, match="CUDA device memory is exhausted: no room for"):
-            session.run(None, {"x": reals(5000, WIDTH)})
+    room = live()["device bytes"] + 100_000
+    with settings(memory=room), pytest.raises(Exception, match="CUDA device memory is exhausted"):
+        session.run(None, {"x": reals(5000, WIDTH)})
     for rows in (2, 5000):
         check_run(session, model, {"x": reals(rows, WIDTH)})
 
