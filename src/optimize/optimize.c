@@ -7,6 +7,7 @@ enum { MOST_ROUNDS = 8 };
 static Status run_on_graph(Rewriter *rewriter, const Pass *pass, Graph *graph) {
   rewriter->graph = graph;
   TRY(pass->run(rewriter));
+  if (rewriter->taker) return OK; // Providers are offered only the main graph
   FOR_EACH_NODE(node, graph)
     for (int body = 0; body < node_body_count(node); body++)
       TRY(run_on_graph(rewriter, pass, node_body(node, body)));
@@ -63,6 +64,15 @@ Status optimize_portable(Model *model, Inference *inference, const OptimizeOptio
 Status optimize_keeping_patterns(Model *model, Inference *inference,
                                  const OptimizeOptions *options) {
   return run_until_settled(model, inference, options, pattern_keeping_passes);
+}
+
+Status optimize_for_providers(Model *model, Inference *inference, const OptimizeOptions *options,
+                              const Taker *taker) {
+  Rewriter rewriter = {model, model->graph, inference, options, .taker = taker};
+  bool knows_more = false;
+  TRY(run_passes(&rewriter, checking_passes, &knows_more));
+  if (knows_more) TRY(optimize_portable(model, inference, options));
+  return run_passes(&rewriter, provider_passes, &(bool){0});
 }
 
 Status optimize_for_cpu(Model *model, Inference *inference, const OptimizeOptions *options) {

@@ -34,5 +34,15 @@ Status optimize_portable(Model *model, Inference *inference, const OptimizeOptio
 // for tools that look for patterns in a saved model and edit them in place.
 Status optimize_keeping_patterns(Model *model, Inference *inference,
                                  const OptimizeOptions *options);
+// Says whether a provider would run a node that has just been added to the main graph.
+typedef struct {
+  bool (*takes)(void *context, const Node *node);
+  void *context;
+} Taker;
+
+// Before partitioning: attention, normalizations and activations, of any floats but doubles, become
+// one node each where that would be taken.
+Status optimize_for_providers(Model *model, Inference *inference, const OptimizeOptions *options,
+                              const Taker *taker);
 // What follows them for the CPU: fusion and layout, in operators of DOMAIN_INTERNAL.
 Status optimize_for_cpu(Model *model, Inference *inference, const OptimizeOptions *options);

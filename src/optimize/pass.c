@@ -61,3 +61,12 @@ Status rewrite_replace(Rewriter *rewriter, Value *old, Node *replacement) {
   value_replace_uses(old, replacement->outputs[0]);
   return OK;
 }
+
+Status rewrite_fuse(Rewriter *rewriter, Value *old, Node *fused) {
+  TRY(rewrite_commit(rewriter, fused));
+  if (!rewriter->taker || rewriter->taker->takes(rewriter->taker->context, fused))
+    value_replace_uses(old, fused->outputs[0]);
+  else
+    rewrite_decline(rewriter, fused, "no provider would take the fused node");
+  return OK;
+}

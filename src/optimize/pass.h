@@ -16,6 +16,7 @@ typedef struct {
   const OptimizeOptions *options;
   const char *pass; // The name of the one that is running
   bool changed;
+  const Taker *taker; // NULL unless the pass works for providers
 } Rewriter;
 
 typedef struct {
@@ -28,6 +29,7 @@ typedef struct {
 extern const Pass portable_passes[];
 extern const Pass pattern_keeping_passes[]; // For optimize_keeping_patterns; repeated too
 extern const Pass early_passes[];           // For optimize_before_folding
+extern const Pass checking_passes[], provider_passes[]; // For optimize_for_providers
 // The CPU passes, which run once each, in this order.
 extern const Pass precision_passes[];   // Half-precision models onto the float kernels
 extern const Pass pattern_passes[];     // Activations and normalizations spelled out in small nodes
@@ -58,3 +60,10 @@ bool rewrite_decline(const Rewriter *rewriter, const Node *node, const char *rea
 Status rewrite_commit(Rewriter *rewriter, Node *node);
 // Commits `replacement`, and gives its output 0 the readers of `old`.
 Status rewrite_replace(Rewriter *rewriter, Value *old, Node *replacement);
+
+// Whether a pattern on such numbers is to be fused. For the CPU, halves have been widened by then.
+static inline bool rewrite_fuses(const Rewriter *rewriter, ElementType type) {
+  return type == TYPE_F32 || (rewriter->taker && type_in(type, TYPES_HALF));
+}
+// As rewrite_replace, but leaves the pattern spelled out if no provider would take the fused node.
+Status rewrite_fuse(Rewriter *rewriter, Value *old, Node *fused);

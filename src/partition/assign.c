@@ -2,6 +2,8 @@
 //
 // Every node gets a stage, which grows along each edge between two owners. The nodes of one owner
 // and one stage make a partition, so no path can leave a partition and come back.
+#include <string.h>
+
 #include "base/text.h"
 #include "partition/screen.h"
 
@@ -110,7 +112,8 @@ static const char *find_obstacle(const Partitioner *partitioner, const Node *nod
       return "it has strings or containers";
     if (!fact->type || fact->rank < 0) return "an operand's rank or type is not known in advance";
   }
-  if (partitioner->is_exact[node->id]) return "a comparison or a rounding depends on its last bit";
+  if (partitioner->is_exact && partitioner->is_exact[node->id])
+    return "a comparison or a rounding depends on its last bit";
   return shape_depends_on_data(partitioner, node) ? "its output's shape may depend on data" : NULL;
 }
 
@@ -133,6 +136,29 @@ static int choose_owner(Partitioner *partitioner, Viewer *viewer, const Node *no
   }
   *reason = text_string(&refusals);
   return ON_CPU;
+}
+
+// All that is known of the nodes before it is which are shape arithmetic.
+static bool would_be_claimed(void *context, const Node *fused) {
+  Partitioner *partitioner = context;
+  enum { UNSEEN = -3 };
+  while (partitioner->nodes.count < partitioner->model->node_limit)
+    PUSH(partitioner->options->scratch, partitioner->nodes, (Assignment){UNSEEN});
+  for (const Node *node = fused->graph->first; node != fused; node = node->next)
+    if (assignment_of(partitioner, node)->owner == UNSEEN)
+      assignment_of(partitioner, node)->owner =
+          computes_from_shapes(partitioner, node) ? SHAPE_ARITHMETIC : ON_CPU;
+  Viewer viewer = {partitioner, {partitioner->options->scratch}};
+  const char *reason;
+  return choose_owner(partitioner, &viewer, fused, &reason) >= 0;
+}
+
+Status fuse_for_providers(Model *model, Inference *inference, const PartitionOptions *options) {
+  for (int i = 0; i < options->providers.count; i++)
+    if (!provider_can(options->providers.items[i], GIMBAL_TAKES_FUSIONS)) return OK;
+  Partitioner partitioner = {model, inference, options};
+  return optimize_for_providers(model, inference, options->optimize,
+                                &(Taker){would_be_claimed, &partitioner});
 }
 
 // For each node and owner (the CPU first): the earliest stage at which that owner can read the
@@ -194,8 +220,10 @@ void assign_nodes(Partitioner *partitioner) {
     *assignment_of(partitioner, node) = (Assignment){
         owner, owner < 0 ? NO_PARTITION : find_partition(partitioner, &partitions, owner, stage),
         partitioner->placements->count};
+    // A node of the private domain stands for ONNX's, one of which is its origin.
+    const char *domain = strcmp(node->domain, DOMAIN_INTERNAL) ? node->domain : DOMAIN_ONNX;
     PUSH(model->arena, *partitioner->placements,
          (NodePlacement){node->origin, owner < 0 ? CPU_PROVIDER : providers.items[owner]->name,
-                         reason, node->domain});
+                         reason, domain});
   }
 }

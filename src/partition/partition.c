@@ -275,6 +275,7 @@ Status partition_model(Model *model, Inference *inference, const PartitionOption
                        NodePlacementList *placements) {
   for (int i = 0; i < options->providers.count; i++)
     arena_defer(model->arena, provider_release, provider_retain(options->providers.items[i]));
+  TRY(fuse_for_providers(model, inference, options));
   graph_remove_dead(model->graph);
   Partitioner partitioner = {model, inference, options, .placements = placements};
   assign_nodes(&partitioner);

@@ -21,7 +21,7 @@ typedef struct {
   LIST(Assignment) nodes; // By id
   LIST(int) owners;       // By partition
   NodePlacementList *placements;
-  const bool *is_exact; // By node id: see find_exact_nodes
+  const bool *is_exact; // By node id: see find_exact_nodes. NULL while fusing
   const bool *is_mask;  // By value id, below mask_count: see find_masks
   int mask_count;
 } Partitioner;
@@ -35,6 +35,8 @@ static inline bool is_shape_arithmetic(const Partitioner *partitioner, const Val
   return value->producer && assignment_of(partitioner, value->producer)->owner == SHAPE_ARITHMETIC;
 }
 
+// If all the providers take fusions, makes those that one of them claims.
+Status fuse_for_providers(Model *model, Inference *inference, const PartitionOptions *options);
 // Decides every node's owner and partition.
 void assign_nodes(Partitioner *partitioner);
 // By node id: whether a provider's rounding in it could change a later comparison, Floor or cast.

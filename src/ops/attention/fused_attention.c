@@ -103,7 +103,7 @@ static Status infer_fused_attention(InferContext *ctx, const void *state) {
   if (op->period) TRY(require_split_masks(ctx, op, dims, rank));
   TRY(require_equal(ctx, dims[rank - 1], value[0], "the numbers of keys and of values"));
   dims[rank - 1] = value[1];
-  Fact *output = infer_output(ctx, 0, TYPE_F32, rank);
+  Fact *output = infer_output(ctx, 0, ctx->inputs[ATTENTION_QUERY]->type, rank);
   for (int axis = 0; axis < rank; axis++)
     output->dims[axis] = dims[op->orders[OUTPUT_ORDER][axis]];
   return OK;
@@ -247,6 +247,8 @@ static Status run_fused_attention(RunContext *ctx, const void *state) {
 const Operator fused_attention_operators[] = {
     {"FusedAttention", DOMAIN_INTERNAL, .min_inputs = 3, .max_inputs = ATTENTION_INPUTS,
      .size_inputs = INPUT_BIT(ATTENTION_KEY_SHAPE) | INPUT_BIT(ATTENTION_VALUE_SHAPE),
+     .compute = COMPUTE_WIDENED,
+     .stored_inputs = INPUT_BIT(ATTENTION_KEY) | INPUT_BIT(ATTENTION_VALUE),
      .strided_inputs = INPUT_BIT(ATTENTION_CONDITION + 1) - 1, .state_size = sizeof(FusedAttention),
      .parse = parse_fused_attention, .infer = infer_fused_attention, .run = run_fused_attention,
      .lanes = fused_attention_lanes},

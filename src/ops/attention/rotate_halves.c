@@ -29,7 +29,7 @@ static Status infer(InferContext *ctx, const void *state) {
       own[axis] = input->dims[own_axis(state, operand, input->rank, input->rank, axis)];
     TRY(infer_broadcast(ctx, dims, &rank, own, input->rank));
   }
-  infer_output_like(ctx, 0, TYPE_F32, &(Fact){.rank = rank, .dims = dims});
+  infer_output_like(ctx, 0, ctx->inputs[X]->type, &(Fact){.rank = rank, .dims = dims});
   return OK;
 }
 
@@ -101,7 +101,9 @@ static void lanes(Lanes *lanes, const void *state) {
 }
 
 const Operator rotate_halves_operators[] = {
-    {"RotateHalves", DOMAIN_INTERNAL, .min_inputs = OPERANDS, .types = TYPE_BIT(TYPE_F32),
-     .state_size = sizeof(Integers), .parse = parse, .infer = infer, .run = run, .lanes = lanes},
+    {"RotateHalves", DOMAIN_INTERNAL, .min_inputs = OPERANDS,
+     .types = TYPE_BIT(TYPE_F32) | TYPES_HALF, .flags = OP_SHAPED_BY_SHAPES,
+     .compute = COMPUTE_WIDENED, .state_size = sizeof(Integers), .parse = parse, .infer = infer,
+     .run = run, .lanes = lanes},
     {0},
 };

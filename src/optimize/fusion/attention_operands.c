@@ -19,7 +19,7 @@ bool peel_factor(const Peeling *peeling, Value **value) {
   const Fact *other = fact_of(peeling, node->inputs[side]);
   double factor;
   if (!scalar_within(node->inputs[!side], peeling->rank, &factor) || other->rank != peeling->rank ||
-      other->type != TYPE_F32)
+      !rewrite_fuses(peeling->rewriter, other->type))
     return false;
   factor = divides ? *peeling->scale / factor : *peeling->scale * factor;
   if (!isnormal((float)factor)) return false;

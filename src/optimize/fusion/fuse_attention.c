@@ -41,15 +41,16 @@ static Value *unexpanded(Value *mask, const Value *scores) {
 
 static bool has_rank(const Match *match, const Value *value) {
   const Fact *fact = rewrite_fact(match->rewriter, value);
-  return fact->rank == match->rank && fact->type == TYPE_F32;
+  return fact->rank == match->rank && rewrite_fuses(match->rewriter, fact->type);
 }
 
-// The factors of queries and keys join the scale. Keys and values may stay 16-bit.
+// The factors of queries and keys join the scale. Keys and values may stay 16-bit, and the queries
+// have the type of the result.
 static Peeling peeling_for(Match *match, int operand) {
   return (Peeling){.rewriter = match->rewriter,
                    .rank = match->rank,
                    .scale = operand == ATTENTION_VALUE ? NULL : &match->scale,
-                   .takes_halves = operand != ATTENTION_QUERY};
+                   .takes_halves = operand != ATTENTION_QUERY || match->weights->type != TYPE_F32};
 }
 
 static void find_operand(Match *match, int operand, Value *value) {
@@ -86,6 +87,13 @@ static bool peel_head_factors(Match *match, Value **scores) {
   return true;
 }
 
+// Before widening, the scores of a 16-bit model pass through Casts. They stay floats here.
+static bool converts_scores(const Match *match, const Node *node) {
+  return match->rewriter->taker && node_is(node, "Cast") &&
+         rewrite_fuses(match->rewriter, rewrite_fact(match->rewriter, node->inputs[0])->type) &&
+         rewrite_fuses(match->rewriter, rewrite_fact(match->rewriter, node->outputs[0])->type);
+}
+
 static bool match_product(Match *match, Value *scores) {
   const Peeling peeling = peeling_for(match, ATTENTION_QUERY);
   while (is_private(match, scores) &&
@@ -93,6 +101,7 @@ static bool match_product(Match *match, Value *scores) {
     continue;
   if (!is_private(match, scores)) return false;
   const Node *node = scores->producer;
+  if (converts_scores(match, node)) return match_product(match, node->inputs[0]);
   if (node_is(node, "Tanh") && match->softcap == 0 && !match->head_factors && match->scale > 0) {
     match->softcap = match->scale;
     return match_product(match, node->inputs[0]);
@@ -168,6 +177,7 @@ static bool match_adjustment(Match *match, const Node *node, int side) {
 static bool match_scores(Match *match, Value *scores) {
   if (!is_private(match, scores)) return false;
   const Node *node = scores->producer;
+  if (converts_scores(match, node)) return match_scores(match, node->inputs[0]);
   if (node_is(node, "Reshape")) return peel_reshape(match, &scores) && match_scores(match, scores);
   const bool adjusts = (is_arithmetic(node, "Add") && !match->adjusters[ATTENTION_BIAS]) ||
                        (node_is(node, "Where") && !match->adjusters[ATTENTION_CONDITION]);
@@ -209,16 +219,17 @@ static Value *skip_nan_guard(Match *match, Value *weights) {
 static Value *skip_rounding(const Match *match, Value *weights) {
   const Node *narrow = value_sole_reader(weights);
   const Node *widen = node_is(narrow, "Cast") ? value_sole_reader(narrow->outputs[0]) : NULL;
-  return node_is(widen, "Cast") && has_rank(match, widen->outputs[0]) &&
-                 type_in(rewrite_fact(match->rewriter, narrow->outputs[0])->type, TYPES_HALF)
-             ? widen->outputs[0]
-             : weights;
+  if (node_is(widen, "Cast") && has_rank(match, widen->outputs[0]) &&
+      type_in(rewrite_fact(match->rewriter, narrow->outputs[0])->type, TYPES_HALF))
+    return widen->outputs[0];
+  return converts_scores(match, narrow) ? narrow->outputs[0] : weights;
 }
 
 // A Softmax whose result no MatMul reads is not worth a word in the log.
 static bool match_attention(Match *match, const Node *softmax) {
   const Rewriter *rewriter = match->rewriter;
   Value *weights = skip_rounding(match, skip_nan_guard(match, softmax->outputs[0]));
+  if (rewriter->taker && !match->undefined_rows) weights = skip_nan_guard(match, weights);
   const Node *mix = NULL, *join = value_sole_reader(weights);
   Value *split = node_is(join, "Reshape") ? weights : NULL;
   if (split) weights = join->outputs[0];
@@ -245,6 +256,9 @@ static bool match_attention(Match *match, const Node *softmax) {
                            "its input is not a MatMul of its own rank, followed only by constant "
                            "factors, a cap, a Where, two masks and a split of the first axis, "
                            "whose steps have no other use");
+  if (fact_of(match, match->operands[ATTENTION_QUERY].source)->type != match->weights->type ||
+      (match->head_factors && fact_of(match, match->head_factors)->type != match->weights->type))
+    return rewrite_decline(rewriter, softmax, "the queries have another type than the result");
   find_operand(match, ATTENTION_VALUE, mix->inputs[1]);
   peel_groups(match);
 
@@ -294,7 +308,7 @@ static Status add_fused_node(const Match *match, const Node *softmax) {
   node_set_integer(fused, "period", match->period);
   node_set_integer(fused, "groups", key->groups);
   node_set_integer(fused, "undefined_rows", match->undefined_rows);
-  return rewrite_replace(rewriter, match->output.source, fused);
+  return rewrite_fuse(rewriter, match->output.source, fused);
 }
 
 Status fuse_attention(Rewriter *rewriter) {

@@ -7,6 +7,20 @@ const Pass early_passes[] = {
     {0},
 };
 
+const Pass checking_passes[] = {{"empty axes", LEVEL_EXTENDED, rule_out_empty_axes}, {0}};
+
+const Pass provider_passes[] = {
+    {"foreign fusions", LEVEL_EXTENDED, spell_out_foreign_fusions},
+    {"activation patterns", LEVEL_EXTENDED, fuse_activation_patterns},
+    {"normalization patterns", LEVEL_EXTENDED, fuse_normalization_patterns},
+    {"group patterns", LEVEL_EXTENDED, fuse_group_patterns},
+    {"postpone expands", LEVEL_EXTENDED, postpone_expands},
+    {"rotary embedding", LEVEL_EXTENDED, fuse_rotary_patterns},
+    {"einsum patterns", LEVEL_EXTENDED, spell_out_einsums},
+    {"attention", LEVEL_EXTENDED, fuse_attention},
+    {0},
+};
+
 const Pass pattern_passes[] = {
     {"foreign fusions", LEVEL_EXTENDED, spell_out_foreign_fusions},
     {"activation patterns", LEVEL_EXTENDED, fuse_activation_patterns},

@@ -61,7 +61,8 @@ static bool expand(const Variables *variables, const Value *value, int depth, Ex
   double number;
   if (scalar_within(value, variables->rank, &number)) {
     result->terms[0][0] = number;
-    if (value->halves) result->rounding = value->halves->type == TYPE_F16 ? 0x1p-10 : 0x1p-7;
+    const ElementType type = (value->halves ? value->halves : value_constant(value))->type;
+    result->rounding = type == TYPE_F16 ? 0x1p-10 : type == TYPE_BF16 ? 0x1p-7 : 0;
     return isfinite(number) && number != 0;
   }
   const Node *node = value->producer;
@@ -142,18 +143,40 @@ static Value *find_result(Rewriter *rewriter, const Node *node, Activation gate,
   return result;
 }
 
+// A provider knows each by the name that ONNX has for it.
+static Node *add_activation(Rewriter *rewriter, Node *before, const Node *like, Value *x,
+                            Activation activation) {
+  enum { OPSET_WITH_ALL = 24 };
+  const ActivationKind kind = activation.kind;
+  if (!rewriter->taker) {
+    Node *node = graph_add_node(rewriter->graph, before,
+                                (NodeSpec){"Activation", DOMAIN_INTERNAL, like, INPUTS(x)});
+    node_set_activation(node, activation);
+    return node;
+  }
+  const bool is_swish = kind == ACTIVATION_SILU || kind == ACTIVATION_QUICK_GELU;
+  const char *op_type = is_swish                          ? "Swish"
+                        : kind == ACTIVATION_HARD_SWISH   ? "HardSwish"
+                        : kind == ACTIVATION_HARD_SIGMOID ? "HardSigmoid"
+                                                          : "Gelu";
+  Node *node =
+      graph_add_node(rewriter->graph, before,
+                     (NodeSpec){op_type, .like = like, INPUTS(x), .opset = OPSET_WITH_ALL});
+  if (is_swish || kind == ACTIVATION_HARD_SIGMOID) node_set_real(node, "alpha", activation.alpha);
+  if (kind == ACTIVATION_GELU_TANH) node_set_string(node, "approximate", "tanh");
+  return node;
+}
+
 static Status fuse_around_gate(Rewriter *rewriter, const Node *node, Activation gate) {
   // Every leaf of the argument that is not constant is x, so any path down leads to it.
   Value *x = node->inputs[0];
-  for (int depth = 0; depth <= MOST_DEPTH && rewrite_fact(rewriter, x)->type == TYPE_F32; depth++) {
+  for (int depth = 0;
+       depth <= MOST_DEPTH && rewrite_fuses(rewriter, rewrite_fact(rewriter, x)->type); depth++) {
     Activation activation;
     Value *result = find_result(rewriter, node, gate, x, &activation);
-    if (result) {
-      Node *fused = graph_add_node(rewriter->graph, result->producer,
-                                   (NodeSpec){"Activation", DOMAIN_INTERNAL, node, INPUTS(x)});
-      node_set_activation(fused, activation);
-      return rewrite_replace(rewriter, result, fused);
-    }
+    if (result)
+      return rewrite_fuse(rewriter, result,
+                          add_activation(rewriter, result->producer, node, x, activation));
     if (!is_polynomial_step(x->producer)) break;
     x = x->producer->inputs[value_constant(x->producer->inputs[0]) != NULL];
   }

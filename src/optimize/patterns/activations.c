@@ -51,7 +51,8 @@ static Activation activation_of(const Node *node) {
 bool rewrite_activation(Rewriter *rewriter, const Node *node, Activation *activation) {
   if (!node) return false;
   Activation found = activation_of(node);
-  if (found.kind == ACTIVATION_NONE || rewrite_fact(rewriter, node->inputs[0])->type != TYPE_F32)
+  if (found.kind == ACTIVATION_NONE ||
+      !rewrite_fuses(rewriter, rewrite_fact(rewriter, node->inputs[0])->type))
     return false;
   *activation = found;
   return true;

@@ -120,7 +120,7 @@ Status spell_out_einsums(Rewriter *rewriter) {
   FOR_EACH_NODE(node, rewriter->graph) {
     if (!node_is(node, "Einsum") || node->input_count != 2) continue;
     const Fact *result = rewrite_fact(rewriter, node->outputs[0]);
-    if (result->type == TYPE_F32 && result->rank >= 0) TRY(spell_out(rewriter, node));
+    if (rewrite_fuses(rewriter, result->type) && result->rank >= 0) TRY(spell_out(rewriter, node));
   }
   return OK;
 }

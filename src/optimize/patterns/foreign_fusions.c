@@ -3,6 +3,7 @@
 #include "ops/matmul/product.h"
 #include "optimize/fusion/matrix_passes.h"
 #include "optimize/portable/passes.h"
+#include "tensor/convert.h"
 
 // The factors, masks, biases and changes of shape between a product and its Softmax.
 enum { MOST_STEPS_TO_SOFTMAX = 12 };
@@ -34,15 +35,18 @@ static Status spell_out_product(Rewriter *rewriter, Node *node) {
   const Product *fused = inference_operation(rewriter->inference, node)->state;
   for (int i = 0; i < 2; i++)
     if (rewrite_fact(rewriter, node->inputs[i])->rank < 3) return OK;
+  const ElementType type = rewrite_fact(rewriter, node->outputs[0])->type;
+  const Tensor *alpha = tensor_as(
+      rewriter->options->weights,
+      tensor_of(rewriter->options->weights, TYPE_F32, 0, (int64_t[]){0}, &fused->alpha), type);
+  if (type != TYPE_F32 && tensor_real_at(alpha, 0) != fused->alpha) return OK;
   Node *product = graph_add_node(rewriter->graph, node,
                                  (NodeSpec){"MatMul", NULL, node, node->inputs, 2, .opset = 13});
   for (int i = 0; i < 2; i++)
     TRY(add_transpose(rewriter, product, i, fused));
   if (fused->alpha == 1) return rewrite_replace(rewriter, node->outputs[0], product);
   TRY(rewrite_commit(rewriter, product));
-  void *element;
-  Value *factor = rewrite_new_constant(rewriter, "alpha", TYPE_F32, 0, (int64_t[]){0}, &element);
-  *(float *)element = fused->alpha;
+  Value *factor = graph_add_constant(rewriter->graph, "alpha", alpha);
   return rewrite_replace(
       rewriter, node->outputs[0],
       graph_add_node(
@@ -71,7 +75,7 @@ Status spell_out_foreign_fusions(Rewriter *rewriter) {
                adds_bias = node_is_in(node, DOMAIN_MICROSOFT, "BiasGelu") ||
                            node_is_in(node, DOMAIN_MICROSOFT, "FastGelu");
     if (!(multiplies || adds_bias) || !node_is_sound(rewriter, node) ||
-        rewrite_fact(rewriter, node->outputs[0])->type != TYPE_F32)
+        !rewrite_fuses(rewriter, rewrite_fact(rewriter, node->outputs[0])->type))
       continue;
     if (adds_bias)
       TRY(spell_out_bias(rewriter, node));

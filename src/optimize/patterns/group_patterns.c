@@ -14,7 +14,7 @@ typedef struct {
 
 static const Tensor *float_constant(const Match *match, const Value *value) {
   const Tensor *tensor = rewrite_constant(match->rewriter, value);
-  return tensor && tensor->type == TYPE_F32 ? tensor : NULL;
+  return tensor && rewrite_fuses(match->rewriter, tensor->type) ? tensor : NULL;
 }
 
 // If the result's sole reader applies a constant for each channel, moves past it.
@@ -58,7 +58,7 @@ static Status fuse_groups(Rewriter *rewriter, const Node *node) {
                  .image = node->inputs[0],
                  .result = node->outputs[0],
                  .fact = rewrite_fact(rewriter, node->outputs[0])};
-  if (match.fact->type != TYPE_F32 || match.fact->rank < 3) return OK;
+  if (!rewrite_fuses(rewriter, match.fact->type) || match.fact->rank < 3) return OK;
   const Tensor *group_scales = float_constant(&match, node->inputs[1]),
                *group_biases = float_constant(&match, node->inputs[2]);
   if (!group_scales || !group_biases || !group_scales->count) return OK;
@@ -87,7 +87,7 @@ static Status fuse_groups(Rewriter *rewriter, const Node *node) {
                                           INPUTS(match.image, scale, bias), .opset = 21});
   node_set_integer(fused, "num_groups", match.groups);
   node_set_real(fused, "epsilon", node_real(node, "epsilon", 1e-5f));
-  return rewrite_replace(rewriter, match.result, fused);
+  return rewrite_fuse(rewriter, match.result, fused);
 }
 
 Status fuse_group_patterns(Rewriter *rewriter) {

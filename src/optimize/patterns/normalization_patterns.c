@@ -1,5 +1,6 @@
 // Layer and root-mean-square normalization that are spelled out in small nodes.
 #include "optimize/fusion/matrix_passes.h"
+#include "tensor/convert.h"
 
 // How many of the last axes a ReduceMean averages over while it keeps them, or 0.
 static int trailing_mean_axes(Rewriter *rewriter, const Node *mean) {
@@ -55,7 +56,7 @@ static Value *take_parameter(Rewriter *rewriter, Value **result, const char *op_
   Value *parameter = other_operand(reader, *result);
   const Tensor *tensor = value_constant(parameter);
   const Fact *fact = rewrite_fact(rewriter, *result);
-  if (!tensor || tensor->type != TYPE_F32 || tensor->rank > fact->rank) return NULL;
+  if (!tensor || tensor->type != fact->type || tensor->rank > fact->rank) return NULL;
   for (int i = 1; i <= tensor->rank; i++) {
     int64_t size = tensor->dims[tensor->rank - i];
     if (size != 1 && (i > axes || !dim_is(fact->dims[fact->rank - i], size))) return NULL;
@@ -78,7 +79,7 @@ static Status fuse_around_root(Rewriter *rewriter, const Node *root) {
   const char *obstacle = NULL;
   if (!axes)
     obstacle = "the mean does not run over the last axes and keep them";
-  else if (fact->type != TYPE_F32)
+  else if (!rewrite_fuses(rewriter, fact->type))
     obstacle = "it is not float32";
   else if (!division)
     obstacle = "its only use is not to divide the value that was squared";
@@ -98,8 +99,8 @@ static Status fuse_around_root(Rewriter *rewriter, const Node *root) {
   Value *bias = centred ? take_parameter(rewriter, &result, "Add", axes) : NULL;
   if (!scale) {
     void *one;
-    scale = rewrite_new_constant(rewriter, "one", TYPE_F32, 0, NULL, &one);
-    *(float *)one = 1;
+    scale = rewrite_new_constant(rewriter, "one", fact->type, 0, NULL, &one);
+    convert_elements(TYPE_F32, &(float){1}, 0, fact->type, one, 0, 1);
   }
   Node *fused =
       graph_add_node(rewriter->graph, result->producer,
@@ -108,7 +109,7 @@ static Status fuse_around_root(Rewriter *rewriter, const Node *root) {
   if (bias) node_set_input(fused, 2, bias);
   node_set_integer(fused, "axis", -axes);
   node_set_real(fused, "epsilon", (float)epsilon);
-  return rewrite_replace(rewriter, result, fused);
+  return rewrite_fuse(rewriter, result, fused);
 }
 
 Status fuse_normalization_patterns(Rewriter *rewriter) {

@@ -48,7 +48,7 @@ static Value *unturned(Rewriter *rewriter, const Value *turned) {
 // Whether it has a float for each column of x.
 static bool is_table_for(Rewriter *rewriter, const Value *table, const Value *x) {
   const Fact *fact = rewrite_fact(rewriter, table), *own = rewrite_fact(rewriter, x);
-  return fact->type == TYPE_F32 && own->type == TYPE_F32 && fact->rank >= 1 &&
+  return rewrite_fuses(rewriter, fact->type) && own->type == fact->type && fact->rank >= 1 &&
          dim_equal(fact->dims[fact->rank - 1], own->dims[own->rank - 1]);
 }
 
@@ -63,7 +63,7 @@ static Status replace_sum(Rewriter *rewriter, Node *sum, Value *x, Value *cosine
                      (NodeSpec){"RotateHalves", DOMAIN_INTERNAL, sum,
                                 INPUTS(keeps_rows ? transpose->inputs[0] : x, cosines, sines)});
   if (keeps_rows) node_set_integers(fused, "perm", perm, rank);
-  return rewrite_replace(rewriter, sum->outputs[0], fused);
+  return rewrite_fuse(rewriter, sum->outputs[0], fused);
 }
 
 static Status fuse_around_sum(Rewriter *rewriter, Node *sum) {

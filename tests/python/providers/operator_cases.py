@@ -85,6 +85,7 @@ FACTORS = {
     "HardSigmoid": "alpha beta",
     "LeakyRelu": "alpha",
     "Selu": "alpha gamma",
+    "Swish": "alpha",
     "ThresholdedRelu": "alpha",
 }
 
@@ -92,7 +93,7 @@ FACTORS = {
 @generates(
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid "
     "HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Sigmoid Sign Sin "
-    "Sinh Softplus Softsign Sqrt Tan Tanh ThresholdedRelu"
+    "Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"
 )
 def unary(rng, op):
     names = FACTORS.get(op, "").split()
@@ -102,7 +103,8 @@ def unary(rng, op):
     if op == "IsInf":
         attributes = {"detect_negative": draw(rng, 0, 1), "detect_positive": draw(rng, 0, 1)}
     types = NUMBERS if op in ("Abs", "Neg", "Relu", "Sign") else [BOOL if op == "Not" else REAL]
-    return single(op, pick(rng, types), shape_of(rng), **some(rng, **attributes))
+    opset = 24 if op == "Swish" else 21
+    return single(op, pick(rng, types), shape_of(rng), opset=opset, **some(rng, **attributes))
 
 
 def operands(rng, op, types):

@@ -39,7 +39,9 @@ def claimed_by_openvino():
 
 def claimed_by_gpus():
     tables = "".join(path.read_text() for path in (ROOT / "providers/gpu/operators").glob("*.c"))
-    return sorted(set(re.findall(r'^    \{"(\w+)"', tables, re.MULTILINE)))
+    # Those of other domains have tests of their own.
+    entries = re.findall(r'^    \{"(\w+)"(.*?)\},$', tables, re.MULTILINE | re.DOTALL)
+    return sorted({name for name, rest in entries if ".domain" not in rest})
 
 
 CLAIMS = [(OPENVINO, claimed_by_openvino()), *((gpu, claimed_by_gpus()) for gpu in present_gpus())]
