@@ -53,14 +53,24 @@ static void *resize(Planner *planner, void *block, size_t bytes) {
   return resized ? resized : block;
 }
 
+// Every layer of a model may read the same large mask.
 static size_t add_constant(Planner *planner, const gimbal_tensor *tensor) {
   Plan *plan = planner->plan;
   const size_t offset = plan->constant_bytes, bytes = round_up(tensor->bytes, TENSOR_ALIGNMENT);
+  for (int i = 0; i < planner->constant_count; i++) {
+    const size_t start = planner->constant_starts[i];
+    if (start + bytes <= offset &&
+        !memcmp(plan->constants + start, tensor->elements, tensor->bytes))
+      return start;
+  }
+  planner->constant_starts =
+      resize(planner, planner->constant_starts, (planner->constant_count + 1) * sizeof offset);
   plan->constants = resize(planner, plan->constants, offset + bytes);
   if (planner->has_failed) return 0;
   memcpy(plan->constants + offset, tensor->elements, tensor->bytes);
   memset(plan->constants + offset + tensor->bytes, 0, bytes - tensor->bytes);
   plan->constant_bytes += bytes;
+  planner->constant_starts[planner->constant_count++] = offset;
   return offset;
 }
 
@@ -292,6 +302,7 @@ bool plan_make(Planner *planner) {
     free(temporary);
   }
   free(widened);
+  free(planner->constant_starts);
   free(planner->values);
   free(planner->value_ends);
   return !planner->has_failed;

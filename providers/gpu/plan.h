@@ -91,6 +91,8 @@ typedef struct {
   Value *values;
   int *value_ends; // By step: how many values there are once it has run
   struct Temporary *temporaries;
+  size_t *constant_starts;
+  int constant_count;
   bool has_failed;
 } Planner;
 

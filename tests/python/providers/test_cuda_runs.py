@@ -112,6 +112,21 @@ def test_a_bad_index_fails_only_its_own_launch_of_a_graph():
     assert calls.named("cuGraphLaunch")
 
 
+@pytest.mark.parametrize("fast_path", [0, 1])
+@on_stand_in
+def test_a_mask_made_from_shapes_goes_to_the_device_once_and_stays(fast_path):
+    nodes = [node("Shape", "x0", "shape"), node("Expand", "half shape", "mask")]
+    for i in range(4):
+        nodes += [node("Add", f"x{i} mask", f"m{i}"), node("Softmax", f"m{i}", f"x{i + 1}")]
+    nodes += [node("Gather", "x4 first")]
+    feeds, constants = {"x0": reals(500, WIDTH)}, {"half": np.float32(0.5), "first": np.int64(0)}
+    model = make_model(nodes, feeds, "y", constants, shapes={"x0": ["n", WIDTH]})
+    session = open_fast(model, fast_path=fast_path, enable_cuda_graph=0)
+    for tensors in (2, 1):
+        copies = check_run(session, model, feeds).named("cuMemcpy", "cuMemcpyAsync")
+        assert sum(copy["bytes"] for copy in copies) // feeds["x0"].nbytes == tensors
+
+
 @on_stand_in
 def test_graphs_follow_memory_that_has_grown_and_then_settle():
     model = layer()
