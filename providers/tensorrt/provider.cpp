@@ -80,6 +80,10 @@ bool copy(void *instance, void *target, const void *source, size_t bytes,
   });
 }
 
+bool synchronize(void *instance, gimbal_failure *failure) {
+  return on_device(device_of(instance), failure, wait_for_device);
+}
+
 gimbal_provider make_table() {
   gimbal_provider table = {GIMBAL_PROVIDER_VERSION};
   table.wants_onnx = table.needs_ordinary_values = true;
@@ -94,6 +98,7 @@ gimbal_provider make_table() {
   table.allocate = allocate;
   table.release = release;
   table.copy = copy;
+  table.synchronize = synchronize;
   return table;
 }
 

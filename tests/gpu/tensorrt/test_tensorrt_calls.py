@@ -260,6 +260,14 @@ def test_the_callers_stream_is_used_and_left_alive():
     libraries.streams[stream] = None
 
 
+def test_synchronizing_waits_for_any_stream_of_that_device():
+    binding, done = start(layer(), device_id=1).io_binding(), []
+    binding.bind_ortvalue_input("x", gimbal.OrtValue.ortvalue_from_numpy(rows(2), "tensorrt", 1))
+    libraries.queues[FIRST_CONTEXT + 1, "the caller's"].append(lambda: done.append(True))
+    binding.synchronize_inputs()
+    assert done
+
+
 def test_pinned_values():
     value = gimbal.OrtValue.ortvalue_from_numpy(rows(2), "tensorrt_pinned", 0)
     assert libraries.allocations[value.data_ptr()][1] is None
