@@ -5,6 +5,7 @@
 
 #include <stddef.h>
 
+typedef struct hipDeviceProp_t hipDeviceProp_t;
 typedef struct ihipStream_t *hipStream_t;
 typedef struct ihipModule_t *hipModule_t;
 typedef struct ihipModuleSymbol_t *hipFunction_t;
@@ -12,7 +13,6 @@ typedef struct _hiprtcProgram *hiprtcProgram; // NOLINT(bugprone-reserved-identi
 
 enum {
   VENDOR_hipErrorOutOfMemory = 2,
-  VENDOR_hipErrorNoDevice = 100,
   VENDOR_hipDeviceAttributeMultiprocessorCount = 63,
   VENDOR_hipHostMallocDefault = 0,
   VENDOR_hipMemcpyDefault = 4,
@@ -24,7 +24,10 @@ enum {
 
 typedef struct {
   const char *(*hipGetErrorString)(unsigned);
+  unsigned (*hipGetLastError)(void);
+  unsigned (*hipRuntimeGetVersion)(int *);
   unsigned (*hipGetDeviceCount)(int *);
+  unsigned (*hipGetDeviceProperties)(hipDeviceProp_t *, int);
   unsigned (*hipDeviceGetAttribute)(int *, unsigned, int);
   unsigned (*hipGetDevice)(int *);
   unsigned (*hipSetDevice)(int);

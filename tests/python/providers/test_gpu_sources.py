@@ -125,7 +125,8 @@ def test_nvrtc_compiles_every_kernel(kernels, architecture):
 
 
 def compile_for_amd(path, source):
-    return compile_with(ctypes.CDLL(path), "hiprtc", source, "--gpu-architecture=gfx90a", "Code")
+    option = "--gpu-architecture=gfx90a:sramecc+:xnack-"  # As an MI200 names itself
+    return compile_with(ctypes.CDLL(path), "hiprtc", source, option, "Code")
 
 
 def test_hiprtc_compiles_every_kernel(kernels):
