@@ -14,6 +14,9 @@
 #define SUFFIX "ExecutionProvider"
 enum { LONGEST_NAME = 64 };
 
+// While any provider is on a caller's stream, a device's values may still be being written there.
+static atomic_int callers_streams;
+
 const char *provider_known_name(size_t index) {
   static const char *const names[] = {"Tensorrt" SUFFIX, "CUDA" SUFFIX,   "ROCM" SUFFIX,
                                       "OpenVINO" SUFFIX, "OpenCL" SUFFIX, CPU_PROVIDER};
@@ -94,8 +97,12 @@ Status provider_open(const char *name, const char *const *keys, const char *cons
   TRY(open_instance(name, keys, values, count, provider));
   if (!(*provider)->table->allocate) return OK;
   long id = 0;
-  for (size_t i = 0; i < count; i++)
+  for (size_t i = 0; i < count; i++) {
     if (!strcmp(keys[i], "device_id")) id = strtol(values[i], NULL, 10);
+    if (!strcmp(keys[i], "user_compute_stream"))
+      (*provider)->has_callers_stream = strtoull(values[i], NULL, 10) != 0;
+  }
+  callers_streams += (*provider)->has_callers_stream;
   Status status = device_find(name, (int)id, &(*provider)->device);
   if (status) provider_release(*provider);
   return status;
@@ -109,6 +116,7 @@ Provider *provider_retain(Provider *provider) {
 void provider_release(void *resource) {
   Provider *provider = resource;
   if (--provider->references) return;
+  callers_streams -= provider->has_callers_stream;
   provider->table->close(provider->instance);
   memory_free(provider);
 }
@@ -136,6 +144,7 @@ Provider *device_provider(const Device *device) { return ((const OpenDevice *)de
 
 static Status copy_with_provider(const Device *to, void *target, const Device *from,
                                  const void *source, size_t bytes) {
+  if (callers_streams) TRY(device_synchronize(to ? to : from));
   const Provider *provider = device_provider(to ? to : from);
   const gimbal_direction direction = !from ? GIMBAL_TO_DEVICE
                                      : !to ? GIMBAL_TO_HOST

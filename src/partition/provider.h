@@ -13,6 +13,7 @@ typedef struct {
   const gimbal_provider *table;
   void *instance;
   const Device *device; // NULL if it works in host memory
+  bool has_callers_stream;
   char name[];
 } Provider;
 

@@ -299,6 +299,18 @@ def test_a_run_follows_the_callers_work_on_the_callers_stream(fast_path):
 
 
 @on_stand_in
+def test_a_node_on_the_cpu_follows_the_callers_stream_too():
+    x = reals(2, 2)
+    model, value, source = make_model([node("Det", "x")], {"x": x}), on_device(x * 0), on_device(x)
+    with current_context():
+        stream = create("cuStreamCreate", 1)
+    session = open_on([(CUDA, {"user_compute_stream": stream})], model)
+    with current_context():
+        call("cuMemcpyAsync", value.data_ptr(), source.data_ptr(), x.nbytes, stream)
+    assert_same([run_bound(session, value).numpy()], run_ort(model, {"x": x}), atol=1e-5)
+
+
+@on_stand_in
 def test_a_run_follows_the_callers_work_on_the_default_stream():
     model, x = layer(), reals(2, WIDTH)
     session, value, source = open_fast(model), on_device(-x), on_device(x)
