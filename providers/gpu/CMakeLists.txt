@@ -34,6 +34,9 @@ add_library(gimbal_gpu OBJECT ${gpu_sources} ../common/options.c ../common/plugi
             ${CMAKE_CURRENT_BINARY_DIR}/kernel_texts.c ${CMAKE_CURRENT_BINARY_DIR}/further_tables.c)
 target_include_directories(gimbal_gpu PUBLIC ${PROJECT_SOURCE_DIR}/include ..
                                              ${CMAKE_CURRENT_BINARY_DIR})
+# OWN_ARGUMENTS keeps any struct in an array of longs.
+target_compile_options(gimbal_gpu PUBLIC -fno-strict-aliasing)
+target_link_libraries(gimbal_gpu PUBLIC m)
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.c)
 gimbal_add_provider(cuda ${cuda_sources})
