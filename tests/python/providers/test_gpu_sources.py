@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import cuda_stand_in
 import pytest
 from support import BUILD, ROOT
 
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.slow
 PROVIDER = ROOT / "providers/gpu"
 # Where NVIDIA's wheels unpack, and where its toolkit installs.
 CUDA = [*(Path(folder, "nvidia/cu13") for folder in sys.path), *Path("/usr/local").glob("cuda*")]
-FOLDERS = [Path("/usr"), Path("/opt/rocm"), *CUDA]
+FOLDERS = [Path("/usr"), Path("/opt/rocm"), Path(cuda_stand_in.HEADERS).parent, *CUDA]
 # For each of a vendor's headers: our own, and how the names that come from it begin.
 HEADERS = {
     "CL/cl.h": ("drivers/opencl_api.h", "cl|CL_"),
