@@ -103,11 +103,16 @@ static const Rule rules[] = {
     OWN(OPERATION_POINTWISE, YDESC, BACKEND_DESCRIPTOR, REQUIRED),
     OWN(OPERATION_POINTWISE, ALPHA1, DOUBLE, OPTIONAL),
     OWN(OPERATION_POINTWISE, ALPHA2, DOUBLE, OPTIONAL),
-    OWN(OPERATION_SDPA_FWD, QDESC, BACKEND_DESCRIPTOR, REQUIRED),
-    OWN(OPERATION_SDPA_FWD, KDESC, BACKEND_DESCRIPTOR, REQUIRED),
-    OWN(OPERATION_SDPA_FWD, VDESC, BACKEND_DESCRIPTOR, REQUIRED),
-    OWN(OPERATION_SDPA_FWD, ODESC, BACKEND_DESCRIPTOR, REQUIRED),
-    OWN(OPERATION_SDPA_FWD, SCALEDESC, BACKEND_DESCRIPTOR, OPTIONAL),
+    OWN(MATMUL, COMP_TYPE, DATA_TYPE, REQUIRED),
+    OWN(OPERATION_MATMUL, DESC, BACKEND_DESCRIPTOR, REQUIRED),
+    OWN(OPERATION_MATMUL, ADESC, BACKEND_DESCRIPTOR, REQUIRED),
+    OWN(OPERATION_MATMUL, BDESC, BACKEND_DESCRIPTOR, REQUIRED),
+    OWN(OPERATION_MATMUL, CDESC, BACKEND_DESCRIPTOR, REQUIRED),
+    OWN(REDUCTION, COMP_TYPE, DATA_TYPE, REQUIRED),
+    OWN(REDUCTION, OPERATOR, REDUCTION_OPERATOR_TYPE, REQUIRED),
+    OWN(OPERATION_REDUCTION, DESC, BACKEND_DESCRIPTOR, REQUIRED),
+    OWN(OPERATION_REDUCTION, XDESC, BACKEND_DESCRIPTOR, REQUIRED),
+    OWN(OPERATION_REDUCTION, YDESC, BACKEND_DESCRIPTOR, REQUIRED),
     OWN(OPERATIONGRAPH, HANDLE, HANDLE, REQUIRED),
     OWN(OPERATIONGRAPH, OPS, BACKEND_DESCRIPTOR, LIST),
     OWN(ENGINEHEUR, OPERATION_GRAPH, BACKEND_DESCRIPTOR, REQUIRED),
@@ -148,8 +153,6 @@ cudnnStatus_t check_final(const Descriptor *descriptor, cudnnBackendDescriptorTy
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t descriptorType,
                                            cudnnBackendDescriptor_t *descriptor) {
   CALL;
-  if (descriptorType == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR && cudnnGetVersion() < 91301)
-    return refusal(CUDNN_STATUS_NOT_SUPPORTED);
   Descriptor *made = *descriptor = new_handle(descriptor_kind, sizeof *made);
   made->type = descriptorType;
   return CUDNN_STATUS_SUCCESS;
@@ -261,6 +264,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const descriptor
   if (attributeName == CUDNN_ATTR_ENGINEHEUR_RESULTS) count = ENGINE_COUNT - engine.kind;
   if (attributeName == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE)
     count = (engine.kind != EXACT) + (engine.kind == DOWN_CONVERTING);
+  if (attributeName == CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE) count = engine.graph->graph.is_attention;
   if (requestedElementCount && count > requestedElementCount) count = requestedElementCount;
   if (elementCount) *elementCount = count;
   if (!requestedElementCount) return CUDNN_STATUS_SUCCESS;
@@ -271,6 +275,8 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const descriptor
                         count, arrayOfElements);
   if (attributeType == CUDNN_TYPE_INT64)
     *(int64_t *)arrayOfElements = engine.workspace_bytes;
+  else if (attributeType == CUDNN_TYPE_BEHAVIOR_NOTE)
+    *(cudnnBackendBehaviorNote_t *)arrayOfElements = CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
   else
     memcpy(arrayOfElements, notes, count * sizeof *notes);
   return CUDNN_STATUS_SUCCESS;

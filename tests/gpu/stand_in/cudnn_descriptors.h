@@ -6,7 +6,7 @@
 
 #include "stand_in.h"
 
-enum { MOST_VALUES = 14, MOST_ATTRIBUTES = 8, MOST_INPUTS = 4, MOST_RANK = 5 };
+enum { MOST_VALUES = 20, MOST_ATTRIBUTES = 8, MOST_INPUTS = 2, MOST_RANK = 5 };
 
 typedef struct Descriptor Descriptor;
 
@@ -34,17 +34,19 @@ typedef struct {
 
 // An input that is left out is NULL.
 typedef struct {
-  const Descriptor *details; // Of the convolution or the pointwise function
+  const Descriptor *details; // Such as the window or the pointwise function
+  const char *name;
   const Tensor *inputs[MOST_INPUTS], *output;
   double scales[2];
 } Operation;
-enum { QUERY, KEY, VALUE, SCALE }; // The inputs of attention
 
-// A chain of operations. The tensors are in the order of their first use, so the result is last.
+// The tensors are in the order of their first use, so the result is last.
 typedef struct {
   const Descriptor *operations[MOST_VALUES];
   const Tensor *tensors[MOST_VALUES];
   int operation_count, tensor_count;
+  char names[16 * MOST_VALUES]; // Of the operations, with spaces between
+  bool is_attention;
 } Graph;
 
 // What the heuristics offer, in this order. The first is only for float32, which it rounds to
@@ -62,9 +64,10 @@ struct Descriptor {
   cudnnBackendDescriptorType_t type;
   bool is_final;
   Attribute attributes[MOST_ATTRIBUTES];
-  union { // What finalizing makes of the attributes
+  // What finalizing makes of the attributes
+  Operation operation; // Only an operation's has a name
+  union {
     Tensor tensor;
-    Operation operation;
     Graph graph;
     Engine engine; // Also of a configuration and a plan, and the first that a heuristic offers
   };
@@ -89,4 +92,10 @@ cudnnStatus_t finalize(Descriptor *descriptor);
 int index_of(const Graph *graph, int64_t id); // The count of tensors, if there is none such
 
 // cudnn_execute.c
-int arity_of(int64_t mode); // 0 for a pointwise function that the stand-in lacks
+typedef struct {
+  cudnnPointwiseMode_t mode;
+  int arity;
+  const char *name;
+} Function;
+
+const Function *function_of(const Descriptor *pointwise); // NULL if the stand-in lacks it

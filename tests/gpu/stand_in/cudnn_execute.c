@@ -70,47 +70,43 @@ static void convolve(const Operation *operation, bool is_backward, double **inpu
   }
 }
 
-static void attend(const Operation *operation, double **inputs, double *output) {
-  const int64_t *q = operation->inputs[QUERY]->sizes, *k = operation->inputs[KEY]->sizes;
-  const int64_t *v = operation->inputs[VALUE]->sizes;
-  double *scores = malloc(sizeof *scores * k[2]);
-  for (int64_t row = 0; row < q[0] * q[1] * q[2]; row++) {
-    const double *keys = inputs[KEY] + row / q[2] / (q[1] / k[1]) * k[2] * k[3];
-    const double *values = inputs[VALUE] + row / q[2] / (q[1] / v[1]) * v[2] * v[3];
-    double largest = -INFINITY, total = 0;
-    for (int64_t j = 0; j < k[2]; j++) {
-      scores[j] = 0;
-      for (int64_t i = 0; i < q[3]; i++)
-        scores[j] += inputs[QUERY][row * q[3] + i] * keys[j * k[3] + i];
-      scores[j] *= inputs[SCALE] ? *inputs[SCALE] : 1;
-      largest = fmax(largest, scores[j]);
-    }
-    for (int64_t j = 0; j < k[2]; j++)
-      total += scores[j] = exp(scores[j] - largest);
-    for (int64_t i = 0; i < k[2] * v[3]; i++)
-      output[row * v[3] + i % v[3]] += scores[i / v[3]] / total * values[i];
+static void multiply(const Operation *operation, double **inputs, double *output) {
+  const int64_t *a = operation->inputs[0]->sizes, *b = operation->inputs[1]->sizes;
+  for (int64_t row = 0; row < a[0] * a[1] * a[2]; row++) {
+    const double *right = inputs[1] + row / a[2] / (a[1] / b[1]) * b[2] * b[3];
+    for (int64_t k = 0; k < b[2]; k++)
+      for (int64_t j = 0; j < b[3]; j++)
+        output[row * b[3] + j] += inputs[0][row * b[2] + k] * right[k * b[3] + j];
   }
-  free(scores);
 }
 
-static const struct {
-  cudnnPointwiseMode_t mode;
-  int arity;
-  const char *name;
-} functions[] = {{CUDNN_POINTWISE_ADD, 2, "add"},
-                 {CUDNN_POINTWISE_MUL, 2, "mul"},
-                 {CUDNN_POINTWISE_RELU_FWD, 1, "relu"},
-                 {CUDNN_POINTWISE_TANH_FWD, 1, "tanh"},
-                 {CUDNN_POINTWISE_SIGMOID_FWD, 1, "sigmoid"},
-                 {CUDNN_POINTWISE_ELU_FWD, 1, "elu"},
-                 {CUDNN_POINTWISE_GELU_FWD, 1, "gelu"},
-                 {CUDNN_POINTWISE_SWISH_FWD, 1, "swish"},
-                 {CUDNN_POINTWISE_IDENTITY, 1, "identity"}};
+static void reduce(const Operation *operation, const double *input, double *output) {
+  const int64_t length = operation->inputs[0]->sizes[3];
+  const bool adds = !strcmp(operation->name, "sum");
+  for (int64_t i = 0; i < operation->inputs[0]->count; i++) {
+    double *result = &output[i / length];
+    *result = i % length == 0 ? input[i] : adds ? *result + input[i] : fmax(*result, input[i]);
+  }
+}
 
-int arity_of(int64_t mode) {
+const Function *function_of(const Descriptor *pointwise) {
+  static const Function functions[] = {{CUDNN_POINTWISE_ADD, 2, "add"},
+                                       {CUDNN_POINTWISE_SUB, 2, "sub"},
+                                       {CUDNN_POINTWISE_MUL, 2, "mul"},
+                                       {CUDNN_POINTWISE_DIV, 2, "div"},
+                                       {CUDNN_POINTWISE_EXP, 1, "exp"},
+                                       {CUDNN_POINTWISE_LOG, 1, "log"},
+                                       {CUDNN_POINTWISE_RELU_FWD, 1, "relu"},
+                                       {CUDNN_POINTWISE_TANH_FWD, 1, "tanh"},
+                                       {CUDNN_POINTWISE_SIGMOID_FWD, 1, "sigmoid"},
+                                       {CUDNN_POINTWISE_ELU_FWD, 1, "elu"},
+                                       {CUDNN_POINTWISE_GELU_FWD, 1, "gelu"},
+                                       {CUDNN_POINTWISE_SWISH_FWD, 1, "swish"},
+                                       {CUDNN_POINTWISE_IDENTITY, 1, "identity"}};
   for (size_t i = 0; i < COUNT_OF(functions); i++)
-    if (functions[i].mode == mode) return functions[i].arity;
-  return 0;
+    if (functions[i].mode == value_of(pointwise, CUDNN_ATTR_POINTWISE_MODE).integer)
+      return &functions[i];
+  return NULL;
 }
 
 static double rectify(const Descriptor *details, double x) {
@@ -124,7 +120,11 @@ static double rectify(const Descriptor *details, double x) {
 static double apply(const Descriptor *details, double x, double b) {
   switch (value_of(details, CUDNN_ATTR_POINTWISE_MODE).integer) {
   case CUDNN_POINTWISE_ADD: return x + b;
+  case CUDNN_POINTWISE_SUB: return x - b;
   case CUDNN_POINTWISE_MUL: return x * b;
+  case CUDNN_POINTWISE_DIV: return x / b;
+  case CUDNN_POINTWISE_EXP: return exp(x);
+  case CUDNN_POINTWISE_LOG: return log(x);
   case CUDNN_POINTWISE_RELU_FWD: return rectify(details, x);
   case CUDNN_POINTWISE_TANH_FWD: return tanh(x);
   case CUDNN_POINTWISE_SIGMOID_FWD: return 1 / (1 + exp(-x));
@@ -173,8 +173,10 @@ static CUresult run_execution(const Work *work) {
       inputs[i] = values[index_of(graph, operation->inputs[i]->id)];
     if (type == CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
       map(operation, inputs, output);
-    else if (type == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR)
-      attend(operation, inputs, output);
+    else if (type == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
+      multiply(operation, inputs, output);
+    else if (type == CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR)
+      reduce(operation, inputs[0], output);
     else
       convolve(operation, type != CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, inputs,
                output);
@@ -223,7 +225,8 @@ static cudnnStatus_t bind(Execution *execution, const Descriptor *pack) {
     REQUIRE(range.address % tensor->alignment == 0, CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER,
             "tensor %ld lacks its alignment of %ld", tensor->id, tensor->alignment);
     // The result may take the place of a pointwise operation's input.
-    const bool is_pointwise = i > index_of(graph, graph->operations[0]->operation.output->id);
+    const bool is_pointwise =
+        !graph->is_attention && i > index_of(graph, graph->operations[0]->operation.output->id);
     REQUIRE(i + 1 == graph->tensor_count || !overlap(range, result) ||
                 (is_pointwise && range.address == result.address && range.bytes == result.bytes),
             CUDNN_STATUS_BAD_PARAM, "tensor %ld overlaps the result", tensor->id);
@@ -232,27 +235,10 @@ static cudnnStatus_t bind(Execution *execution, const Descriptor *pack) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-static const char *name_of(const Descriptor *operation) {
-  switch (operation->type) {
-  case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR: return "convolution";
-  case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR: return "backward_data";
-  case CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR: return "attention";
-  default: break;
-  }
-  size_t i = 0;
-  while (functions[i].mode !=
-         value_of(operation->operation.details, CUDNN_ATTR_POINTWISE_MODE).integer)
-    i++;
-  return functions[i].name;
-}
-
 static void note_execution(const Execution *execution) {
   const Graph *graph = execution->graph;
   const Tensor *input = graph->tensors[0], *result = graph->tensors[graph->tensor_count - 1];
-  char names[16 * MOST_VALUES], *end = names;
-  for (int i = 0; i < graph->operation_count; i++)
-    end = stpcpy(stpcpy(end, i ? " " : ""), name_of(graph->operations[i]));
-  note_text("operations", names);
+  note_text("operations", graph->names);
   note_text("factors", number_name(execution->factors));
   note_text("result", number_name(result->type));
   note_list("input_shape", input->sizes, input->rank);

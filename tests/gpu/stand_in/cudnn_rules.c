@@ -1,5 +1,6 @@
 // What must hold when a cuDNN descriptor is finalized, and which graphs have an engine. The real
 // library lets some of these faults pass until it looks for an engine, or runs one.
+#include <regex.h>
 #include <string.h>
 
 #include "cudnn_descriptors.h"
@@ -36,6 +37,11 @@ static cudnnStatus_t finalize_tensor(const Descriptor *descriptor, Tensor *tenso
   return CUDNN_STATUS_SUCCESS;
 }
 
+static cudnnStatus_t check_precision(const Descriptor *descriptor, int name) {
+  VALID(value_of(descriptor, name).integer == CUDNN_DATA_FLOAT, "the arithmetic is not float32");
+  return CUDNN_STATUS_SUCCESS;
+}
+
 static cudnnStatus_t check_window(const Descriptor *descriptor) {
   const int64_t rank = value_of(descriptor, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS).integer;
   const int names[] = {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS,
@@ -46,21 +52,28 @@ static cudnnStatus_t check_window(const Descriptor *descriptor) {
     for (int axis = 0; axis < rank; axis++)
       VALID(list->values[axis].integer >= (i >= 2), "attribute %d is too small", names[i]);
   }
-  VALID(value_of(descriptor, CUDNN_ATTR_CONVOLUTION_COMP_TYPE).integer == CUDNN_DATA_FLOAT &&
-            value_of(descriptor, CUDNN_ATTR_CONVOLUTION_CONV_MODE).integer <=
-                CUDNN_CROSS_CORRELATION,
-        "the mode is unknown, or the sums are not in float32");
-  return CUDNN_STATUS_SUCCESS;
+  VALID(value_of(descriptor, CUDNN_ATTR_CONVOLUTION_CONV_MODE).integer <= CUDNN_CROSS_CORRELATION,
+        "unknown mode");
+  return check_precision(descriptor, CUDNN_ATTR_CONVOLUTION_COMP_TYPE);
 }
 
-// The names are those of the output and then the inputs.
-static cudnnStatus_t find_tensors(Descriptor *descriptor, const int names[1 + MOST_INPUTS]) {
+// The attributes of an operation. 0 stands for a second input that it cannot have.
+typedef struct {
+  int details, output, inputs[MOST_INPUTS];
+} Parts;
+
+static cudnnStatus_t find_parts(Descriptor *descriptor, cudnnBackendDescriptorType_t details_type,
+                                Parts names) {
   Operation *operation = &descriptor->operation;
+  operation->details = value_of(descriptor, names.details).descriptor;
+  TRY(check_final(operation->details, details_type));
   for (int i = 0; i <= MOST_INPUTS; i++) {
-    const Descriptor *tensor = value_of(descriptor, names[i]).descriptor;
+    const Descriptor *tensor =
+        value_of(descriptor, i ? names.inputs[i - 1] : names.output).descriptor;
     if (!tensor) continue;
     TRY(check_final(tensor, CUDNN_BACKEND_TENSOR_DESCRIPTOR));
     *(i ? &operation->inputs[i - 1] : &operation->output) = &tensor->tensor;
+    VALID(tensor->tensor.rank == operation->output->rank, "the tensors' ranks differ");
   }
   VALID(!operation->output->is_by_value, "an output cannot be by value");
   return CUDNN_STATUS_SUCCESS;
@@ -71,10 +84,10 @@ static cudnnStatus_t finalize_convolution(Descriptor *descriptor, bool is_backwa
   (is_backward ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_##backward                              \
                : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_##forward)
   Operation *operation = &descriptor->operation;
-  TRY(find_tensors(descriptor, (int[1 + MOST_INPUTS]){NAME(Y, DX), NAME(X, DY), NAME(W, W)}));
-  const Descriptor *window = operation->details =
-      value_of(descriptor, NAME(CONV_DESC, CONV_DESC)).descriptor;
-  TRY(check_final(window, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR));
+  TRY(find_parts(descriptor, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
+                 (Parts){NAME(CONV_DESC, CONV_DESC), NAME(Y, DX), {NAME(X, DY), NAME(W, W)}}));
+  const Descriptor *window = operation->details;
+  operation->name = is_backward ? "backward_data" : "convolution";
   operation->scales[0] = value_of(descriptor, NAME(ALPHA, ALPHA)).real;
   VALID(value_of(descriptor, NAME(BETA, BETA)).real == 0, "the stand-in takes only a beta of 0");
 #undef NAME
@@ -82,7 +95,7 @@ static cudnnStatus_t finalize_convolution(Descriptor *descriptor, bool is_backwa
   const Tensor *y = is_backward ? operation->inputs[0] : operation->output;
   const Tensor *w = operation->inputs[1];
   const int rank = 2 + value_of(window, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS).integer;
-  VALID(x->rank == rank && w->rank == rank && y->rank == rank, "the tensors need rank %d", rank);
+  VALID(x->rank == rank, "the tensors need rank %d", rank);
   VALID(x->sizes[0] == y->sizes[0] && y->sizes[1] == w->sizes[0] &&
             x->sizes[1] % w->sizes[1] == 0 && w->sizes[0] % (x->sizes[1] / w->sizes[1]) == 0,
         "the batches or the channels do not fit each other");
@@ -99,18 +112,17 @@ static cudnnStatus_t finalize_convolution(Descriptor *descriptor, bool is_backwa
 
 static cudnnStatus_t finalize_pointwise(Descriptor *descriptor) {
   Operation *operation = &descriptor->operation;
-  TRY(find_tensors(descriptor, (int[1 + MOST_INPUTS]){CUDNN_ATTR_OPERATION_POINTWISE_YDESC,
-                                                      CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
-                                                      CUDNN_ATTR_OPERATION_POINTWISE_BDESC}));
-  operation->details =
-      value_of(descriptor, CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR).descriptor;
-  TRY(check_final(operation->details, CUDNN_BACKEND_POINTWISE_DESCRIPTOR));
+  TRY(find_parts(
+      descriptor, CUDNN_BACKEND_POINTWISE_DESCRIPTOR,
+      (Parts){CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
+              CUDNN_ATTR_OPERATION_POINTWISE_YDESC,
+              {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, CUDNN_ATTR_OPERATION_POINTWISE_BDESC}}));
+  operation->name = function_of(operation->details)->name;
   operation->scales[0] = real_or(descriptor, CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1);
   operation->scales[1] = real_or(descriptor, CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1);
-  const int arity = arity_of(value_of(operation->details, CUDNN_ATTR_POINTWISE_MODE).integer);
+  const int arity = function_of(operation->details)->arity;
   VALID(arity == 1 + !!operation->inputs[1], "the function takes %d inputs", arity);
   const Tensor *x = operation->inputs[0], *b = operation->inputs[arity - 1], *y = operation->output;
-  VALID(x->rank == y->rank && b->rank == y->rank, "the ranks differ");
   for (int axis = 0; axis < y->rank; axis++)
     VALID(x->sizes[axis] == y->sizes[axis] &&
               (b->sizes[axis] == y->sizes[axis] || b->sizes[axis] == 1),
@@ -118,23 +130,34 @@ static cudnnStatus_t finalize_pointwise(Descriptor *descriptor) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-// Each tensor is batch, heads, positions, features.
-static cudnnStatus_t finalize_attention(Descriptor *descriptor) {
-  TRY(find_tensors(descriptor,
-                   (int[]){CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC, CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC,
-                           CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC,
-                           CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC}));
-  const Tensor *const *inputs = descriptor->operation.inputs,
-                      *output = descriptor->operation.output;
-  const int64_t *q = inputs[QUERY]->sizes, *k = inputs[KEY]->sizes, *v = inputs[VALUE]->sizes;
-  for (int i = QUERY; i <= VALUE; i++)
-    VALID(inputs[i]->rank == 4 && inputs[i]->sizes[0] == q[0] && q[1] % inputs[i]->sizes[1] == 0,
-          "the rank, batch or heads of input %d do not fit the queries", i);
-  VALID(k[3] == q[3] && k[2] == v[2] && output->rank == 4 && output->sizes[3] == v[3] &&
-            !memcmp(output->sizes, q, 3 * sizeof *q),
-        "the positions or the features do not fit each other");
-  VALID(!inputs[SCALE] || (inputs[SCALE]->count == 1 && inputs[SCALE]->type == FLOAT32),
-        "the scale must be one float32");
+// The stand-in takes only tensors of batch, heads, rows and columns. B may have fewer heads.
+static cudnnStatus_t finalize_product(Descriptor *descriptor) {
+  Operation *operation = &descriptor->operation;
+  TRY(find_parts(descriptor, CUDNN_BACKEND_MATMUL_DESCRIPTOR,
+                 (Parts){CUDNN_ATTR_OPERATION_MATMUL_DESC,
+                         CUDNN_ATTR_OPERATION_MATMUL_CDESC,
+                         {CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_BDESC}}));
+  operation->name = "matmul";
+  const int64_t *a = operation->inputs[0]->sizes, *b = operation->inputs[1]->sizes;
+  const int64_t *c = operation->output->sizes;
+  VALID(operation->output->rank == 4 && !memcmp(a, c, 3 * sizeof *a) && b[0] == a[0] &&
+            a[1] % b[1] == 0 && b[2] == a[3] && b[3] == c[3],
+        "the matrices do not fit each other");
+  return CUDNN_STATUS_SUCCESS;
+}
+
+static cudnnStatus_t finalize_reduction(Descriptor *descriptor) {
+  Operation *operation = &descriptor->operation;
+  TRY(find_parts(descriptor, CUDNN_BACKEND_REDUCTION_DESCRIPTOR,
+                 (Parts){CUDNN_ATTR_OPERATION_REDUCTION_DESC,
+                         CUDNN_ATTR_OPERATION_REDUCTION_YDESC,
+                         {CUDNN_ATTR_OPERATION_REDUCTION_XDESC}}));
+  const int64_t mode = value_of(operation->details, CUDNN_ATTR_REDUCTION_OPERATOR).integer;
+  const int64_t *x = operation->inputs[0]->sizes, *y = operation->output->sizes;
+  operation->name = mode == CUDNN_REDUCE_TENSOR_MAX ? "max" : "sum";
+  VALID((mode == CUDNN_REDUCE_TENSOR_MAX || mode == CUDNN_REDUCE_TENSOR_ADD) &&
+            operation->output->rank == 4 && !memcmp(x, y, 3 * sizeof *x) && y[3] == 1,
+        "the stand-in takes only the largest or the sum of each row");
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -161,29 +184,38 @@ static cudnnStatus_t add_tensor(Graph *graph, const Tensor *tensor, bool is_outp
   return CUDNN_STATUS_SUCCESS;
 }
 
-// The stand-in takes a chain in which only the last result is kept, given in its order.
+static bool matches(const char *names, const char *pattern) {
+  regex_t compiled;
+  regcomp(&compiled, pattern, REG_EXTENDED | REG_NOSUB);
+  const bool found = !regexec(&compiled, names, 0, NULL, 0);
+  regfree(&compiled);
+  return found;
+}
+
+// The stand-in takes the operations in the order of running, and keeps only the last result.
+// Attention must be spelled as NVIDIA's own frontend spells it.
 static cudnnStatus_t finalize_graph(const Descriptor *descriptor, Graph *graph) {
   TRY(check_handle(value_of(descriptor, CUDNN_ATTR_OPERATIONGRAPH_HANDLE).handle));
   const Attribute *list = attribute(descriptor, CUDNN_ATTR_OPERATIONGRAPH_OPS);
   *graph = (Graph){.operation_count = list->count};
+  char *end = graph->names;
   for (int i = 0; i < list->count; i++) {
     const Descriptor *step = graph->operations[i] = list->values[i].descriptor;
-    const cudnnBackendDescriptorType_t type = step->type;
-    const bool leads = type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR ||
-                       type == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR ||
-                       type == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR;
-    VALID(leads == !i, "the stand-in takes a convolution or attention, then pointwise operations");
-    TRY(check_final(step, leads ? type : CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR));
-    bool continues = leads;
-    for (int k = 0; k < MOST_INPUTS && step->operation.inputs[k]; k++) {
-      continues |=
-          i && step->operation.inputs[k]->id == graph->operations[i - 1]->operation.output->id;
-      TRY(add_tensor(graph, step->operation.inputs[k], false));
-    }
-    TRY(add_tensor(graph, step->operation.output, true));
-    VALID(continues && step->operation.output->is_virtual == (i + 1 < list->count),
-          "each result but the last must be virtual, and be read by the next operation");
+    const Operation *operation = &step->operation;
+    VALID(is_live(step, NULL) && operation->name, "entry %d is not a live operation", i);
+    for (int k = 0; k < MOST_INPUTS && operation->inputs[k]; k++)
+      TRY(add_tensor(graph, operation->inputs[k], false));
+    TRY(add_tensor(graph, operation->output, true));
+    VALID(operation->output->is_virtual == (i + 1 < list->count),
+          "each result but the last must be virtual");
+    end = stpcpy(stpcpy(end, i ? " " : ""), operation->name);
   }
+  graph->is_attention =
+      matches(graph->names, "^matmul (mul )?(add )?max sub exp sum log add div matmul$");
+  VALID(graph->is_attention ||
+            (matches(graph->names, "^(convolution|backward_data)") &&
+             !matches(graph->names, " (convolution|backward_data|matmul|max|sum)")),
+        "neither attention nor a convolution with pointwise operations: %s", graph->names);
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -199,17 +231,23 @@ static bool is_packed(const Tensor *tensor, bool has_channels_last) {
   return true;
 }
 
+// The keys are given transposed.
 static const char *obstacle_to_attention(const Graph *graph) {
-  if (capability() < 80 || graph->operation_count > 1) return "attention runs alone, from sm_80 on";
-  const Operation *operation = &graph->operations[0]->operation;
-  for (int i = QUERY; i <= VALUE + 1; i++) {
-    const Tensor *tensor = i <= VALUE ? operation->inputs[i] : operation->output;
-    if (tensor->type == FLOAT32 || tensor->type != operation->output->type)
+  const Operation *first = &graph->operations[0]->operation;
+  const Operation *last = &graph->operations[graph->operation_count - 1]->operation;
+  const Tensor *const tensors[] = {first->inputs[0], first->inputs[1], last->inputs[1],
+                                   last->output};
+  if (capability() < 80) return "attention needs sm_80";
+  for (size_t i = 0; i < COUNT_OF(tensors); i++) {
+    const Tensor *tensor = tensors[i];
+    const int features = i == 1 ? 2 : 3;
+    if (tensor->type == FLOAT32 || tensor->type != last->inputs[0]->type)
       return "attention is for one type of 16 bits";
-    if (tensor->sizes[3] % 8 || tensor->sizes[3] > 256 || tensor->strides[3] != 1)
+    if (tensor->sizes[features] % 8 || tensor->sizes[features] > 256 ||
+        tensor->strides[features] != 1)
       return "the features must be adjacent, a multiple of 8, and at most 256";
-    for (int axis = 0; axis < 3; axis++)
-      if (tensor->alignment % 16 || (tensor->sizes[axis] > 1 && tensor->strides[axis] % 8))
+    for (int axis = 0; axis < 4; axis++)
+      if (tensor->alignment % 16 || (axis != features && tensor->strides[axis] % 8))
         return "each row must be aligned to 16 bytes";
   }
   return NULL;
@@ -219,11 +257,9 @@ static const char *obstacle_to_attention(const Graph *graph) {
 static const char *obstacle_to(const Graph *graph) {
   if (graph->operation_count > setting("STAND_IN_CUDNN_OPERATIONS", MOST_VALUES))
     return "the setting allows fewer operations";
-  const Descriptor *first = graph->operations[0];
-  const Tensor *x = first->operation.inputs[0], *w = first->operation.inputs[1];
-  const Tensor *y = graph->operations[graph->operation_count - 1]->operation.output;
-  if (first->type == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR)
-    return obstacle_to_attention(graph);
+  if (graph->is_attention) return obstacle_to_attention(graph);
+  const Tensor *x = graph->tensors[0], *w = graph->tensors[1];
+  const Tensor *y = graph->tensors[graph->tensor_count - 1];
   if (x->rank < 4) return "a convolution has two or three spatial dimensions";
   if (x->type != w->type || x->type != y->type) return "the types differ";
   if (x->type == BFLOAT16 && capability() < 80) return "bfloat16 needs sm_80";
@@ -265,16 +301,19 @@ cudnnStatus_t finalize(Descriptor *descriptor) {
   case CUDNN_BACKEND_TENSOR_DESCRIPTOR: return finalize_tensor(descriptor, &descriptor->tensor);
   case CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR: return check_window(descriptor);
   case CUDNN_BACKEND_POINTWISE_DESCRIPTOR:
-    VALID(arity_of(value_of(descriptor, CUDNN_ATTR_POINTWISE_MODE).integer) &&
-              value_of(descriptor, CUDNN_ATTR_POINTWISE_MATH_PREC).integer == CUDNN_DATA_FLOAT,
-          "the stand-in lacks the function, or it is not computed in float32");
-    return CUDNN_STATUS_SUCCESS;
+    VALID(function_of(descriptor), "the stand-in lacks the function");
+    return check_precision(descriptor, CUDNN_ATTR_POINTWISE_MATH_PREC);
+  case CUDNN_BACKEND_MATMUL_DESCRIPTOR:
+    return check_precision(descriptor, CUDNN_ATTR_MATMUL_COMP_TYPE);
+  case CUDNN_BACKEND_REDUCTION_DESCRIPTOR:
+    return check_precision(descriptor, CUDNN_ATTR_REDUCTION_COMP_TYPE);
   case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR:
     return finalize_convolution(descriptor, false);
   case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR:
     return finalize_convolution(descriptor, true);
   case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR: return finalize_pointwise(descriptor);
-  case CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR: return finalize_attention(descriptor);
+  case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR: return finalize_product(descriptor);
+  case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR: return finalize_reduction(descriptor);
   case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
     return finalize_graph(descriptor, &descriptor->graph);
   case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:

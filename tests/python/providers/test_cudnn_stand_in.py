@@ -171,6 +171,17 @@ def test_a_convolution_backward():
             graph.tensor(w, IS_VIRTUAL=("INT64", 1))
 
 
+def product(**tensors):
+    details = describe("MATMUL", COMP_TYPE=("DATA_TYPE", "DATA_FLOAT"))
+    return describe("OPERATION_MATMUL", DESC=details, **tensors)
+
+
+def reduction(mode, **tensors):
+    operator = ("REDUCTION_OPERATOR_TYPE", f"REDUCE_TENSOR_{mode}")
+    details = describe("REDUCTION", COMP_TYPE=("DATA_TYPE", "DATA_FLOAT"), OPERATOR=operator)
+    return describe("OPERATION_REDUCTION", DESC=details, **tensors)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @on_stand_in
 def test_attention_is_for_16_bits(dtype):
@@ -180,9 +191,26 @@ def test_attention_is_for_16_bits(dtype):
     y = expected("Attention", wide, scale=0.5).astype(dtype, order="C")
     with current_context():
         graph = Graph()
-        tensors = {f"{name}DESC": graph.tensor(array) for name, array in given.items()}
-        tensors |= {"SCALEDESC": graph.tensor(scale, "IS_BY_VALUE"), "ODESC": graph.tensor(0 * y)}
-        plans = graph.plans(describe("OPERATION_SDPA_FWD", **tensors))
+        q, k, v = map(graph.tensor, (given["Q"], given["K"].swapaxes(2, 3), given["V"]))
+        scores, scaled, shifted, powers, largest, total, logarithm, statistics = (
+            graph.tensor(reals(2, 4, 5, columns), "IS_VIRTUAL") for columns in [3] * 4 + [1] * 4
+        )
+        weights = graph.tensor(np.zeros((2, 4, 5, 3), dtype), "IS_VIRTUAL")
+        operations = [
+            product(ADESC=q, BDESC=k, CDESC=scores),
+            pointwise("MUL", XDESC=scores, BDESC=graph.tensor(scale, "IS_BY_VALUE"), YDESC=scaled),
+            reduction("MAX", XDESC=scaled, YDESC=largest),
+            pointwise("SUB", XDESC=scaled, BDESC=largest, YDESC=shifted),
+            pointwise("EXP", XDESC=shifted, YDESC=powers),
+            reduction("ADD", XDESC=powers, YDESC=total),
+            pointwise("LOG", XDESC=total, YDESC=logarithm),
+            pointwise("ADD", XDESC=largest, BDESC=logarithm, YDESC=statistics),
+            pointwise("DIV", XDESC=powers, BDESC=total, YDESC=weights),
+            product(ADESC=weights, BDESC=v, CDESC=graph.tensor(0 * y)),
+        ]
+        plans = graph.plans(*operations)
         assert bool(plans) == (dtype == "float16")
         if plans:
-            assert_same(graph.run(plans[-1], y), y, atol=2e-3)
+            assert_same(graph.run(plans[-1], y), y, atol=4e-3)
+        with violating("neither attention nor"):
+            describe("OPERATIONGRAPH", HANDLE=graph.handle, OPS=operations[:6] + operations[8:])

@@ -17,7 +17,7 @@ settings go to `on_stand_in`, and the others may also go to `settings`.
     devices=1, capability=90, units=132, driver_version=13000
     nvrtc_version=13000, architectures="75 80 86 ..."
     algorithms=1            With 0, cuBLASLt's heuristic finds nothing
-    cudnn_operations=14     The most in a graph that has an engine: 1 forbids fusion, and 0 all
+    cudnn_operations=20     The most in a graph that has an engine: 1 forbids fusion, and 0 all
     cudnn_version=91900, cudnn_workspace=1000
     missing=""              Libraries that cannot be loaded, such as "cublasLt cudnn"
 """
