@@ -50,7 +50,7 @@ typedef struct {
   size_t count;
   const int64_t *integers;
   const float *reals;
-  const char *string;
+  const char *string; // Those of a list are separated by spaces
   const gimbal_operand *tensor;
 } gimbal_attribute;
 

@@ -40,7 +40,8 @@ typedef struct Routine {
 typedef struct {
   const char *subject, *fault;
   int limit;
-  int shift; // What the kernel adds to the number, if that may be 0
+  int shift;        // What the kernel adds to the number, if that may be 0
+  gimbal_code code; // If the CPU path's is not GIMBAL_INVALID_ARGUMENT
   const gimbal_node *node;
 } Check;
 

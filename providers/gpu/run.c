@@ -219,7 +219,7 @@ static bool finish(const Run *run) {
     const Check *check = &plan->checks[i];
     const int64_t finding = find_findings(run)[i];
     if (finding)
-      return report(run->failure, GIMBAL_INVALID_ARGUMENT,
+      return report(run->failure, check->code ? check->code : GIMBAL_INVALID_ARGUMENT,
                     "%s %" PRId64 " %s %d in node \"%s\" (%s)", check->subject,
                     finding - check->shift, check->fault, check->limit, check->node->name,
                     check->node->op_type);

@@ -1,4 +1,5 @@
 // Describes nodes and values to a provider, in the structs of gimbal_provider.h.
+#include "base/text.h"
 #include "partition/state.h"
 
 const gimbal_operand *view_value(Viewer *viewer, const Value *value) {
@@ -26,6 +27,14 @@ const gimbal_operand *view_value(Viewer *viewer, const Value *value) {
   return operand;
 }
 
+static const char *join_strings(Arena *arena, const Attribute *attribute) {
+  Text text = {arena};
+  for (int64_t i = 0; i < attribute->count; i++)
+    text_add(&text, "%s%s", i ? " " : "",
+             attribute->strings[i].size ? attribute->strings[i].bytes : "");
+  return text_string(&text);
+}
+
 static gimbal_attribute view_attribute(Arena *arena, const Attribute *attribute) {
   gimbal_attribute view = {attribute->name, attribute->count};
   switch (attribute->kind) {
@@ -34,6 +43,7 @@ static gimbal_attribute view_attribute(Arena *arena, const Attribute *attribute)
   case ATTRIBUTE_INTS: view.integers = attribute->integers; break;
   case ATTRIBUTE_FLOATS: view.reals = attribute->reals; break;
   case ATTRIBUTE_STRING: view.string = attribute->string.size ? attribute->string.bytes : ""; break;
+  case ATTRIBUTE_STRINGS: view.string = join_strings(arena, attribute); break;
   case ATTRIBUTE_TENSOR: {
     const Tensor *tensor = attribute->tensor;
     const gimbal_operand operand = {

@@ -168,6 +168,19 @@ void emit_with_chain(Planner *planner, Launch *launch, KernelSource source) {
   emit(planner, launch, source);
 }
 
+void emit_into(Planner *planner, Launch *launch, KernelSource source, const gimbal_tensor *target) {
+  if (target == planner->schedule->steps[planner->step].outputs[0]) {
+    emit_with_chain(planner, launch, source);
+    return;
+  }
+  Writer writer = {0};
+  add_text(&writer, "%s#define finish(chain, operands, x, position) WRITE(TARGET, position, x)\n",
+           source.definitions);
+  source.definitions = writer.text;
+  attach(planner, launch, TARGET, target);
+  emit(planner, launch, source);
+}
+
 void plan_link(Planner *planner, const gimbal_step *step, const Operator *op) {
   Launch launch = launch_over(element_count(step->outputs[0]));
   emit_with_chain(planner, &launch, (KernelSource){"", NULL, elementwise_source});

@@ -61,3 +61,15 @@ Layout broadcast_layout(const gimbal_tensor *from, const gimbal_tensor *to) {
 Layout channel_layout(const gimbal_tensor *to) {
   return layout_of((Axis[]){{to->shape[0], 0}, {to->shape[1], 1}, {axis_stride(to, 1), 0}}, 3);
 }
+
+Rows rows_along(const gimbal_tensor *tensor, unsigned along) {
+  Axis kept[MOST_AXES], crossed[MOST_AXES];
+  int length = 1;
+  for (size_t axis = 0; axis < tensor->rank; axis++) {
+    const Axis whole = {tensor->shape[axis], axis_stride(tensor, axis)}, none = {1, 0};
+    kept[axis] = along >> axis & 1 ? none : whole;
+    crossed[axis] = along >> axis & 1 ? whole : none;
+    length *= (int)crossed[axis].size;
+  }
+  return (Rows){length, layout_of(kept, tensor->rank), layout_of(crossed, tensor->rank)};
+}

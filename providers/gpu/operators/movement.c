@@ -46,10 +46,6 @@ static Layout layout_from(const Axis *axes, size_t count, int64_t base) {
   return layout;
 }
 
-static int64_t clamp(int64_t value, int64_t least, int64_t most) {
-  return value < least ? least : value > most ? most : value;
-}
-
 // The host makes no step of a view, but a copy is what one would be.
 static void plan_view(Planner *planner, const gimbal_step *step, const Operator *op) {
   emit_read(planner, step, DENSE);

@@ -29,7 +29,8 @@ static const char *find_misfit(const Operator *op, const gimbal_node *node) {
     if (!(TYPE_BIT(output->type) & (op->types | BOOLS))) return "there is no kernel for its types";
     if (output->rank > MOST_AXES) return "an output has more than 6 axes";
   }
-  if (!node->output_count || !node->outputs[0] || (op->fits && !op->fits(node)))
+  if (!node->output_count || !(node->outputs[0] || op->may_omit_first) ||
+      (op->fits && !op->fits(node)))
     return "there is no kernel for this form of the operator";
   return NULL;
 }
@@ -78,7 +79,7 @@ void plan_step(Planner *planner, const gimbal_step *step) {
   op->plan(planner, step, op);
 }
 
-static gimbal_attribute find_attribute(const gimbal_node *node, const char *name) {
+gimbal_attribute find_attribute(const gimbal_node *node, const char *name) {
   for (size_t i = 0; name && i < node->attribute_count; i++)
     if (!strcmp(node->attributes[i].name, name)) return node->attributes[i];
   return (gimbal_attribute){0};
@@ -93,6 +94,11 @@ float real_attribute(const gimbal_node *node, RealAttribute attribute) {
   const gimbal_attribute found = find_attribute(node, attribute.name);
   if (found.integers && found.count) return (float)found.integers[0];
   return found.reals && found.count ? found.reals[0] : attribute.otherwise;
+}
+
+const char *string_attribute(const gimbal_node *node, const char *name, const char *otherwise) {
+  const gimbal_attribute found = find_attribute(node, name);
+  return found.string ? found.string : otherwise;
 }
 
 bool string_attribute_is(const gimbal_node *node, const char *name, const char *value,
@@ -116,4 +122,12 @@ int64_t list_item(List list, int index, int64_t otherwise) {
   if (index >= list.count) return otherwise;
   return list.is_narrow ? ((const int32_t *)list.elements)[index]
                         : ((const int64_t *)list.elements)[index];
+}
+
+unsigned reduced_axes(const gimbal_step *step) {
+  const List axes = find_list(step, "axes", 1);
+  unsigned along = axes.count || integer_attribute(step->node, "noop_with_empty_axes", 0) ? 0 : ~0u;
+  for (int i = 0; i < axes.count; i++)
+    along |= 1u << from_front(list_item(axes, i, 0), step->inputs[0]->rank);
+  return along;
 }

@@ -40,7 +40,8 @@ typedef struct Operator {
   int since;      // The first opset
   unsigned lists; // Bits of the inputs, such as axes, that are read while planning
   bool (*fits)(const gimbal_node *node);
-  const char *domain; // NULL for ONNX's
+  const char *domain;  // NULL for ONNX's
+  bool may_omit_first; // Its first output is optional
 } Operator;
 
 // Each ends with an entry that has no name. These are the basic ones, which are searched first;
@@ -55,8 +56,11 @@ const Operator *find_operator(const gimbal_node *node);
 
 // ---- Reading a node
 
+// All zeros if the node does not have it.
+gimbal_attribute find_attribute(const gimbal_node *node, const char *name);
 int64_t integer_attribute(const gimbal_node *node, const char *name, int64_t otherwise);
 float real_attribute(const gimbal_node *node, RealAttribute attribute);
+const char *string_attribute(const gimbal_node *node, const char *name, const char *otherwise);
 bool string_attribute_is(const gimbal_node *node, const char *name, const char *value,
                          bool otherwise);
 // The attribute "axis", counted from the front of the first input.
@@ -67,6 +71,12 @@ static inline bool has_input(const gimbal_node *node, size_t index) {
 }
 static inline const gimbal_tensor *optional_input(const gimbal_step *step, size_t index) {
   return has_input(step->node, index) ? step->inputs[index] : NULL;
+}
+static inline const gimbal_tensor *optional_output(const gimbal_step *step, size_t index) {
+  return index < step->node->output_count ? step->outputs[index] : NULL;
+}
+static inline int64_t clamp(int64_t value, int64_t least, int64_t most) {
+  return value < least ? least : value > most ? most : value;
 }
 static inline int from_front(int64_t axis, size_t rank) {
   return (int)(axis < 0 ? axis + (int64_t)rank : axis);
@@ -81,6 +91,8 @@ typedef struct {
 // Integers that some opsets have as an attribute, and others as an input (0 if none has).
 List find_list(const gimbal_step *step, const char *name, size_t input);
 int64_t list_item(List list, int index, int64_t otherwise);
+// A bit for each axis that a reduction runs along.
+unsigned reduced_axes(const gimbal_step *step);
 
 // ---- Shapes and layouts
 
@@ -106,6 +118,8 @@ Layout layout_of(const Axis *axes, size_t count);
 Layout broadcast_layout(const gimbal_tensor *from, const gimbal_tensor *to);
 // Reads a list with one element for each channel.
 Layout channel_layout(const gimbal_tensor *to);
+// Rows that run along the axes whose bits are set.
+Rows rows_along(const gimbal_tensor *tensor, unsigned along);
 
 // ---- Kernels that several families use
 
@@ -116,9 +130,16 @@ void emit_move(Planner *planner, const gimbal_tensor *source, const gimbal_tenso
 // By the vendor's library, or else by our own kernel. If the output is the current step's
 // `outputs[0]` itself, the steps that follow may be taken in.
 void emit_product(Planner *planner, const Multiplication *multiplication);
+// Our own kernel for the launch's product, whose groups it sets. `right_side` is a file of
+// kernels/.
+KernelSource choose_tiles(const Planner *planner, Launch *launch, const char *right_side);
+// One spatial axis of a convolution or a pooling.
+Window read_window(Planner *planner, const gimbal_step *step, int axis, int64_t taps);
 
 // The `plan` of an elementwise operator.
 void plan_link(Planner *planner, const gimbal_step *step, const Operator *op);
 // Emits a kernel that hands each element of the current step's output to `finish`, which does the
 // elementwise steps that follow, as far as they can be fused, and stores the result.
 void emit_with_chain(Planner *planner, Launch *launch, KernelSource source);
+// The same, if the target is the step's `outputs[0]` itself. Otherwise `finish` only stores in it.
+void emit_into(Planner *planner, Launch *launch, KernelSource source, const gimbal_tensor *target);

@@ -1,6 +1,4 @@
 // Products of matrices, convolutions, and the poolings that share their windows.
-#include <stdio.h>
-
 #include "gpu/operators/operators.h"
 
 static int count_tiles(const Product *product, int side) {
@@ -9,7 +7,7 @@ static int count_tiles(const Product *product, int side) {
 }
 
 // Smaller tiles, where the large ones are too few to keep the device busy.
-static KernelSource choose_tiles(const Planner *planner, Launch *launch, const char *right_side) {
+KernelSource choose_tiles(const Planner *planner, Launch *launch, const char *right_side) {
   const Product *product = &launch->arguments.of.product;
   const bool is_small = count_tiles(product, 64) < planner->device->traits.units;
   launch->groups = count_tiles(product, is_small ? 32 : 64);
@@ -42,18 +40,8 @@ void emit_product(Planner *planner, const Multiplication *multiplication) {
   attach(planner, &launch, SOURCE, multiplication->left);
   attach(planner, &launch, SECOND, multiplication->right);
   attach(planner, &launch, THIRD, multiplication->bias);
-  if (multiplication->output == planner->schedule->steps[planner->step].outputs[0]) {
-    emit_tiles(planner, &launch, matrix_source);
-    return;
-  }
-  KernelSource source = choose_tiles(planner, &launch, matrix_source);
-  char definitions[128];
-  snprintf(definitions, sizeof definitions,
-           "%s#define finish(chain, operands, x, position) WRITE(TARGET, position, x)\n",
-           source.definitions);
-  source.definitions = definitions;
-  attach(planner, &launch, TARGET, multiplication->output);
-  emit(planner, &launch, source);
+  emit_into(planner, &launch, choose_tiles(planner, &launch, matrix_source),
+            multiplication->output);
 }
 
 static void multiply_inputs(Planner *planner, const gimbal_step *step, Product product,
@@ -135,7 +123,7 @@ static void plan_matmul(Planner *planner, const gimbal_step *step, const Operato
   emit_product(planner, &(Multiplication){left, &transposed, NULL, step->outputs[0], product});
 }
 
-static Window read_window(Planner *planner, const gimbal_step *step, int axis, int64_t taps) {
+Window read_window(Planner *planner, const gimbal_step *step, int axis, int64_t taps) {
   const gimbal_node *node = step->node;
   const int64_t input = step->inputs[0]->shape[2 + axis],
                 output = step->outputs[0]->shape[2 + axis];

@@ -4,7 +4,7 @@ A generator takes a random source and an operator's name. In a shape, OPEN is th
 changes from run to run.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from drawing import onnx_type, pick
@@ -24,7 +24,7 @@ class Case:
     constants: dict = field(default_factory=dict)
     outputs: str = "y"
     opset: int = 21
-    index_limit: int = 0  # If the input "indices" has one
+    index_limit: int = 0  # If the input "indices" or "lengths" has one
 
 
 def generates(operators):
@@ -77,6 +77,22 @@ def single(op, dtype, shape, constants=None, outputs="y", opset=21, **attributes
     return Case(nodes, {"x": (dtype, shape)}, given, outputs, opset)
 
 
+def in_type(case, real):
+    """The same model with another type of real numbers, or None if it has none."""
+    casts = [a for n in case.nodes for a in n.attribute if (a.name, a.i) == ("to", onnx_type(REAL))]
+    for attribute in casts:
+        attribute.i = onnx_type(real)
+    inputs = {name: (real, shape) for name, (dtype, shape) in case.inputs.items() if dtype is REAL}
+    with np.errstate(over="ignore"):
+        constants = {
+            name: np.asarray(value).astype(real)
+            for name, value in case.constants.items()
+            if np.asarray(value).dtype == REAL and name not in ("roi", "scales")
+        }
+    changed = replace(case, inputs=case.inputs | inputs, constants=case.constants | constants)
+    return changed if casts or inputs or constants else None
+
+
 # ---- Elementwise
 
 FACTORS = {
@@ -123,10 +139,22 @@ def operands(rng, op, types):
     return case
 
 
-@generates("Add Sub Mul Equal Greater GreaterOrEqual Less LessOrEqual Div Pow PRelu And Or Xor")
+@generates("Add Sub Mul Equal Greater GreaterOrEqual Less LessOrEqual Div PRelu And Or Xor")
 def binary(rng, op):
-    types = [REAL] if op in ("Div", "Pow", "PRelu") else NUMBERS
+    types = [REAL] if op == "PRelu" else NUMBERS
     return operands(rng, op, [BOOL if op in ("And", "Or", "Xor") else pick(rng, types)] * 2)
+
+
+@generates("Pow")
+def power(rng, op):
+    return operands(rng, op, [REAL, pick(rng, NUMBERS)])
+
+
+@generates("Mod")
+def remainder(rng, op):
+    case = operands(rng, op, [pick(rng, [np.int32, INDEX])] * 2)
+    case.nodes = [node(op, "x a", fmod=draw(rng, 0, 1))]
+    return case
 
 
 @generates("Max Min Mean Sum")
@@ -235,9 +263,8 @@ def gemm(rng, op):
 
 @generates("Einsum")
 def einsum(rng, op):
-    equation = pick(
-        rng, ["bij,bjk->bik", "bij,jk->kbi", "bi,bi->b", "bi,j", "bii,i->b", "bij,k->bk"]
-    )
+    products = "bij,bjk->bik bij,jk->kbi bi,bi->b bi,j jbi,kji bikj,jbk->ib ibj,bkj->kbi"
+    equation = pick(rng, [*products.split(), "bii,i->b", "bij,k->bk"])
     sizes = {"b": OPEN} | {letter: pick(rng, [1, 3, 8]) for letter in "ijk"}
     left, right = ([sizes[k] for k in term] for term in equation.split("->")[0].split(","))
     if "->" in equation and draw(rng, 0, 1):
@@ -245,24 +272,52 @@ def einsum(rng, op):
     return with_second(rng, Case([node(op, "x w", equation=equation)], {"x": (REAL, left)}), right)
 
 
-@generates("GRU LSTM")
+def recurrent_attributes(rng, op, ways):
+    """Mostly the usual ones, which every provider takes."""
+    attributes = some(rng, linear_before_reset=draw(rng, 0, 1)) if op == "GRU" else {}
+    if draw(rng, 0, 1):
+        return attributes
+    functions = {"RNN": ["Relu"], "GRU": ["HardSigmoid", "tanh"], "LSTM": ["HardSigmoid"] * 3}
+    attributes |= some(rng, layout=1, clip=1.5, activations=functions[op] * ways)
+    return attributes | (some(rng, input_forget=1) if op == "LSTM" else {})
+
+
+@generates("GRU LSTM RNN")
 def recurrent(rng, op):
     direction = pick(rng, ["forward", "reverse", "bidirectional"])
-    ways, hidden, width = 1 + (direction == "bidirectional"), pick(rng, [1, 4, 9]), draw(rng, 1, 5)
-    gates, states = (3, "h") if op == "GRU" else (4, "h c")
-    shape = pick(rng, [[OPEN, 2, width], [3, OPEN, width], [1, OPEN, width]])
+    ways, hidden, width = 1 + (direction == "bidirectional"), pick(rng, [1, 4, 19]), draw(rng, 1, 5)
+    gates, states = {"RNN": (1, "h"), "GRU": (3, "h"), "LSTM": (4, "h c")}[op]
+    attributes = recurrent_attributes(rng, op, ways)
+    steps, batch = pick(rng, [[OPEN, 2], [3, OPEN], [1, OPEN]])
+    order = slice(None, None, -1 if "layout" in attributes else 1)
     constants = {
         "w": weights(rng, ways, gates * hidden, width) / 2,
-        "r": weights(rng, ways, gates * hidden, hidden) / 2,
+        "r": weights(rng, ways, gates * hidden, hidden) / (1 + hidden) ** 0.5 / 2,
         "b": pick(rng, [None, weights(rng, ways, 2 * gates * hidden)]),
     }
-    attributes = some(rng, linear_before_reset=draw(rng, 0, 1)) if op == "GRU" else {}
     attributes |= {"direction": direction, "hidden_size": hidden}
+    shape = [*[steps, batch][order], width]
     case = single(op, REAL, shape, constants, f"y {states}", **attributes)
-    if draw(rng, 0, 1):
-        case.nodes[0].input.extend(["", "first"])
-        case.inputs["first"] = (REAL, [ways, shape[1], hidden])
+    optional = {"lengths": (np.int32, [batch])}
+    optional |= {f"first_{s}": (REAL, [*[ways, batch][order], hidden]) for s in states.split()}
+    optional |= {"peepholes": (REAL, [ways, 3 * hidden])} if op == "LSTM" else {}
+    case.inputs |= {name: kind for name, kind in optional.items() if not draw(rng, 0, 2)}
+    case.nodes[0].input.extend(name if name in case.inputs else "" for name in optional)
+    case.index_limit = 2 if steps == OPEN else steps
     return case
+
+
+def rare_resizing(rng):
+    transforms = ["half_pixel_symmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"]
+    return some(
+        rng,
+        coordinate_transformation_mode=pick(rng, transforms),
+        keep_aspect_ratio_policy=pick(rng, ["not_larger", "not_smaller"]),
+        antialias=1,
+        exclude_outside=1,
+        cubic_coeff_a=-0.5,
+        extrapolation_value=7.0,
+    )
 
 
 @generates("Resize")
@@ -275,36 +330,64 @@ def resize(rng, op):
         coordinate_transformation_mode=pick(rng, modes),
         nearest_mode=pick(rng, roundings),
     )
-    shape, factors = image(rng, 3, 2), pick(rng, [[1, 2, 2, 4], [0.25, 0.5, 0.6, 1.1, 1.5, 2, 3]])
+    rank, region = pick(rng, [1, 2, 2, 2, 3]), None
+    shape = image(rng, 3, rank)
+    factors = pick(rng, [[1, 2, 2, 4], [0.25, 0.5, 0.6, 1.1, 1.5, 2, 3]])
     shape[2] = pick(rng, [1, 7, 10, 30, 49, 100])
-    target = {"scales": np.array([1, 1, pick(rng, factors), pick(rng, factors)], REAL)}
+    target = {"scales": np.array([1, 1, *rng.choice(factors, rank)], REAL)}
     if shape[0] != OPEN and draw(rng, 0, 1):
-        target = {"scales": None, "sizes": [*shape[:2], draw(rng, 1, 120), draw(rng, 1, 20)]}
-    return single(op, REAL, shape, {"roi": None} | target, **attributes)
+        sizes = [draw(rng, 1, 120), *rng.integers(1, 20, rank - 1)]
+        target = {"scales": None, "sizes": [*shape[:2], *sizes]}
+    if not draw(rng, 0, 2):
+        attributes |= rare_resizing(rng) | {"axes": list(range(-rank, 0))}
+        target = {name: value if value is None else value[2:] for name, value in target.items()}
+        region = REAL(rng.uniform(-0.2, 0.4, 2 * rank) + np.repeat([0, 0.8], rank))
+    dtype = REAL if "mode" in attributes else pick(rng, [*NUMBERS, np.uint8])
+    return single(op, dtype, shape, {"roi": region} | target, **attributes)
+
+
+@generates("Upsample")
+def upsample(rng, op):
+    shape, mode = image(rng, 3, 2), pick(rng, ["nearest", "linear"])
+    scales = np.array([1, 1, *rng.choice([1, 1.2, 2, 3], 2)], REAL)
+    if draw(rng, 0, 1):
+        return single(op, REAL, shape, opset=7, mode=mode, scales=scales.tolist())
+    return single(op, REAL, shape, {"scales": scales}, opset=9, mode=mode)
 
 
 # ---- Rows
 
 
-@generates("ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum ReduceSumSquare")
+@generates("ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare")
 def reduction(rng, op):
     shape = shape_of(rng, most=3)
+    types = {"ReduceSum": NUMBERS, "ReduceProd": NUMBERS, "ReduceMax": ANY, "ReduceMin": ANY}
+    dtype = pick(rng, types.get(op, [REAL]))
     flags = some(rng, keepdims=draw(rng, 0, 1), noop_with_empty_axes=int(not draw(rng, 0, 4)))
-    return single(op, REAL, shape, some(rng, axes=axes_of(rng, shape)), **flags)
+    return single(op, dtype, shape, some(rng, axes=axes_of(rng, shape)), **flags)
 
 
 @generates("ArgMax ArgMin")
 def position(rng, op):
     shape = shape_of(rng)
     flags = some(rng, keepdims=draw(rng, 0, 1), select_last_index=draw(rng, 0, 1))
-    return single(op, REAL, shape, axis=axis_of(rng, shape), **flags)
+    return single(op, pick(rng, [*NUMBERS, np.uint8]), shape, axis=axis_of(rng, shape), **flags)
+
+
+@generates("TopK")
+def top(rng, op):
+    shape = shape_of(rng, 2)
+    axis = axis_of(rng, shape)
+    count = {"k": [1 if shape[axis] == OPEN else draw(rng, 0, shape[axis])]}
+    flags = some(rng, largest=draw(rng, 0, 1))
+    return single(op, pick(rng, NUMBERS), shape, count, "y places", axis=axis, **flags)
 
 
 @generates("CumSum")
 def running_sum(rng, op):
     shape = shape_of(rng)
     flags = some(rng, exclusive=draw(rng, 0, 1), reverse=draw(rng, 0, 1))
-    return single(op, REAL, shape, {"axis": INDEX(axis_of(rng, shape))}, **flags)
+    return single(op, pick(rng, NUMBERS), shape, {"axis": INDEX(axis_of(rng, shape))}, **flags)
 
 
 @generates("Softmax LogSoftmax")
@@ -405,6 +488,8 @@ def pad(rng, op):
     mode = pick(rng, ["constant", "constant", "edge", "reflect", "wrap"])
     axes = pick(rng, [None, axes_of(rng, shape)])
     pads = rng.integers(-draw(rng, 0, 1), 3, 2 * len(shape if axes is None else axes))
+    if dtype is REAL and axes is None and not draw(rng, 0, 2):
+        return single(op, REAL, shape, opset=10, mode=mode, pads=pads.tolist(), value=7.0)
     constants = {"pads": pads, "fill": pick(rng, [None, dtype(7)]), "axes": axes}
     return single(op, dtype, shape, constants, mode=mode)
 
@@ -420,6 +505,22 @@ def gather(rng, op):
     inputs = {"x": (dtype, shape), "indices": (index_type, picks)}
     limit = 1 if shape[axis] == OPEN else shape[axis]
     return Case([node(op, "x indices", axis=axis)], inputs, index_limit=limit)
+
+
+@generates("GatherND ScatterND")
+def coordinates(rng, op):
+    """Blocks are often picked twice."""
+    dtype, length, block = pick(rng, ANY), draw(rng, 1, 3), pick(rng, [[], [5], [2, 3]])
+    batch = pick(rng, [[], [OPEN]]) if op == "GatherND" else []
+    picks = pick(rng, [[], [OPEN], [2, 3]])
+    inputs = {
+        "x": (dtype, [*batch, *(draw(rng, 3, 4) for _ in range(length)), *block]),
+        "indices": (INDEX, [*batch, *picks, length]),
+    }
+    if op == "GatherND":
+        return Case([node(op, "x indices", batch_dims=len(batch))], inputs, index_limit=3)
+    inputs["updates"] = (dtype, [*picks, *block])
+    return Case([node(op, "x indices updates")], inputs, index_limit=3)
 
 
 @generates("DepthToSpace SpaceToDepth")

@@ -1,16 +1,18 @@
 """Naming a provider changes neither a model's answer nor whether it runs.
 
 Each operator that a provider claims is compared with the CPU path, on seeded models and on ordinary
-and odd data. GIMBAL_DIFFERENTIAL_CASES sets how many models an operator gets.
+and odd data. GIMBAL_DIFFERENTIAL_CASES sets how many models an operator gets. Once it is set, every
+operator is also tried in 16-bit floats, and not only a sample.
 """
 
 import os
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 from drawing import draws, pick
-from operator_cases import BOOL, GENERATORS, INDEX, OPEN, REAL, Case, weights
+from operator_cases import BOOL, GENERATORS, INDEX, OPEN, REAL, Case, in_type, weights
 from provider_support import CPU, open_on, present_gpus
 from random_graphs import random_feeds, random_model
 from support import ROOT, make_model, node
@@ -24,6 +26,17 @@ ODD_REALS = {
     "largest": [np.finfo(REAL).max, np.finfo(REAL).min],
     "subnormal": [1e-40, -1e-42, -0.0],
 }
+HALVES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+OWN_ODD_REALS = {
+    np.float16: {
+        "huge": [3000, -500],
+        "largest": [65504, -65504],
+        "subnormal": [1e-5, -1e-7, -0.0],
+    },
+    ml_dtypes.bfloat16: {"largest": [3.389e38, -3.389e38]},
+}
+# A 16-bit result may be rounded the other way.
+ROUNDINGS = {"float32": 2e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
 KINDS = ("fractions", "positive", "normal", "wide", "whole", *ODD_REALS)
 # The open axis's size, and the data. OpenVINO compiles for each of the first three sizes, and then
 # once for all others.
@@ -37,14 +50,19 @@ def claimed_by_openvino():
     return sorted(" ".join(re.findall(r'"(.*)"', rules)).split())
 
 
-def claimed_by_gpus():
-    tables = "".join(path.read_text() for path in (ROOT / "providers/gpu/operators").glob("*.c"))
-    # Those of other domains have tests of their own.
+def claimed_by(gpu):
+    """Those of other domains have tests of their own."""
+    folder, basic = (
+        ROOT / "providers/gpu/operators",
+        ("elementwise", "movement", "products", "rows"),
+    )
+    paths = [path for path in folder.glob("*.c") if path.stem in basic or not gpu.is_plain_cuda]
+    tables = "".join(path.read_text() for path in paths)
     entries = re.findall(r'^    \{"(\w+)"(.*?)\},$', tables, re.MULTILINE | re.DOTALL)
     return sorted({name for name, rest in entries if ".domain" not in rest})
 
 
-CLAIMS = [(OPENVINO, claimed_by_openvino()), *((gpu, claimed_by_gpus()) for gpu in present_gpus())]
+CLAIMS = [(OPENVINO, claimed_by_openvino()), *((gpu, claimed_by(gpu)) for gpu in present_gpus())]
 
 
 def on(provider, *arguments):
@@ -54,7 +72,7 @@ def on(provider, *arguments):
     return pytest.param(provider, *arguments, marks=mark, id=name)
 
 
-def draw_reals(rng, shape, kind):
+def draw_reals(rng, dtype, shape, kind):
     if kind in ("fractions", "positive"):
         return rng.uniform(0.05, 0.95, shape) if kind == "fractions" else rng.uniform(1, 9, shape)
     if kind == "whole":
@@ -63,8 +81,9 @@ def draw_reals(rng, shape, kind):
     if kind in ODD_REALS and x.size:
         # Whether a sum of several of the largest overflows depends on its order.
         share = 0 if kind == "largest" else pick(rng, [0.02, 0.3, 1])
-        x = np.where(rng.random(shape) < share, rng.choice(ODD_REALS[kind], shape), x)
-        x.flat[rng.integers(x.size)] = pick(rng, ODD_REALS[kind])
+        odd = (ODD_REALS | OWN_ODD_REALS.get(dtype, {}))[kind]
+        x = np.where(rng.random(shape) < share, rng.choice(odd, shape), x)
+        x.flat[rng.integers(x.size)] = pick(rng, odd)
     return x
 
 
@@ -88,8 +107,11 @@ def draw_feeds(rng, case, size, kind):
         shape = [size if each == OPEN else each for each in declared]
         if name == "indices":
             values = draw_indices(rng, case.index_limit, dtype, shape, kind)
-        elif dtype is REAL:
-            values = draw_reals(rng, shape, kind)
+        elif name == "lengths":
+            values = draw_indices(rng, case.index_limit, dtype, shape, kind)
+            values = values if kind == "nan" else abs(values)
+        elif dtype in (REAL, *HALVES.values()):
+            values = draw_reals(rng, dtype, shape, kind)
         else:
             values = (
                 rng.random(shape) < 0.5 if dtype is BOOL else draw_integers(rng, dtype, shape, kind)
@@ -114,9 +136,10 @@ def assert_alike(got, want, where, sums):
     for ours, theirs in zip(got, want, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), where
         wrong = ours != theirs
-        if theirs.dtype == REAL:
+        if rounding := ROUNDINGS.get(theirs.dtype.name):
+            ours, theirs = ours.astype(REAL), theirs.astype(REAL)
             scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1) if sums else 0.1
-            wrong = ~np.isclose(ours, theirs, 2e-4, 3e-5 * float(scale), equal_nan=True)
+            wrong = ~np.isclose(ours, theirs, rounding, 3e-5 * float(scale), equal_nan=True)
         assert not wrong.any(), f"{where}: {ours[wrong][:4]}, but the CPU gives {theirs[wrong][:4]}"
 
 
@@ -136,6 +159,8 @@ def compare(provider, case, rng, capfd, is_open, level="ORT_DISABLE_ALL", sums=T
     for size, kind in OPEN_RUNS if is_open else FIXED_RUNS:
         if kind == "largest" and case.nodes[0].op_type == "Gemm":
             continue  # Whether it overflows depends on when alpha is applied
+        if kind == "huge" and case.nodes[0].op_type == "Einsum" and "w" in case.inputs:
+            continue  # Whether overflowing terms make NaN depends on their order
         feeds = draw_feeds(rng, case, size, kind)
         capfd.readouterr()
         got = outcome(session.run, None, feeds)
@@ -144,21 +169,49 @@ def compare(provider, case, rng, capfd, is_open, level="ORT_DISABLE_ALL", sums=T
     return own_runs if any(place.provider == provider for place in session.get_placements()) else 0
 
 
-SUMS = re.compile(r".*(Conv|Pool|Norm|Reduce|Sum|Mean|Mat|Gemm|sum|GRU|LSTM|Resize|LogSoft)")
+SUMS = re.compile(
+    r".*(Conv|Pool|Norm|Reduce|Sum|Mean|Mat|Gemm|sum|GRU|LSTM|RNN|Resize|Ups|LogSoft)"
+)
+WITHOUT_REALS = ("And", "Mod", "Not", "Or", "ReduceProd", "Xor")
+
+
+def compare_drawn(provider, op, capfd, count, real=None):
+    """Models are drawn until the provider itself has run enough. The second has fixed shapes."""
+    taken = 0
+    for rng in draws(op, 50 * count):
+        case = GENERATORS[op](rng, op)
+        if real and not (case := in_type(case, real)):
+            continue
+        taken += bool(compare(provider, case, rng, capfd, taken % 4 != 1, sums=SUMS.match(op)))
+        if taken == count:
+            return
+    pytest.fail(f"{provider} ran only {taken} models")
 
 
 @pytest.mark.parametrize(
     ("provider", "op"), [on(provider, op) for provider, ops in CLAIMS for op in ops]
 )
 def test_claimed_operator(provider, op, capfd):
-    """Models are drawn until the provider itself has run enough. The second has fixed shapes."""
-    taken = 0
-    for rng in draws(op, 50 * CASE_COUNT):
-        case = GENERATORS[op](rng, op)
-        taken += bool(compare(provider, case, rng, capfd, taken % 4 != 1, sums=SUMS.match(op)))
-        if taken == CASE_COUNT:
-            return
-    pytest.fail(f"{provider} ran only {taken} models")
+    compare_drawn(provider, op, capfd, CASE_COUNT)
+
+
+def half_claims():
+    """The sample has each family of kernels in one type, since each compiles anew."""
+    sample = {"float16": "Add Cast Conv LSTM Resize Softmax", "bfloat16": "ArgMax Gemm MaxPool"}
+    is_whole = "GIMBAL_DIFFERENTIAL_CASES" in os.environ
+    return [
+        on(provider, op, half)
+        for provider, ops in CLAIMS[1:]
+        for half in HALVES
+        for op in ops
+        if not provider.is_plain_cuda and op not in WITHOUT_REALS
+        if is_whole or op in sample[half].split()
+    ]
+
+
+@pytest.mark.parametrize(("provider", "op", "half"), half_claims())
+def test_claimed_operator_in_16_bits(provider, op, half, capfd):
+    compare_drawn(provider, op, capfd, max(CASE_COUNT // 2, 1), HALVES[half])
 
 
 # ---- Faults that need more than one node, or that few drawn models have

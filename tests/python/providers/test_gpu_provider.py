@@ -62,12 +62,12 @@ def test_clip_passes_on_a_bound_that_is_not_a_number(provider, bounds):
 def split_model():
     nodes = [
         node("MatMul", "x w", "product"),
-        node("CumSum", "product axis", "sums"),
-        node("Shape", "sums", "shape"),
+        node("Asinh", "product", "bent"),
+        node("Shape", "bent", "shape"),
         node("Expand", "bias shape", "biases"),
-        node("Sum", "sums product biases"),
+        node("Sum", "bent product biases"),
     ]
-    constants = {"w": reals(8, 8), "axis": np.int64(0), "bias": reals(8)}
+    constants = {"w": reals(8, 8), "bias": reals(8)}
     return make_model(nodes, {"x": reals(1, 8)}, "y", constants, shapes={"x": ["rows", 8]})
 
 
@@ -75,7 +75,7 @@ def test_split_with_the_cpu_at_changing_sizes_on_several_threads(provider):
     model = split_model()
     session = open_on(provider, model)
     assert [(p.op_type, p.reason) for p in fallbacks(session)] == [
-        ("CumSum", f"{provider}: there is no kernel for the operator")
+        ("Asinh", f"{provider}: there is no kernel for the operator")
     ]
     all_feeds = [{"x": reals(rows, 8)} for rows in [*range(12), 200, 1] * 2]
     with ThreadPoolExecutor(4) as pool:
