@@ -4,6 +4,7 @@ JOBS ?= $(shell nproc)
 PYTHON ?= python3
 VENV ?= .venv
 MODELS ?= build/models
+RESULTS ?= build/gpu/results
 ARCHITECTURE ?= $(shell uname -m)
 # ONNX Runtime's headers and library, which the tests of libonnxruntime.so are built against.
 export ORT_PREFIX ?= $(CURDIR)/build/onnxruntime
@@ -152,11 +153,10 @@ test-families: for-tests build/families/ready
 	$(call in_build,build) GIMBAL_FAMILIES=build/families/models \
 	  build/families/bin/python -m pytest tests/models/families
 
-# Takes the models that `make bench` exported, or else builds small ones.
-test-gpu: for-tests
-	$(call in_build,build) GIMBAL_MODELS=$(MODELS) $(python) -m pytest \
-	  tests/python/providers/test_gpu_provider.py tests/models/test_providers.py
-	$(call in_build,build) $(python) bench/providers.py $(MODELS)
+# Installs nothing: PYTHON must have PyTorch. `bench/gpu_suite.py --help` says what else, and lists
+# the GPU_FLAGS.
+test-gpu:
+	@$(PYTHON) bench/gpu_suite.py --models $(MODELS) --results $(RESULTS) $(GPU_FLAGS)
 
 windows_build = --toolchain cmake/windows.cmake --no-warn-unused-cli \
   -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF

@@ -16,16 +16,13 @@ from functools import partial
 from pathlib import Path
 
 import huggingface_hub
-import lightgbm
 import numpy as np
-import onnxmltools
 import onnxruntime
 import torch
 import torchvision
 import transformers as hf
-from export_models import BATCH, TEXT, Adapter, Axes, export, roughen
+from export_models import BATCH, TEXT, Adapter, Axes, adopt_statistics, export, roughen
 from networks import Detector, Recommender, UNet
-from onnxmltools.convert.common.data_types import FloatTensorType
 from onnxruntime import quantization as quant
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
@@ -53,12 +50,7 @@ def picture(*shape: int) -> Tensor:
 
 
 def settle(model: nn.Module, *shape: int) -> nn.Module:
-    """Give each batch normalization true statistics, so that activations keep their size."""
-    for layer in roughen(model).modules():
-        if isinstance(layer, nn.BatchNorm2d | nn.BatchNorm3d):
-            layer.momentum = 1.0
-    model.train()(torch.cat([picture(*shape) for _ in range(8)]))
-    return model.eval()
+    return adopt_statistics(roughen(model), torch.cat([picture(*shape) for _ in range(8)]))
 
 
 def export_fixed(path: Path, model: nn.Module, example: Tensor) -> list[Feeds]:
@@ -235,6 +227,10 @@ def table_calls(rows: int) -> list[Feeds]:
 
 
 def boosted(rows: int, path: Path) -> list[Feeds]:
+    import lightgbm  # which the other models do without
+    import onnxmltools
+    from onnxmltools.convert.common.data_types import FloatTensorType
+
     model = lightgbm.LGBMClassifier(n_estimators=300, num_leaves=63, n_jobs=1, verbose=-1)
     signature = [("input", FloatTensorType([None, COLUMNS]))]
     model.fit(*labelled_rows())

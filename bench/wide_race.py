@@ -17,18 +17,9 @@ from pathlib import Path
 
 import numpy as np
 from race import NOISE, Runner, best_of_turn, openvino_runner, session_runner
-from workloads import Feeds
+from workloads import Feeds, load_calls
 
 FLOOR, MEAN, ROUNDS = 1.1, 1.5, 7  # The targets for a row and for the geometric mean
-
-
-def load_calls(folder: Path) -> list[Feeds]:
-    calls: dict[str, Feeds] = {}
-    with np.load(folder / "feeds.npz") as arrays:
-        for key, array in arrays.items():
-            call, name = key.split(":", 1)
-            calls.setdefault(call, {})[name] = array
-    return list(calls.values())
 
 
 def common_shapes(calls: list[Feeds]) -> dict[str, list[int]]:

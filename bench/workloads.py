@@ -1,6 +1,7 @@
 """What is raced, the ratio aimed for, and inputs for it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -61,3 +62,13 @@ def make_feeds(work: Workload) -> Feeds:
         return tokens | cache | {"position_ids": positions}
     row = (work.length, 256) if work.model == "lstm" else (3, 224, 224)
     return {"input": rng.standard_normal((work.batch, *row), np.float32)}
+
+
+def load_calls(folder: Path) -> list[Feeds]:
+    """Those that export_wide.py saved with a model."""
+    calls: dict[str, Feeds] = {}
+    with np.load(folder / "feeds.npz") as arrays:
+        for key, array in arrays.items():
+            call, name = key.split(":", 1)
+            calls.setdefault(call, {})[name] = array
+    return list(calls.values())

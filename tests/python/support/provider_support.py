@@ -56,7 +56,7 @@ def open_on(providers, model, level="ORT_ENABLE_ALL", threads=1, **settings):
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     for name, value in settings.items():
         setattr(options, name, value)
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     providers = [providers] if isinstance(providers, str) else providers
     return gimbal.InferenceSession(source, options, [with_options(p) for p in providers])
 
