@@ -66,13 +66,15 @@ def test_model_on_openvino(name):
     check_model(OPENVINO, name, FLOAT32)
 
 
-def open_folder(provider, folder):
+def open_folder(provider, folder, capfd):
     if not (folder / "model.onnx").exists():
         pytest.skip(f"{folder} is absent")
     session, on_cpu = open_both(provider, folder / "model.onnx")
     counted = [p for p in session.get_placements() if p.reason != "shape arithmetic"]
     left = fallbacks(session)
-    print(f"{folder.name} on {provider.label}: {len(left)} of {len(counted)} nodes on the CPU")
+    capfd.readouterr()  # The warning about those nodes
+    with capfd.disabled():
+        print(f"\n{folder.name}, {provider.label}: {len(left)} of {len(counted)} nodes on the CPU")
     if not provider.is_plain_cuda:
         assert len(left) <= MOST_ON_CPU * len(counted), {(p.op_type, p.reason) for p in left}
     return session, on_cpu
@@ -81,7 +83,7 @@ def open_folder(provider, folder):
 @pytest.mark.tf32
 @pytest.mark.parametrize("name", ["distilbert_float16", "yolo", "unet", "gru", "whisper_encoder"])
 def test_common_model_stays_on_the_device(provider, name, capfd):
-    session, on_cpu = open_folder(provider, WIDE / name)
+    session, on_cpu = open_folder(provider, WIDE / name, capfd)
     own = json.loads((WIDE / name / "check.json").read_text())["tolerance"]
     for feeds in load_calls(WIDE / name):
         wanted = on_cpu.run(None, feeds)
@@ -92,7 +94,7 @@ def test_common_model_stays_on_the_device(provider, name, capfd):
 
 def test_language_model_stays_on_the_device_with_its_cache(provider, capfd):
     """A prompt and three tokens. Each cache is one value on the device, both input and output."""
-    session, on_cpu = open_folder(provider, LANGUAGE / "smollm2_q4f16")
+    session, on_cpu = open_folder(provider, LANGUAGE / "smollm2_q4f16", capfd)
     pasts = [port for port in session.get_inputs() if port.name.startswith("past_key_values")]
     config = json.loads((LANGUAGE / "smollm2_q4f16/genai_config.json").read_text())["model"]
     heads, size = (config["decoder"][key] for key in ("num_key_value_heads", "head_size"))
