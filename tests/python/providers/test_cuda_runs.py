@@ -115,7 +115,8 @@ def test_a_bad_index_fails_only_its_own_launch_of_a_graph():
 @pytest.mark.parametrize("fast_path", [0, 1])
 @on_stand_in
 def test_a_mask_made_from_shapes_goes_to_the_device_once_and_stays(fast_path):
-    nodes = [node("Shape", "x0", "shape"), node("Expand", "half shape", "mask")]
+    nodes = [node("Shape", "x0", "shape"), node("Expand", "half shape", "halves")]
+    nodes += [node("Trilu", "halves", "mask")]
     for i in range(4):
         nodes += [node("Add", f"x{i} mask", f"m{i}"), node("Softmax", f"m{i}", f"x{i + 1}")]
     nodes += [node("Gather", "x4 first")]
