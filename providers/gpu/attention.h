@@ -43,7 +43,7 @@ typedef struct {
   // Query i stands at position i + offset.
   const gimbal_tensor *key_counts; // An int32 from 0 to `keys` for each entry; or NULL
   int offset;
-  bool offsets_by_count; // Each entry's key count is added to the offset
+  bool offsets_by_count; // Each entry's key count is added to the offset, which is then at least 0
   bool causal;           // Hides the keys after the query's position
   int window;            // If positive, hides the keys at position - window and before
 
@@ -52,5 +52,30 @@ typedef struct {
   const gimbal_tensor *sinks;
 } Attention;
 
+float default_scale(int key_size);
+// The fastest way there is: a vendor's routine, our tiled kernel, or two products around a softmax.
+void emit_attention(Planner *planner, const Attention *attention);
+
+// ---- Views. Each is empty if the tensor is NULL.
+
+// Of up to four axes, which are the last ones. Those of size 1 are repeated.
+Heads heads_of(const gimbal_tensor *tensor);
+// Of a tensor [entry, row, ...] whose heads, each of so many columns, lie side by side.
+Heads heads_within(const gimbal_tensor *tensor, int first_column, int columns);
+// Of a tensor of any shape, whose elements are in the order of the view's axes.
+Heads dense_heads(const gimbal_tensor *tensor, int heads, int rows, int columns);
+
 // Like `attach`, from the view's start.
 void attach_heads(Planner *planner, Launch *launch, int slot, const Heads *heads);
+
+// A copy between views, whose tensors may have different real types.
+typedef struct {
+  Heads from, to;
+  int batch, heads, rows, columns; // Of the target
+  int group;                       // If not 0, so many of its heads come from one
+  int padding;                     // So many of its last rows become zeros
+  Heads live_rows;                 // In place of that: an int32 for each entry
+  Heads bias;                      // Added to each row, with the heads side by side
+} Copying;
+
+void emit_copy(Planner *planner, const Copying *copying);

@@ -50,6 +50,7 @@ typedef struct {
   Routine *routine; // In place of a kernel
   int groups, threads;
   bool shares_memory; // Its threads do, so their number is fixed
+  bool carries_state; // From SOURCE to TARGET, so it is left out of a run in which they are one
   Operand operands[OPERAND_COUNT];
   Arguments arguments;
 } Launch;

@@ -140,6 +140,9 @@ static bool enqueue_launch(const Run *run, const Launch *launch) {
     arguments.offsets[slot] = (long)address.offset;
     buffers[slot] = launch->routine ? pointer_to(address) : address.buffer;
   }
+  if (launch->carries_state && buffers[SOURCE] == buffers[TARGET] &&
+      arguments.offsets[SOURCE] == arguments.offsets[TARGET])
+    return true;
   if (launch->routine)
     return launch->routine->enqueue(launch->routine, run->stream, buffers, run->failure);
   return stream_launch(run->stream, launch->kernel, launch->groups, launch->threads, &arguments,
