@@ -7,11 +7,16 @@
 
 #include "gpu/operators/operators.h"
 
+static bool is_among(const Operator *op, const Operator *table) {
+  while (table->name && table != op)
+    table++;
+  return table == op;
+}
+
 static bool takes_any_reals(const gimbal_step *step) {
   const Operator *op = find_operator(step->node);
-  for (const Operator *row = row_operators; row->name; row++)
-    if (op == row) return true;
-  return op->plan == plan_link;
+  return is_among(op, row_operators) || is_among(op, normalization_operators) ||
+         op->plan == plan_link;
 }
 
 static bool is_named(const gimbal_step *step, const char *op_types) {

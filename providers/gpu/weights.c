@@ -8,9 +8,11 @@
 static bool upload(Weights *weights, Stream *stream, const gimbal_operand *operand,
                    gimbal_failure *failure) {
   if (!operand || !operand->is_weight || weights->readers[operand->index]++) return true;
-  size_t bytes = element_size(operand->type);
+  size_t count = 1;
   for (size_t axis = 0; axis < operand->rank; axis++)
-    bytes *= operand->shape[axis];
+    count *= operand->shape[axis];
+  const bool has_nibbles = operand->type == GIMBAL_UINT4 || operand->type == GIMBAL_INT4;
+  size_t bytes = has_nibbles ? (count + 1) / 2 : count * element_size(operand->type);
   void **buffer = &weights->buffers[operand->index];
   return !bytes || (pool_take(weights->pool, FOR_WEIGHTS, &bytes, buffer, failure) &&
                     stream_copy(stream, (Address){*buffer}, (Address){(void *)operand->weights},

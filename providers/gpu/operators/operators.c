@@ -76,7 +76,7 @@ const Operator *find_operator(const gimbal_node *node) {
 
 void plan_step(Planner *planner, const gimbal_step *step) {
   const Operator *op = find_operator(step->node);
-  op->plan(planner, step, op);
+  if (planner->settings->is_basic || !plan_held_rows(planner, step)) op->plan(planner, step, op);
 }
 
 gimbal_attribute find_attribute(const gimbal_node *node, const char *name) {

@@ -121,7 +121,28 @@ Layout channel_layout(const gimbal_tensor *to);
 // Rows that run along the axes whose bits are set.
 Rows rows_along(const gimbal_tensor *tensor, unsigned along);
 
+// ---- Normalizations
+
+extern const Operator normalization_operators[];
+
+// Plans a normalization, or the Adds that lead into one together with it. False, with nothing
+// emitted, if the step is neither or is better left to its own `plan`.
+bool plan_held_rows(Planner *planner, const gimbal_step *step);
+
+// A LayerNormalization of a sum along its last axis. The first term has the output's shape.
+typedef struct {
+  const gimbal_tensor *terms[3]; // The last may be NULL
+  const gimbal_tensor *scale, *bias, *output;
+  const gimbal_tensor *sum; // A further output, or NULL
+  float epsilon;
+} NormalizedSum;
+
+void emit_normalized_sum(Planner *planner, const NormalizedSum *sum);
+
 // ---- Kernels that several families use
+
+// The `plan` of MatMul, and of FusedMatMul where it leaves the batch axes alone.
+void plan_matmul(Planner *planner, const gimbal_step *step, const Operator *op);
 
 KernelSource move_kernel(gimbal_type type);
 void emit_move(Planner *planner, const gimbal_tensor *source, const gimbal_tensor *target,

@@ -93,25 +93,33 @@ static bool wants_transposed(const Planner *planner, const gimbal_step *step) {
          planner->weights->readers[right->index] == 1;
 }
 
-static void plan_matmul(Planner *planner, const gimbal_step *step, const Operator *op) {
+void plan_matmul(Planner *planner, const gimbal_step *step, const Operator *op) {
   const gimbal_tensor *left = step->inputs[0], *right = step->inputs[1];
   const gimbal_tensor lefts = batch_of(left), rights = batch_of(right);
   const gimbal_tensor all = {.rank = lefts.rank > rights.rank ? lefts.rank : rights.rank,
                              .shape = step->outputs[0]->shape};
-  const int rows = left->rank > 1 ? (int)left->shape[left->rank - 2] : 1;
-  const int columns = right->rank > 1 ? (int)right->shape[right->rank - 1] : 1;
-  const int depth = (int)left->shape[left->rank - 1], batches = element_count(&all);
-  Product product = {
-      rows * batches,         columns,           depth,     1, .left_row = depth, .left_depth = 1,
-      .right_depth = columns, .right_column = 1, .alpha = 1};
+  const bool flips_left = left->rank > 1 && integer_attribute(step->node, "transA", 0);
+  const bool flips_right = right->rank > 1 && integer_attribute(step->node, "transB", 0);
+  const int rows = left->rank > 1 ? (int)left->shape[left->rank - 2 + flips_left] : 1;
+  const int columns = right->rank > 1 ? (int)right->shape[right->rank - 1 - flips_right] : 1;
+  const int depth = (int)left->shape[left->rank - 1 - flips_left], batches = element_count(&all);
+  Product product = {.rows = rows * batches,
+                     .columns = columns,
+                     .depth = depth,
+                     .batches = 1,
+                     .left_row = flips_left ? 1 : depth,
+                     .left_depth = flips_left ? rows : 1,
+                     .right_depth = flips_right ? 1 : columns,
+                     .right_column = flips_right ? depth : 1,
+                     .alpha = real_attribute(step->node, (RealAttribute){"alpha", 1})};
   // With one matrix on the right, those on the left are one tall one.
-  if (element_count(&rights) > 1) {
+  if (element_count(&rights) > 1 || flips_left) {
     product.rows = rows;
     product.batches = batches;
     product.left_batches = batch_layout(&lefts, &all, rows * depth);
     product.right_batches = batch_layout(&rights, &all, depth * columns);
   }
-  if (!wants_transposed(planner, step)) {
+  if (flips_right || !wants_transposed(planner, step)) {
     multiply_inputs(planner, step, product, NULL);
     return;
   }

@@ -65,6 +65,17 @@ static Value *take_parameter(Rewriter *rewriter, Value **result, const char *op_
   return parameter;
 }
 
+// A 16-bit model may normalize in floats, between two Casts. A provider does so by itself.
+static void skip_casts(Rewriter *rewriter, Value **input, Value **result) {
+  const Node *widen = producer_if(*input, "Cast"), *narrow = value_sole_reader(*result);
+  if (!rewriter->taker || !widen || !node_is(narrow, "Cast")) return;
+  const ElementType type = rewrite_fact(rewriter, widen->inputs[0])->type;
+  if (!type_in(type, TYPES_HALF) || rewrite_fact(rewriter, narrow->outputs[0])->type != type)
+    return;
+  *input = widen->inputs[0];
+  *result = narrow->outputs[0];
+}
+
 static Status fuse_around_root(Rewriter *rewriter, const Node *root) {
   const Node *sum = root->inputs[0]->producer;
   if (!is_arithmetic(sum, "Add")) return OK;
@@ -94,18 +105,20 @@ static Status fuse_around_root(Rewriter *rewriter, const Node *root) {
       is_arithmetic(x->producer, "Sub") ? producer_if(x->producer->inputs[1], "ReduceMean") : NULL;
   bool centred =
       trailing_mean_axes(rewriter, mean) == axes && mean->inputs[0] == x->producer->inputs[0];
-  Value *result = division->outputs[0];
+  Value *input = centred ? mean->inputs[0] : x, *result = division->outputs[0];
+  skip_casts(rewriter, &input, &result);
   Value *scale = take_parameter(rewriter, &result, "Mul", axes);
   Value *bias = centred ? take_parameter(rewriter, &result, "Add", axes) : NULL;
   if (!scale) {
+    const ElementType type = rewrite_fact(rewriter, input)->type;
     void *one;
-    scale = rewrite_new_constant(rewriter, "one", fact->type, 0, NULL, &one);
-    convert_elements(TYPE_F32, &(float){1}, 0, fact->type, one, 0, 1);
+    scale = rewrite_new_constant(rewriter, "one", type, 0, NULL, &one);
+    convert_elements(TYPE_F32, &(float){1}, 0, type, one, 0, 1);
   }
   Node *fused =
       graph_add_node(rewriter->graph, result->producer,
                      (NodeSpec){centred ? "LayerNormalization" : "SimplifiedLayerNormalization",
-                                .like = division, INPUTS(centred ? mean->inputs[0] : x, scale)});
+                                .like = division, INPUTS(input, scale)});
   if (bias) node_set_input(fused, 2, bias);
   node_set_integer(fused, "axis", -axes);
   node_set_real(fused, "epsilon", (float)epsilon);

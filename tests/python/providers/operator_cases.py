@@ -396,9 +396,9 @@ def softmax(rng, op):
     return single(op, REAL, shape, opset=pick(rng, [11, 21]), **some(rng, axis=axis_of(rng, shape)))
 
 
-@generates("LayerNormalization RMSNormalization")
+@generates("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
 def layer_normalization(rng, op):
-    shape = [OPEN, *(pick(rng, [1, 3, 19]) for _ in range(draw(rng, 0, 2))), pick(rng, [5, 70])]
+    shape = [OPEN, *(pick(rng, [1, 3, 19]) for _ in range(draw(rng, 0, 2))), pick(rng, [5, 72])]
     axis = draw(rng, 1, len(shape) - 1)
     constants = {"scale": weights(rng, *pick(rng, [shape[axis:], shape[-1:]]))}
     if op == "LayerNormalization":
@@ -406,6 +406,12 @@ def layer_normalization(rng, op):
     attributes = some(rng, epsilon=pick(rng, [1e-12, 0.1]))
     attributes["axis"] = axis - len(shape) * draw(rng, 0, 1)
     return single(op, REAL, shape, constants, opset=23 if op[0] == "R" else 17, **attributes)
+
+
+@generates("LpNormalization")
+def unit_rows(rng, op):
+    shape = shape_of(rng)
+    return single(op, REAL, shape, **some(rng, axis=axis_of(rng, shape), p=draw(rng, 1, 2)))
 
 
 @generates("BatchNormalization GroupNormalization InstanceNormalization")

@@ -57,8 +57,9 @@ def claimed_by(gpu):
         ("elementwise", "movement", "products", "rows"),
     )
     paths = [path for path in folder.glob("*.c") if path.stem in basic or not gpu.is_plain_cuda]
-    tables = "".join(path.read_text() for path in paths)
-    entries = re.findall(r'^    \{"(\w+)"(.*?)\},$', tables, re.MULTILINE | re.DOTALL)
+    text = "".join(path.read_text() for path in paths)
+    tables = "".join(re.findall(r"^const Operator .*?^};", text, re.MULTILINE | re.DOTALL))
+    entries = re.findall(r'^    \{"(\w+)"(.*?)(?=^    \{)', tables, re.MULTILINE | re.DOTALL)
     return sorted({name for name, rest in entries if ".domain" not in rest})
 
 

@@ -41,6 +41,15 @@ def root_mean_square(graph, real, x="x"):
     return graph.Div(x, graph.Sqrt(graph.Add(mean, real(1e-3))))
 
 
+def own_type(real):
+    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(real))
+
+
+def widened_normalization(graph, real):
+    unit = root_mean_square(graph, np.float32, graph.Cast("x", to=1))
+    return graph.Mul(graph.Cast(unit, to=own_type(real)), real(floats(8)))
+
+
 def layer_normalization(graph, real):
     unit = root_mean_square(graph, real, graph.Sub("x", graph.ReduceMean("x", axes=[-1])))
     return graph.Add(graph.Mul(unit, real(floats(8))), real(floats(8)))
@@ -63,8 +72,7 @@ def attention(graph, real):
     """Its Softmax is in float32, as exporters write it."""
     scores = graph.Div(graph.MatMul("x", graph.Transpose("x", perm=[0, 1, 3, 2])), real(8))
     weights = graph.Softmax(graph.Cast(graph.Add(scores, real(floats(6, 6))), to=1), axis=-1)
-    own_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(real))
-    return graph.MatMul(graph.Cast(weights, to=own_type), "x")
+    return graph.MatMul(graph.Cast(weights, to=own_type(real)), "x")
 
 
 # With the operator by which the fused node is known.
@@ -75,6 +83,7 @@ PATTERNS = {
     hard_gate: "Clip",
     hard_swish: "Clip",
     root_mean_square: "Div",
+    widened_normalization: "Div",
     layer_normalization: "Div",
     group_normalization: "InstanceNormalization",
     rotary_embedding: "Add",
@@ -99,7 +108,7 @@ def test_pattern_is_one_node(provider, fusing, pattern, real):
     model, feeds = build(pattern, real)
     session = open_on(provider, model)
     assert not fallbacks(session)
-    if pattern not in (root_mean_square, rotary_embedding, attention):
+    if pattern not in (rotary_embedding, attention):
         assert [p.op_type for p in session.get_placements()] == [PATTERNS[pattern]]
     assert_same(session.run(None, feeds), run_ort(model, feeds), **TOLERANCES[real])
 
