@@ -12,7 +12,8 @@ typedef struct Temporary {
   gimbal_tensor tensor;
   int64_t count;
   Value value;
-  void *weight; // If it is a rearranged weight
+  void *weight;    // If it is a rearranged weight
+  Value *original; // If it is an alias
   struct Temporary *next;
 } Temporary;
 
@@ -92,6 +93,13 @@ gimbal_tensor add_temporary(Planner *planner, gimbal_type type, int64_t count) {
   return added->tensor;
 }
 
+gimbal_tensor add_alias(Planner *planner, Value *value) {
+  const gimbal_tensor alias =
+      add_temporary(planner, value->tensor->type, element_count(value->tensor));
+  if (alias.bytes) planner->temporaries->original = value;
+  return alias;
+}
+
 gimbal_tensor rearrange(Planner *planner, const gimbal_tensor *tensor, Move move) {
   gimbal_tensor copy = add_temporary(planner, tensor->type, element_count(tensor));
   Kernel kernel;
@@ -113,6 +121,8 @@ static Operand find_operand(const Planner *planner, const gimbal_tensor *tensor)
   case GIMBAL_IN_INPUT: return (Operand){IN_PORT, .port = tensor->index};
   case GIMBAL_IN_OUTPUT: return (Operand){IN_PORT, .port = planner->input_count + tensor->index};
   case GIMBAL_IN_WORKSPACE:
+    if (temporary && temporary->original)
+      return (Operand){IN_WORKSPACE, .value = temporary->original};
     return (Operand){IN_WORKSPACE, .value = planner_value(planner, planner->step, tensor)};
   case GIMBAL_IN_WEIGHT:
     return (Operand){IN_WEIGHT, .weight = temporary ? temporary->weight
@@ -123,7 +133,9 @@ static Operand find_operand(const Planner *planner, const gimbal_tensor *tensor)
 
 void attach(Planner *planner, Launch *launch, int slot, const gimbal_tensor *tensor) {
   if (!tensor || !tensor->bytes) return;
-  launch->operands[slot] = find_operand(planner, tensor);
+  const gimbal_tensor planar = in_order(planner, tensor, PLANAR);
+  if (planner->has_failed) return;
+  launch->operands[slot] = find_operand(planner, &planar);
   launch->operands[slot].type = tensor->type;
   launch->arguments.offsets[slot] =
       tensor->place == GIMBAL_IN_SCHEDULE ? (long)add_constant(planner, tensor) : 0;

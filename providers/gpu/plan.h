@@ -67,12 +67,27 @@ typedef struct {
 // Kernels count in 32 bits, and have room to add two such sizes.
 enum { MOST_ELEMENTS = (1 << 30) - 1 };
 
+// How a tensor's elements lie in memory. With zeros they are planar, which is row-major. Otherwise
+// they are channels-last, as a vendor's convolutions want them: each run of channels * pixels
+// elements, a matrix with a row for each channel, is stored transposed. This holds for every view.
+typedef struct {
+  int channels, pixels;
+} Order;
+
+#define PLANAR ((Order){0})
+
+static inline bool is_same_order(Order a, Order b) {
+  return a.channels == b.channels && a.pixels == b.pixels;
+}
+
 // A step's output in the workspace, or a temporary.
 typedef struct Value {
   const gimbal_tensor *tensor;
   int step, last_step; // That make it, and that last read it
   int last_launch;
   bool is_placed, needs_own_type;
+  Order order, copy_order;
+  gimbal_tensor copy; // In that other order, once a reader has wanted it
   size_t offset;
   struct Value *next_live;
 } Value;
@@ -113,11 +128,14 @@ Value *planner_value(const Planner *planner, int step, const gimbal_tensor *tens
 // Room in the workspace, from the first launch that has it attached to the last. It has one axis; a
 // copy of the struct with another shape is a view of it.
 gimbal_tensor add_temporary(Planner *planner, gimbal_type type, int64_t count);
+// A tensor that is the value's memory, which `attach` takes as it is, whatever its order.
+gimbal_tensor add_alias(Planner *planner, Value *value);
 // The tensor's elements in another order: made once for a weight, and otherwise by a launch.
 gimbal_tensor rearrange(Planner *planner, const gimbal_tensor *tensor, Move move);
 
 // Sets an operand to a tensor of the current step, unless that is left out or empty. Adding to
-// `arguments.offsets` afterwards picks a part of it.
+// `arguments.offsets` afterwards picks a part of it. One that is channels-last is first copied, so
+// that the kernel sees it planar.
 void attach(Planner *planner, Launch *launch, int slot, const gimbal_tensor *tensor);
 void attach_check(Planner *planner, Launch *launch, int slot, Check check);
 // A launch with a thread for each of so many elements.

@@ -13,6 +13,8 @@ typedef struct Vendor {
   // Each emits a routine of the vendor's library for the current step, which may take in later
   // steps too. Or it returns false and has emitted nothing, and our own kernel is used.
   bool (*plan_product)(Planner *planner, const Multiplication *multiplication);
+  // The input is not empty. The windows go down and across; a line is a plane of one row.
+  bool (*plan_convolution)(Planner *planner, const gimbal_step *step, const Window windows[2]);
   // No size of the attention is 0.
   bool (*plan_attention)(Planner *planner, const Attention *attention);
 

@@ -23,6 +23,7 @@ struct Stream {
   cublasHandle_t blas;
   cublasLtHandle_t lt;
   struct LtRoutine *lt_routines;
+  struct Cudnn *cudnn;
 };
 
 bool cuda_check(const Driver *driver, unsigned error, const char *doing, gimbal_failure *failure);
@@ -46,3 +47,7 @@ bool cublas_plan_product(Planner *planner, const Multiplication *multiplication)
 
 bool cublas_lt_import(Driver *driver, gimbal_failure *failure);
 bool cublas_lt_plan_product(Planner *planner, const Multiplication *multiplication);
+
+bool cudnn_import(gimbal_failure *failure);
+void cudnn_close(Stream *stream);
+bool cudnn_plan_convolution(Planner *planner, const gimbal_step *step, const Window windows[2]);

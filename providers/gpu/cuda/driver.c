@@ -84,6 +84,7 @@ bool driver_open(int device_id, Driver **driver, DeviceTraits *traits, gimbal_fa
 bool driver_accept(Driver *driver, Settings *settings, gimbal_failure *failure) {
   static const Vendor basic = {.plan_product = cublas_plan_product};
   static const Vendor fast = {.plan_product = cublas_lt_plan_product,
+                              .plan_convolution = cudnn_plan_convolution,
                               .begin_graph = cuda_begin_graph,
                               .end_graph = cuda_end_graph,
                               .launch_graph = cuda_launch_graph,
@@ -91,7 +92,8 @@ bool driver_accept(Driver *driver, Settings *settings, gimbal_failure *failure) 
                               .is_pinned = cuda_is_pinned};
   settings->is_basic = !settings->is_fast;
   settings->vendor = settings->is_fast ? &fast : &basic;
-  return !settings->is_fast || cublas_lt_import(driver, failure);
+  return !settings->is_fast ||
+         (cublas_lt_import(driver, failure) && (!settings->allows_cudnn || cudnn_import(failure)));
 }
 
 // A context takes device memory, so merely listing the providers does not make one. Threads that

@@ -42,6 +42,7 @@ void stream_close(Stream *stream) {
   pthread_rwlock_rdlock(&recordings); // The libraries wait for the device as they close
   if (stream->blas) api->cublasDestroy_v2(stream->blas);
   if (stream->lt) stream->driver->lt.cublasLtDestroy(stream->lt);
+  cudnn_close(stream);
   pthread_rwlock_unlock(&recordings);
   if (stream->recording) api->cuStreamDestroy_v2(stream->recording);
   if (stream->is_own) api->cuStreamDestroy_v2(stream->running);

@@ -10,12 +10,21 @@
 // A chain has few links and few inputs, so its text has a bound.
 enum { LONGEST_TEXT = 16384, LONGEST_NAME = 16 };
 
+// With fewer elements the device has threads to spare, and bundles would only add a kernel.
+enum { FEWEST_BUNDLED = 1 << 14 };
+
+typedef struct {
+  int length;
+  char text[LONGEST_TEXT];
+} Text;
+
 typedef struct {
   Planner *planner;
   Launch *launch;
-  int first; // The step that the launch begins with
-  int input_count, real_count, length;
-  char text[LONGEST_TEXT];
+  int first, end; // The steps that the launch begins and ends with
+  Order order;    // In which it counts positions, and stores its result
+  int input_count, real_count;
+  Text links; // They compute y0, y1 and so on from the inputs x0, x1 and so on
 } Writer;
 
 typedef struct {
@@ -32,14 +41,13 @@ static bool is_batch_normalization(const gimbal_node *node) {
   return !strcmp(node->op_type, "BatchNormalization");
 }
 
-__attribute__((format(printf, 2, 3))) static void add_text(Writer *writer, const char *format,
-                                                           ...) {
-  const int room = LONGEST_TEXT - writer->length;
+__attribute__((format(printf, 2, 3))) static void add_text(Text *text, const char *format, ...) {
+  const int room = LONGEST_TEXT - text->length;
   va_list arguments;
   va_start(arguments, format);
-  const int length = vsnprintf(writer->text + writer->length, room, format, arguments);
+  const int length = vsnprintf(text->text + text->length, room, format, arguments);
   va_end(arguments);
-  writer->length += length < room ? length : room - 1;
+  text->length += length < room ? length : room - 1;
 }
 
 static const char *type_name(gimbal_type type) {
@@ -57,43 +65,51 @@ static int find_link(const Planner *planner, int first, int step, const gimbal_t
   return value && value->step >= first ? value->step - first : -1;
 }
 
+static Name add_input(Writer *writer, const Stored *input, const gimbal_tensor *output) {
+  const int slot = writer->input_count++;
+  attach(writer->planner, writer->launch, EXTRA + slot, &input->tensor);
+  writer->launch->arguments.chain.inputs[slot] = broadcast_layout_in(input, output, writer->order);
+  Name name;
+  snprintf(name.text, sizeof name.text, "x%d", slot);
+  return name;
+}
+
+// A list with an element for each channel.
+static Name add_channel_input(Writer *writer, const gimbal_tensor *list,
+                              const gimbal_tensor *output) {
+  const int64_t shape[MOST_AXES] = {output->shape[1], 1, 1, 1, 1, 1};
+  Stored view = {in_order(writer->planner, list, PLANAR)};
+  view.tensor.rank = output->rank - 1;
+  view.tensor.shape = shape;
+  return add_input(writer, &view, output);
+}
+
 static Name write_input(Writer *writer, const gimbal_step *step, size_t index) {
   Planner *planner = writer->planner;
   const gimbal_tensor *input = step->inputs[index], *output = step->outputs[0];
   const int link = find_link(planner, writer->first, planner->step, input);
-  Name name;
-  snprintf(name.text, sizeof name.text, link < 0 ? "x%d" : "y%d",
-           link < 0 ? writer->input_count : link);
-  if (link >= 0) return name;
-
-  const int slot = writer->input_count++;
-  attach(planner, writer->launch, EXTRA + slot, input);
-  writer->launch->arguments.chain.inputs[slot] = index && is_batch_normalization(step->node)
-                                                     ? channel_layout(output)
-                                                     : broadcast_layout(input, output);
-  if (is_real(input->type))
-    add_text(writer, "  const float %s = READ(EXTRA + %d, locate(&chain->inputs[%d], position));\n",
-             name.text, slot, slot);
-  else
-    add_text(writer,
-             "  const %s %s = OPERAND(%s, EXTRA + %d)[locate(&chain->inputs[%d], position)]%s;\n",
-             type_name(input->type), name.text, type_name(input->type), slot, slot,
-             input->type == GIMBAL_BOOL ? " != 0" : "");
-  return name;
+  if (link >= 0) {
+    Name name;
+    snprintf(name.text, sizeof name.text, "y%d", link);
+    return name;
+  }
+  if (index && is_batch_normalization(step->node)) return add_channel_input(writer, input, output);
+  const Stored stored = as_stored(planner, input);
+  return add_input(writer, &stored, output);
 }
 
 static void write_assignment(Writer *writer, const gimbal_step *step, const char *expression,
                              const Name *inputs) {
-  add_text(writer, "  y%d = (", writer->planner->step - writer->first);
+  add_text(&writer->links, "  y%d = (", writer->planner->step - writer->first);
   for (const char *next = expression; *next; next++) {
     if (*next == '$')
-      add_text(writer, "%s", inputs[*++next - '0'].text);
+      add_text(&writer->links, "%s", inputs[*++next - '0'].text);
     else if (*next == '@')
-      add_text(writer, "chain->reals[%d]", writer->real_count + *++next - '0');
+      add_text(&writer->links, "chain->reals[%d]", writer->real_count + *++next - '0');
     else
-      add_text(writer, "%c", *next);
+      add_text(&writer->links, "%c", *next);
   }
-  add_text(writer, ")%s;\n", step->outputs[0]->type == GIMBAL_BOOL ? " != 0" : "");
+  add_text(&writer->links, ")%s;\n", step->outputs[0]->type == GIMBAL_BOOL ? " != 0" : "");
 }
 
 static void write_link(Writer *writer, const gimbal_step *step) {
@@ -104,7 +120,7 @@ static void write_link(Writer *writer, const gimbal_step *step) {
     if (is_variadic(node) || strstr(op->text, (char[]){'$', (char)('0' + i), 0}))
       inputs[i] = write_input(writer, step, i);
   snprintf(own.text, sizeof own.text, "y%d", writer->planner->step - writer->first);
-  add_text(writer, "  %s %s;\n", type_name(step->outputs[0]->type), own.text);
+  add_text(&writer->links, "  %s %s;\n", type_name(step->outputs[0]->type), own.text);
   write_assignment(writer, step, is_variadic(node) ? "$0" : op->text, inputs);
   for (size_t i = 1; is_variadic(node) && i < node->input_count; i++)
     write_assignment(writer, step, op->text, (Name[]){own, inputs[i]});
@@ -117,17 +133,24 @@ static bool is_link(const gimbal_step *step) {
   return find_operator(step->node)->plan == plan_link;
 }
 
+// Only the workspace can hold a result that is not planar.
+static bool suits_order(const Planner *planner, int step, Order order) {
+  const gimbal_tensor *output = planner->schedule->steps[step].outputs[0];
+  return !order.channels || (planner_value(planner, step, output) && has_strides_in(output, order));
+}
+
 // The last step of the longest chain of which no other result is needed afterwards. All links have
 // as many elements, so none is broadcast to another, whatever views lie between them.
-static int find_chain_end(const Planner *planner, int first) {
+static int find_chain_end(const Planner *planner, int loads, Order order) {
+  const int first = planner->step;
   const gimbal_step *steps = planner->schedule->steps;
   int end = first, needed_until = first;
-  int loads = is_link(&steps[first]) ? (int)steps[first].node->input_count : 0;
   for (int index = first + 1; index < (int)planner->schedule->step_count; index++) {
     const gimbal_step *step = &steps[index];
     const Value *previous = planner_value(planner, index - 1, step[-1].outputs[0]);
     if (!previous || index - first == MOST_LINKS || !is_link(step) ||
-        element_count(step->outputs[0]) != element_count(previous->tensor))
+        element_count(step->outputs[0]) != element_count(previous->tensor) ||
+        !suits_order(planner, index, order))
       break;
     bool continues = false;
     for (size_t i = 0; i < step->node->input_count; i++) {
@@ -142,30 +165,116 @@ static int find_chain_end(const Planner *planner, int first) {
   return end;
 }
 
-void emit_with_chain(Planner *planner, Launch *launch, KernelSource source) {
+// Writes the links after the first, and attaches the result.
+static void write_rest(Writer *writer) {
+  Planner *planner = writer->planner;
   const gimbal_step *steps = planner->schedule->steps;
-  const int first = planner->step, end = find_chain_end(planner, first);
-  Writer writer = {planner, launch, first};
+  while (planner->step < writer->end)
+    write_link(writer, &steps[++planner->step]);
+  const Stored output = store_in(planner, steps[writer->end].outputs[0], writer->order);
+  attach(planner, writer->launch, TARGET, &output.tensor);
+}
+
+static void write_load(Text *text, int slot, gimbal_type type) {
+  if (is_real(type))
+    add_text(text, "  const float x%d = READ(EXTRA + %d, locate(&chain->inputs[%d], position));\n",
+             slot, slot, slot);
+  else
+    add_text(
+        text, "  const %s x%d = OPERAND(%s, EXTRA + %d)[locate(&chain->inputs[%d], position)]%s;\n",
+        type_name(type), slot, type_name(type), slot, slot, type == GIMBAL_BOOL ? " != 0" : "");
+}
+
+static void emit_by_elements(const Writer *writer, KernelSource source) {
+  const Operand *operands = writer->launch->operands;
+  Text text = {0};
   add_text(
-      &writer,
+      &text,
       "%sFUNCTION void finish(const Chain *chain, Operands operands, float head, int position) {\n",
       source.definitions);
-  if (is_link(&steps[first]))
-    write_link(&writer, &steps[first]);
+  for (int slot = 0; slot < writer->input_count; slot++)
+    write_load(&text, slot, operands[EXTRA + slot].type);
+  add_text(&text, "%s", writer->links.text);
+  const int last = writer->end - writer->first;
+  if (is_real(operands[TARGET].type))
+    add_text(&text, "  WRITE(TARGET, position, y%d);\n}\n", last);
   else
-    add_text(&writer, "  const float y0 = head;\n");
-  while (planner->step < end)
-    write_link(&writer, &steps[++planner->step]);
+    add_text(&text, "  OPERAND(%s, TARGET)[position] = y%d;\n}\n", type_name(operands[TARGET].type),
+             last);
+  source.definitions = text.text;
+  emit(writer->planner, writer->launch, source);
+}
 
-  const gimbal_tensor *output = steps[end].outputs[0];
-  attach(planner, launch, TARGET, output);
-  if (is_real(output->type))
-    add_text(&writer, "  WRITE(TARGET, position, y%d);\n}\n", end - first);
-  else
-    add_text(&writer, "  OPERAND(%s, TARGET)[position] = y%d;\n}\n", type_name(output->type),
-             end - first);
-  source.definitions = writer.text;
-  emit(planner, launch, source);
+// Whether a layout takes all the positions of a bundle to one element.
+static bool repeats_in_bundles(const Layout *layout, int lanes) {
+  return !layout->term_count || layout->terms[0].divisor % lanes == 0;
+}
+
+// How many elements each thread can make, by bundles.cl; or 0.
+static int count_lanes(const Writer *writer) {
+  const Launch *launch = writer->launch;
+  const gimbal_type type = launch->operands[TARGET].type;
+  if (writer->planner->settings->is_basic || !is_real(type)) return 0;
+  const int lanes = TENSOR_ALIGNMENT / (int)element_size(type), count = launch->arguments.count;
+  if (count < FEWEST_BUNDLED || count % lanes) return 0;
+  for (int slot = 0; slot < writer->input_count; slot++) {
+    const Layout *layout = &launch->arguments.chain.inputs[slot];
+    if (!is_real(launch->operands[EXTRA + slot].type) ||
+        !(keeps_bundles(layout, lanes) || repeats_in_bundles(layout, lanes)))
+      return 0;
+  }
+  return lanes;
+}
+
+// A chain that follows no other kernel.
+static void emit_alone(const Writer *writer) {
+  const int lanes = count_lanes(writer);
+  if (!lanes) {
+    emit_by_elements(writer, (KernelSource){"", NULL, elementwise_source});
+    return;
+  }
+  Text text = {0};
+  add_text(&text, "#define LANES %d\n#define INPUTS %d\n", lanes, writer->input_count);
+  add_text(&text, "FUNCTION float compute(const Chain *chain, const float *x) {\n");
+  for (int slot = 0; slot < writer->input_count; slot++)
+    add_text(&text, "  const float x%d = x[%d];\n", slot, slot);
+  add_text(&text, "%s  return y%d;\n}\n", writer->links.text, writer->end - writer->first);
+  Launch *launch = writer->launch;
+  launch->arguments.count /= lanes;
+  launch->groups = launch_over(launch->arguments.count).groups;
+  emit(writer->planner, launch, (KernelSource){text.text, NULL, bundles_source});
+}
+
+void emit_with_chain_in(Planner *planner, Launch *launch, KernelSource source, Order order) {
+  Writer writer = {planner, launch, planner->step, find_chain_end(planner, 0, order), order};
+  add_text(&writer.links, "  const float y0 = head;\n");
+  write_rest(&writer);
+  emit_by_elements(&writer, source);
+}
+
+void emit_with_chain(Planner *planner, Launch *launch, KernelSource source) {
+  emit_with_chain_in(planner, launch, source, PLANAR);
+}
+
+// The order of the chain's first input that is whole and channels-last.
+static Order find_input_order(const Writer *writer) {
+  const Planner *planner = writer->planner;
+  for (int index = writer->first; index <= writer->end; index++) {
+    const gimbal_step *step = &planner->schedule->steps[index];
+    for (size_t i = 0; i < step->node->input_count; i++) {
+      const Order order = find_order(planner, index, step->inputs[i]);
+      if (order.channels && element_count(step->inputs[i]) == element_count(step->outputs[0]))
+        return order;
+    }
+  }
+  return PLANAR;
+}
+
+// The chain is as long as can be, and is planar unless all of it suits the order.
+static void prefer_order(Writer *writer, Order order) {
+  for (int index = writer->first; index <= writer->end; index++)
+    if (!suits_order(writer->planner, index, order)) return;
+  writer->order = order;
 }
 
 void emit_into(Planner *planner, Launch *launch, KernelSource source, const gimbal_tensor *target) {
@@ -173,17 +282,34 @@ void emit_into(Planner *planner, Launch *launch, KernelSource source, const gimb
     emit_with_chain(planner, launch, source);
     return;
   }
-  Writer writer = {0};
-  add_text(&writer, "%s#define finish(chain, operands, x, position) WRITE(TARGET, position, x)\n",
+  Text text = {0};
+  add_text(&text, "%s#define finish(chain, operands, x, position) WRITE(TARGET, position, x)\n",
            source.definitions);
-  source.definitions = writer.text;
+  source.definitions = text.text;
   attach(planner, launch, TARGET, target);
   emit(planner, launch, source);
 }
 
 void plan_link(Planner *planner, const gimbal_step *step, const Operator *op) {
   Launch launch = launch_over(element_count(step->outputs[0]));
-  emit_with_chain(planner, &launch, (KernelSource){"", NULL, elementwise_source});
+  Writer writer = {planner, &launch, planner->step,
+                   find_chain_end(planner, (int)step->node->input_count, PLANAR)};
+  prefer_order(&writer, find_input_order(&writer));
+  write_link(&writer, step);
+  write_rest(&writer);
+  emit_alone(&writer);
+}
+
+void emit_finish(Planner *planner, const Stored *result, const gimbal_tensor *bias) {
+  const gimbal_tensor *output = planner->schedule->steps[planner->step].outputs[0];
+  Launch launch = launch_over(element_count(output));
+  Writer writer = {planner, &launch, planner->step, find_chain_end(planner, 2, PLANAR)};
+  prefer_order(&writer, result->order);
+  add_input(&writer, result, output);
+  if (bias) add_channel_input(&writer, bias, output);
+  add_text(&writer.links, "  const float y0 = x0%s;\n", bias ? " + x1" : "");
+  write_rest(&writer);
+  emit_alone(&writer);
 }
 
 static bool has_few_inputs(const gimbal_node *node) {

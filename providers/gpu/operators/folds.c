@@ -17,7 +17,7 @@ static Fold fold_along(const gimbal_tensor *input, unsigned along, int how) {
                                                   : INT64_MAX;
   const int64_t neutrals[] = {
       [FOLD_PRODUCT] = 1, [FOLD_LARGEST] = size == 1 ? 0 : -1 - most, [FOLD_SMALLEST] = most};
-  const Rows rows = rows_along(input, along);
+  const Rows rows = rows_along(input, along, PLANAR);
   return (Fold){rows, how, size, .parts = 1, .part_length = rows.length, .neutral = neutrals[how]};
 }
 

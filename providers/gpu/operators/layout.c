@@ -48,25 +48,41 @@ Layout layout_of(const Axis *axes, size_t count) {
   return layout;
 }
 
-Layout broadcast_layout(const gimbal_tensor *from, const gimbal_tensor *to) {
+Layout broadcast_layout_in(const Stored *from, const gimbal_tensor *to, Order order) {
+  const gimbal_tensor *tensor = &from->tensor;
   Axis axes[MOST_AXES];
   for (size_t axis = 0; axis < to->rank; axis++) {
-    const int own = (int)(axis + from->rank) - (int)to->rank;
-    const bool repeats = own < 0 || from->shape[own] == 1;
-    axes[axis] = (Axis){to->shape[axis], repeats ? 0 : axis_stride(from, own)};
+    const int own = (int)(axis + tensor->rank) - (int)to->rank;
+    const bool repeats = own < 0 || tensor->shape[own] == 1;
+    axes[axis] = (Axis){to->shape[axis], repeats ? 0 : stride_in(tensor, own, from->order)};
   }
-  return layout_of(axes, to->rank);
+  return layout_in(axes, to, order);
+}
+
+Layout broadcast_layout(const gimbal_tensor *from, const gimbal_tensor *to) {
+  return broadcast_layout_in(&(Stored){*from}, to, PLANAR);
+}
+
+bool keeps_bundles(const Layout *layout, int lanes) {
+  if (layout->base % lanes) return false;
+  if (layout->is_dense) return true;
+  const Term *terms = layout->terms;
+  if (!layout->term_count || terms->divisor != 1 || terms->stride != 1 || terms->size % lanes)
+    return false;
+  for (int i = 1; i < layout->term_count; i++)
+    if (terms[i].divisor % lanes || terms[i].stride % lanes) return false;
+  return true;
 }
 
 Layout channel_layout(const gimbal_tensor *to) {
   return layout_of((Axis[]){{to->shape[0], 0}, {to->shape[1], 1}, {axis_stride(to, 1), 0}}, 3);
 }
 
-Rows rows_along(const gimbal_tensor *tensor, unsigned along) {
+Rows rows_along(const gimbal_tensor *tensor, unsigned along, Order order) {
   Axis kept[MOST_AXES], crossed[MOST_AXES];
   int length = 1;
   for (size_t axis = 0; axis < tensor->rank; axis++) {
-    const Axis whole = {tensor->shape[axis], axis_stride(tensor, axis)}, none = {1, 0};
+    const Axis whole = {tensor->shape[axis], stride_in(tensor, axis, order)}, none = {1, 0};
     kept[axis] = along >> axis & 1 ? none : whole;
     crossed[axis] = along >> axis & 1 ? whole : none;
     length *= (int)crossed[axis].size;

@@ -221,7 +221,7 @@ bool plan_held_rows(Planner *planner, const gimbal_step *step) {
 
 static void plan_unit_rows(Planner *planner, const gimbal_step *step, const Operator *op) {
   const gimbal_tensor *input = step->inputs[0];
-  const Rows rows = rows_along(input, 1u << axis_attribute(step, -1));
+  const Rows rows = rows_along(input, 1u << axis_attribute(step, -1), PLANAR);
   Launch launch = {.groups = element_count(input) / rows.length,
                    .threads = ROW_THREADS,
                    .shares_memory = true,

@@ -119,7 +119,38 @@ Layout broadcast_layout(const gimbal_tensor *from, const gimbal_tensor *to);
 // Reads a list with one element for each channel.
 Layout channel_layout(const gimbal_tensor *to);
 // Rows that run along the axes whose bits are set.
-Rows rows_along(const gimbal_tensor *tensor, unsigned along);
+Rows rows_along(const gimbal_tensor *tensor, unsigned along, Order order);
+// Whether the positions of each bundle, so many from a multiple of that on, are taken to one too.
+bool keeps_bundles(const Layout *layout, int lanes);
+
+// ---- Channels-last. An operator that uses none of this sees only planar tensors.
+
+// Where axis 1 has the channels. PLANAR if that is the same.
+Order channels_last(const gimbal_tensor *tensor);
+// False for a view with an axis that takes in both channels and pixels, say.
+bool has_strides_in(const gimbal_tensor *tensor, Order order);
+int stride_in(const gimbal_tensor *tensor, size_t axis, Order order);
+// Visits the axes, one for each of the tensor's, in the order of its memory.
+Layout layout_in(const Axis *axes, const gimbal_tensor *visited, Order order);
+
+// A tensor that `attach` takes without a copy, and that has strides in the order.
+typedef struct {
+  gimbal_tensor tensor;
+  Order order;
+} Stored;
+
+// Like broadcast_layout, where `to` is visited in the order.
+Layout broadcast_layout_in(const Stored *from, const gimbal_tensor *to, Order order);
+// The order in which that step's input is stored, if it has strides in it; or else PLANAR.
+Order find_order(const Planner *planner, int step, const gimbal_tensor *tensor);
+// An input of the current step, in that order.
+Stored as_stored(Planner *planner, const gimbal_tensor *tensor);
+// For `attach`: an input of the current step, copied if it is not in this order.
+gimbal_tensor in_order(Planner *planner, const gimbal_tensor *tensor, Order order);
+void attach_in(Planner *planner, Launch *launch, int slot, const gimbal_tensor *tensor,
+               Order order);
+// Gives the order to an output of the current step. One outside the workspace stays planar.
+Stored store_in(Planner *planner, const gimbal_tensor *output, Order order);
 
 // ---- Normalizations
 
@@ -164,3 +195,8 @@ void plan_link(Planner *planner, const gimbal_step *step, const Operator *op);
 void emit_with_chain(Planner *planner, Launch *launch, KernelSource source);
 // The same, if the target is the step's `outputs[0]` itself. Otherwise `finish` only stores in it.
 void emit_into(Planner *planner, Launch *launch, KernelSource source, const gimbal_tensor *target);
+// The same for a kernel that counts positions in this order. The step's output is in the workspace.
+void emit_with_chain_in(Planner *planner, Launch *launch, KernelSource source, Order order);
+// Makes the current step's output from a library's result of that shape, and the bias of each
+// channel, which may be NULL. The elementwise steps that follow are fused.
+void emit_finish(Planner *planner, const Stored *result, const gimbal_tensor *bias);

@@ -1,4 +1,6 @@
 // Products of matrices, convolutions, and the poolings that share their windows.
+#include <stdio.h>
+
 #include "gpu/operators/operators.h"
 
 static int count_tiles(const Product *product, int side) {
@@ -167,20 +169,46 @@ static Launch launch_windows(Planner *planner, const gimbal_step *step, List tap
   return launch;
 }
 
+// A launch of planes.cl, which keeps an input's channels last.
+static void emit_planes(Planner *planner, const gimbal_step *step, Launch *launch, const char *kind,
+                        const gimbal_tensor *weights) {
+  const gimbal_tensor *input = step->inputs[0], *output = step->outputs[0];
+  const Order order = find_order(planner, planner->step, input);
+  if (!order.channels || !is_same_order(order, channels_last(input)) ||
+      output->shape[1] != order.channels || !planner_value(planner, planner->step, output)) {
+    attach(planner, launch, SOURCE, input);
+    attach(planner, launch, SECOND, weights);
+    emit_with_chain(planner, launch, (KernelSource){kind, NULL, planes_source});
+    return;
+  }
+  launch->arguments.of.planes.channels = order.channels;
+  attach_in(planner, launch, SOURCE, input, order);
+  if (weights)
+    attach_in(planner, launch, SECOND, weights, (Order){order.channels, axis_stride(weights, 0)});
+  char definitions[64];
+  snprintf(definitions, sizeof definitions, "%s#define CHANNELS_LAST\n", kind);
+  emit_with_chain_in(planner, launch, (KernelSource){definitions, NULL, planes_source},
+                     channels_last(output));
+}
+
 static void plan_convolution(Planner *planner, const gimbal_step *step, const Operator *op) {
   const gimbal_tensor *input = step->inputs[0], *weights = step->inputs[1];
   const int groups = (int)integer_attribute(step->node, "group", 1);
   const int channels = (int)weights->shape[0], rows = channels / groups;
   Launch launch = launch_windows(planner, step, (List){(int)weights->rank - 2, weights->shape + 2});
+  const Vendor *vendor = planner->settings->vendor;
+  const Window windows[] = {launch.arguments.down, launch.arguments.across};
+  if (planner->has_failed || (vendor->plan_convolution && input->bytes &&
+                              vendor->plan_convolution(planner, step, windows)))
+    return;
   attach(planner, &launch, THIRD, optional_input(step, 2));
-  const bool is_depthwise = groups > 1 && weights->shape[1] == 1;
-  attach(planner, &launch, is_depthwise ? SOURCE : SECOND, input);
-  attach(planner, &launch, is_depthwise ? SECOND : SOURCE, weights);
-  if (is_depthwise) {
+  if (groups > 1 && weights->shape[1] == 1) {
     launch.arguments.of.planes = (Planes){channels, rows};
-    emit_with_chain(planner, &launch, (KernelSource){"#define DEPTHWISE\n", NULL, planes_source});
+    emit_planes(planner, step, &launch, "#define DEPTHWISE\n", weights);
     return;
   }
+  attach(planner, &launch, SOURCE, weights);
+  attach(planner, &launch, SECOND, input);
   const int depth = axis_stride(weights, 0);
   launch.arguments.of.product =
       (Product){rows,
@@ -203,8 +231,7 @@ static void plan_pooling(Planner *planner, const gimbal_step *step, const Operat
   launch.arguments.of.planes =
       (Planes){.multiplier = 1,
                .counts_padding = integer_attribute(step->node, "count_include_pad", 0) != 0};
-  attach(planner, &launch, SOURCE, step->inputs[0]);
-  emit_with_chain(planner, &launch, (KernelSource){op->text, NULL, planes_source});
+  emit_planes(planner, step, &launch, op->text, NULL);
 }
 
 static bool has_matrix(const gimbal_node *node) { return node->inputs[0]->rank == 2; }

@@ -19,6 +19,7 @@ Table new_table(Planner *planner, int64_t size, double taps) {
 typedef struct {
   const gimbal_tensor *from, *to;
   int outer, inner;
+  Order from_order, to_order;
 } Pass;
 
 static SampledAxis attach_table(Planner *planner, Launch *launch, int slot, Pass pass,
@@ -27,8 +28,8 @@ static SampledAxis attach_table(Planner *planner, Launch *launch, int slot, Pass
   const int axis = slot == SECOND ? pass.outer : pass.inner;
   const Table table = axis < 0 ? (Table){&unchanged, 1} : tables[axis];
   const Term term = axis < 0 ? (Term){1, 1}
-                             : (Term){axis_stride(pass.to, axis), pass.to->shape[axis],
-                                      axis_stride(pass.from, axis)};
+                             : (Term){stride_in(pass.to, axis, pass.to_order), pass.to->shape[axis],
+                                      stride_in(pass.from, axis, pass.from_order)};
   attach(planner, launch, slot,
          &(gimbal_tensor){GIMBAL_INT32, .bytes = sizeof(Tap) * term.size * table.taps,
                           .place = GIMBAL_IN_SCHEDULE, .elements = table.entries});
@@ -36,21 +37,30 @@ static SampledAxis attach_table(Planner *planner, Launch *launch, int slot, Pass
 }
 
 static void emit_pass(Planner *planner, Pass pass, const Table *tables, float filler) {
+  const Stored from = as_stored(planner, pass.from);
+  pass.from_order = from.order;
+  if (from.order.channels && is_real(pass.to->type) &&
+      pass.to == planner->schedule->steps[planner->step].outputs[0] &&
+      planner_value(planner, planner->step, pass.to))
+    pass.to_order = channels_last(pass.to);
   Axis others[MOST_AXES];
   for (int axis = 0; axis < (int)pass.to->rank; axis++)
-    others[axis] =
-        (Axis){pass.to->shape[axis],
-               axis == pass.outer || axis == pass.inner ? 0 : axis_stride(pass.from, axis)};
+    others[axis] = (Axis){pass.to->shape[axis], axis == pass.outer || axis == pass.inner
+                                                    ? 0
+                                                    : stride_in(pass.from, axis, from.order)};
   Launch launch = launch_over(element_count(pass.to));
-  Resampling job = {layout_of(others, pass.to->rank), .filler = filler,
+  Resampling job = {layout_in(others, pass.to, pass.to_order), .filler = filler,
                     .element_size = (int)element_size(pass.to->type)};
   job.outer = attach_table(planner, &launch, SECOND, pass, tables);
   job.inner = attach_table(planner, &launch, THIRD, pass, tables);
   *OWN_ARGUMENTS(Resampling, launch.arguments) = job;
-  attach(planner, &launch, SOURCE, pass.from);
+  attach(planner, &launch, SOURCE, &from.tensor);
   if (is_real(pass.to->type)) {
-    emit_into(planner, &launch,
-              (KernelSource){"", NULL, resample_source, resample_arguments_source}, pass.to);
+    const KernelSource source = {"", NULL, resample_source, resample_arguments_source};
+    if (pass.to_order.channels)
+      emit_with_chain_in(planner, &launch, source, pass.to_order);
+    else
+      emit_into(planner, &launch, source, pass.to);
     return;
   }
   attach(planner, &launch, TARGET, pass.to);

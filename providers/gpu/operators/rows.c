@@ -4,19 +4,15 @@
 // Rows that run along the axes whose bits are set.
 static void emit_rows(Planner *planner, const gimbal_step *step, unsigned along,
                       KernelSource source) {
-  const gimbal_tensor *input = step->inputs[0];
-  Axis kept[MOST_AXES], crossed[MOST_AXES];
-  int count = 1, length = 1;
-  for (size_t axis = 0; axis < input->rank; axis++) {
-    const Axis whole = {input->shape[axis], axis_stride(input, axis)}, none = {1, 0};
-    kept[axis] = along >> axis & 1 ? none : whole;
-    crossed[axis] = along >> axis & 1 ? whole : none;
-    count *= (int)kept[axis].size;
-    length *= (int)crossed[axis].size;
-  }
+  // Softmax writes where it reads, so only a reduction can take its input as that is stored.
+  const Stored stored = source.body == reduce_source ? as_stored(planner, step->inputs[0])
+                                                     : (Stored){*step->inputs[0]};
+  const gimbal_tensor *input = &stored.tensor;
+  int count = 1;
+  for (size_t axis = 0; axis < input->rank; axis++)
+    count *= along >> axis & 1 ? 1 : (int)input->shape[axis];
   Launch launch = {.groups = count, .threads = ROW_THREADS, .shares_memory = true};
-  launch.arguments.of.rows =
-      (Rows){length, layout_of(kept, input->rank), layout_of(crossed, input->rank)};
+  launch.arguments.of.rows = rows_along(input, along, stored.order);
   attach(planner, &launch, SOURCE, input);
   attach(planner, &launch, TARGET, step->outputs[0]);
   emit(planner, &launch, source);

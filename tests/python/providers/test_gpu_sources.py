@@ -25,6 +25,7 @@ HEADERS = {
     "nvrtc.h": ("cuda/cuda_api.h", "nvrtc"),
     "cublas_v2.h": ("cuda/cuda_api.h", "cublas|CUBLAS_"),
     "cublasLt.h": ("cuda/cublas_lt_api.h", "cublas|CUBLAS|CUDA_"),
+    "cudnn.h": ("cuda/cudnn_api.h", "cudnn|CUDNN_"),
     "hip/hip_runtime_api.h": ("drivers/rocm_api.h", "hip[A-Z]|HIP_"),
     "hip/hiprtc.h": ("drivers/rocm_api.h", "hiprtc"),
 }
