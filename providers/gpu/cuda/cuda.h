@@ -51,3 +51,4 @@ bool cublas_lt_plan_product(Planner *planner, const Multiplication *multiplicati
 bool cudnn_import(gimbal_failure *failure);
 void cudnn_close(Stream *stream);
 bool cudnn_plan_convolution(Planner *planner, const gimbal_step *step, const Window windows[2]);
+bool cudnn_plan_attention(Planner *planner, const Attention *attention);

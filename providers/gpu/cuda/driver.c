@@ -85,6 +85,7 @@ bool driver_accept(Driver *driver, Settings *settings, gimbal_failure *failure) 
   static const Vendor basic = {.plan_product = cublas_plan_product};
   static const Vendor fast = {.plan_product = cublas_lt_plan_product,
                               .plan_convolution = cudnn_plan_convolution,
+                              .plan_attention = cudnn_plan_attention,
                               .begin_graph = cuda_begin_graph,
                               .end_graph = cuda_end_graph,
                               .launch_graph = cuda_launch_graph,

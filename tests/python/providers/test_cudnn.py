@@ -1,21 +1,26 @@
-"""Convolutions on the fast path, against a stand-in for cuDNN that checks and records each call."""
+"""Convolutions and attention on the fast path, against a stand-in for cuDNN that checks calls."""
+
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
-from cuda_stand_in import failing, live, on_stand_in, recorded, settings, source_of
+from cuda_stand_in import failing, live, on_stand_in, recorded, run_command, settings, source_of
+from gpu_attention_cases import spelled
 from gpu_cases import CASES, reals
 from provider_support import CPU, fallbacks, open_on
 from support import assert_same, make_model, node, run, run_ort
+from test_gpu_sources import check_with_nvrtc
 
 pytestmark = pytest.mark.slow
-DEVICE_ALLOCATION_FAILED = 4004
+DEVICE_ALLOCATION_FAILED, OPERATION_GRAPH = 4004, 15
+WITH_MASK = "matmul mul add max sub exp sum log add div matmul"
 SAME = {"pads": [1, 1, 1, 1]}
 
 
-def open_fast(model, **options):
+def open_fast(model, level="ORT_DISABLE_ALL", **options):
     options = {"fast_path": 1, "use_tf32": 0} | options
-    session = open_on([("CUDAExecutionProvider", options)], model, "ORT_DISABLE_ALL")
+    session = open_on([("CUDAExecutionProvider", options)], model, level)
     assert not fallbacks(session)
     return session
 
@@ -28,6 +33,10 @@ def run_recorded(session, feeds):
 
 def graphs(calls):
     return [call["operations"] for call in calls.named("cudnnBackendExecute")]
+
+
+def count_graphs_made(calls):
+    return [call["type"] for call in calls.named("cudnnBackendFinalize")].count(OPERATION_GRAPH)
 
 
 def count_moves(calls):
@@ -186,7 +195,7 @@ def test_plans_and_filters_are_made_once_and_replayed_in_a_graph():
     shorter = {"x": feeds["x"][:, :, :9].copy()}
     results, calls = run_recorded(session, shorter)
     assert_same(results, run(model, shorter), atol=1e-5)
-    assert [call["type"] for call in calls.named("cudnnBackendFinalize")].count(15) == 1
+    assert count_graphs_made(calls) == 1
     assert count_moves(calls) == 1
     del session
     after = live()
@@ -236,3 +245,91 @@ def test_the_fast_path_needs_the_library_unless_told_otherwise():
         ]
     for options in {"enable_cudnn": 0}, {"fast_path": 0}:
         assert_same(open_fast(model, **options).run(None, feeds), run(model, feeds), atol=1e-5)
+
+
+def attend(model, feeds, **options):
+    """Holds the answer against the CPU's, and returns the calls."""
+    (result,), calls = run_recorded(open_fast(model, "ORT_ENABLE_ALL", **options), feeds)
+    wanted, atol = run(model, feeds)[0], 4e-3 if result.dtype == np.float16 else 3e-2
+    np.testing.assert_allclose(result.astype(np.float32), wanted.astype(np.float32), atol=atol)
+    return calls
+
+
+def layers(count, rows=33, kind=np.float16, mask=None, **attributes):
+    feeds = {name: reals(2, 2, rows, 8).astype(kind) for name in ("q0", "k", "v")}
+    feeds |= {"mask": reals(*mask).astype(kind)} if mask else {}
+    rest = " ".join(list(feeds)[1:])
+    nodes = [node("Attention", f"q{i} {rest}", f"q{i + 1}", **attributes) for i in range(count)]
+    shapes = {name: [2, 2, "rows", 8] for name in ("q0", "k", "v")}
+    return make_model(nodes, feeds, f"q{count}", opset=23, shapes=shapes), feeds
+
+
+@pytest.mark.parametrize("form", ["plain", "zeroes", "operator"])
+@on_stand_in
+def test_queries_without_a_softmax_get_what_the_operator_says(form):
+    if form == "operator":
+        model, feeds = layers(1, mask=(2, 1, 33, 33))
+    else:
+        model, feeds = spelled(2, 32, 35, 8, 16, np.float16, zeroes=form == "zeroes")
+    mask = feeds["mask"]
+    mask[0, 0, 1], mask[0, 0, 2], mask[0, 0, 3, :-1] = -np.inf, -65504, -np.inf
+    mask[0, 0, 4, 5], mask[0, 0, 5, 6] = np.nan, np.inf
+    feeds["v"][1, 0, 0, 0] = np.nan
+    assert graphs(attend(model, feeds)) == [WITH_MASK]
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 33, 33), (33, 33), (1, 2, 33, 33), (2, 1, 1, 33)])
+@on_stand_in
+def test_layers_share_a_plan_and_a_copy_of_their_mask(shape):
+    calls = attend(*layers(3, mask=shape))
+    assert graphs(calls) == [WITH_MASK] * 3
+    assert count_graphs_made(calls) == 1
+    sources = [source_of(launch) for launch in calls.named("cuLaunchKernel")]
+    assert sum("#define COPIES_MASK" in source for source in sources) == 1
+
+
+@pytest.mark.parametrize(
+    ("form", "is_taken"),
+    [
+        ({}, True),
+        ({"kind": ml_dtypes.bfloat16}, True),
+        ({"kind": ml_dtypes.bfloat16, "mask": (33, 33)}, False),
+        ({"kind": np.float32}, False),
+        ({"rows": 31}, False),
+        ({"is_causal": 1}, False),
+        ({"softcap": 2.0}, False),
+    ],
+)
+@on_stand_in
+def test_only_plain_attention_in_16_bits_is_taken(form, is_taken):
+    model, feeds = layers(1, **form)
+    if is_taken:
+        assert not attend(model, feeds).named("cuLaunchKernel")
+    with settings(execute=0):
+        for enabled in 1, 0:
+            _, calls = run_recorded(open_fast(model, "ORT_ENABLE_ALL", enable_cudnn=enabled), feeds)
+            assert len(graphs(calls)) == (is_taken and enabled)
+
+
+@on_stand_in
+def test_attention_is_compiled_for_only_so_many_shapes():
+    session = open_fast(layers(1)[0], "ORT_ENABLE_ALL")
+    with settings(execute=0):
+        counts = [
+            len(graphs(run_recorded(session, layers(1, rows)[1])[1]))
+            for rows in [*range(32, 50), 32]
+        ]
+    assert counts == [1] * 16 + [0, 0, 1]
+
+
+def test_nvrtc_compiles_the_kernels_that_only_work_with_cudnn():
+    script = """if True:
+        from test_cudnn import layers, np, open_fast, residual_network
+        for model, feeds in residual_network(np.float16), layers(1, mask=(33, 33)):
+            open_fast(model, "ORT_ENABLE_ALL").run(None, feeds)"""
+    done, calls = run_command([sys.executable, "-c", script], execute=0)
+    assert done.returncode == 0, done.stderr
+    kernels = [load["source"].encode() for load in calls.named("cuModuleLoadData")]
+    for word in b"#define CHANNELS_LAST", b"#define COPIES_MASK":
+        assert any(word in kernel for kernel in kernels)
+    check_with_nvrtc(kernels, "sm_90")

@@ -29,6 +29,7 @@ HEADERS = {
     "hip/hip_runtime_api.h": ("drivers/rocm_api.h", "hip[A-Z]|HIP_"),
     "hip/hiprtc.h": ("drivers/rocm_api.h", "hiprtc"),
 }
+AROUND_CUDNN = "undefined_rows"  # test_cudnn.py has NVRTC compile these
 RECORD = """
 import contextlib, importlib, gpu_cases, provider_support as on
 from pathlib import Path
@@ -77,7 +78,8 @@ def kernels(tmp_path_factory):
     subprocess.run([sys.executable, "-c", RECORD], env=os.environ | settings, check=True)
     sources = [path.read_bytes() for path in sorted(folder.glob("*.cl"))]
     for file in (PROVIDER / "kernels").iterdir():
-        assert any(file.read_bytes() in source for source in sources), f"nothing uses {file.name}"
+        is_used = any(file.read_bytes() in source for source in sources)
+        assert is_used or file.stem.startswith(AROUND_CUDNN), f"nothing uses {file.name}"
     return sources
 
 
@@ -117,13 +119,17 @@ def assert_has_all(code, kernels):
     assert [index for index in range(len(kernels)) if b"run%d\0" % index not in code] == []
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_nvrtc_compiles_every_kernel(kernels, architecture):
+def check_with_nvrtc(kernels, architecture):
     path = find("lib*/libnvrtc.so.1[23]")
     # NVRTC opens it by name, and a wheel's folder is not searched.
     ctypes.CDLL(next(path.parent.glob("libnvrtc-builtins.so.*")))
     source, option = joined(kernels), f"-arch={architecture}"
     assert_has_all(compile_with(ctypes.CDLL(path), "nvrtc", source, option, "CUBIN"), kernels)
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_nvrtc_compiles_every_kernel(kernels, architecture):
+    check_with_nvrtc(kernels, architecture)
 
 
 def compile_for_amd(path, source):
