@@ -90,31 +90,15 @@ static void reduce(const Operation *operation, const double *input, double *outp
 }
 
 const Function *function_of(const Descriptor *pointwise) {
-  static const Function functions[] = {{CUDNN_POINTWISE_ADD, 2, "add"},
-                                       {CUDNN_POINTWISE_SUB, 2, "sub"},
-                                       {CUDNN_POINTWISE_MUL, 2, "mul"},
-                                       {CUDNN_POINTWISE_DIV, 2, "div"},
-                                       {CUDNN_POINTWISE_EXP, 1, "exp"},
-                                       {CUDNN_POINTWISE_LOG, 1, "log"},
-                                       {CUDNN_POINTWISE_RELU_FWD, 1, "relu"},
-                                       {CUDNN_POINTWISE_TANH_FWD, 1, "tanh"},
-                                       {CUDNN_POINTWISE_SIGMOID_FWD, 1, "sigmoid"},
-                                       {CUDNN_POINTWISE_ELU_FWD, 1, "elu"},
-                                       {CUDNN_POINTWISE_GELU_FWD, 1, "gelu"},
-                                       {CUDNN_POINTWISE_SWISH_FWD, 1, "swish"},
-                                       {CUDNN_POINTWISE_IDENTITY, 1, "identity"}};
+  static const Function functions[] = {
+      {CUDNN_POINTWISE_ADD, 2, "add"},      {CUDNN_POINTWISE_SUB, 2, "sub"},
+      {CUDNN_POINTWISE_MUL, 2, "mul"},      {CUDNN_POINTWISE_DIV, 2, "div"},
+      {CUDNN_POINTWISE_EXP, 1, "exp"},      {CUDNN_POINTWISE_LOG, 1, "log"},
+      {CUDNN_POINTWISE_RELU_FWD, 1, "relu"}};
   for (size_t i = 0; i < COUNT_OF(functions); i++)
     if (functions[i].mode == value_of(pointwise, CUDNN_ATTR_POINTWISE_MODE).integer)
       return &functions[i];
   return NULL;
-}
-
-static double rectify(const Descriptor *details, double x) {
-  const double lower = real_or(details, CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP, 0);
-  const double slope = real_or(details, CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, 0);
-  if (isnan(x) && value_of(details, CUDNN_ATTR_POINTWISE_NAN_PROPAGATION).integer) return x;
-  if (x >= lower) return fmin(x, real_or(details, CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, INFINITY));
-  return slope ? lower + slope * (x - lower) : lower;
 }
 
 static double apply(const Descriptor *details, double x, double b) {
@@ -125,15 +109,10 @@ static double apply(const Descriptor *details, double x, double b) {
   case CUDNN_POINTWISE_DIV: return x / b;
   case CUDNN_POINTWISE_EXP: return exp(x);
   case CUDNN_POINTWISE_LOG: return log(x);
-  case CUDNN_POINTWISE_RELU_FWD: return rectify(details, x);
-  case CUDNN_POINTWISE_TANH_FWD: return tanh(x);
-  case CUDNN_POINTWISE_SIGMOID_FWD: return 1 / (1 + exp(-x));
-  case CUDNN_POINTWISE_ELU_FWD:
-    return x > 0 ? x : real_or(details, CUDNN_ATTR_POINTWISE_ELU_ALPHA, 1) * expm1(x);
-  case CUDNN_POINTWISE_GELU_FWD: return x / 2 * (1 + erf(x * M_SQRT1_2));
-  case CUDNN_POINTWISE_SWISH_FWD:
-    return x / (1 + exp(-x * real_or(details, CUDNN_ATTR_POINTWISE_SWISH_BETA, 1)));
-  default: return x;
+  default: // ReLU
+    return x > 0 || (isnan(x) && value_of(details, CUDNN_ATTR_POINTWISE_NAN_PROPAGATION).integer)
+               ? x
+               : 0;
   }
 }
 
