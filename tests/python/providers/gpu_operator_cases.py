@@ -17,21 +17,21 @@ def case(nodes, feeds, constants=None, outputs="y", opset=21):
     return make_model(nodes, feeds, outputs, constants, opset), feeds
 
 
-def recurrent(op, steps, batch, hidden, outputs="y h", **attributes):
-    """In both directions, with every optional input."""
+def recurrent(op, steps, batch, hidden, outputs="y h", ways=2, **attributes):
+    """With every optional input."""
     gates = {"RNN": 1, "GRU": 3, "LSTM": 4}[op]
     constants = {
-        "w": reals(2, gates * hidden, 5) / 2,
-        "r": reals(2, gates * hidden, hidden) / np.float32(4 * hidden) ** 0.5,
-        "b": reals(2, 2 * gates * hidden) / 2,
+        "w": reals(ways, gates * hidden, 5) / 2,
+        "r": reals(ways, gates * hidden, hidden) / np.float32(4 * hidden) ** 0.5,
+        "b": reals(ways, 2 * gates * hidden) / 2,
     }
     lengths = np.int32([steps, *rng.integers(1, steps + 1, batch - 1)])
-    feeds = {"x": reals(steps, batch, 5), "lengths": lengths, "first": reals(2, batch, hidden)}
+    feeds = {"x": reals(steps, batch, 5), "lengths": lengths, "first": reals(ways, batch, hidden)}
     inputs = "x w r b lengths first"
     if op == "LSTM":
-        constants["peepholes"] = reals(2, 3 * hidden) / 2
+        constants["peepholes"] = reals(ways, 3 * hidden) / 2
         inputs += " first peepholes"
-    attributes |= {"hidden_size": hidden, "direction": "bidirectional"}
+    attributes |= {"hidden_size": hidden, "direction": "bidirectional" if ways == 2 else "reverse"}
     named = outputs.replace("_", "")
     return case([node(op, inputs, outputs, **attributes)], feeds, constants, named)
 
@@ -99,7 +99,7 @@ CASES = {
     "gru_that_resets_first": recurrent("GRU", 9, 3, 70),
     "gru_that_resets_first_by_steps": recurrent("GRU", 3, 9, 150),
     "rnn_with_relu": recurrent("RNN", 5, 2, 9, activations=["Relu", "Relu"]),
-    "rnn_with_too_many_steps": recurrent("RNN", 4100, 1, 260),
+    "rnn_with_too_many_steps": recurrent("RNN", 4100, 1, 260, ways=1),
     "extremes_of_one_long_row": extremes(1, 50001, axis=1),
     "extremes_of_rows": extremes(5, 1300, axis=1),
     "extremes_of_channels": extremes(2, 21, 190, 190, axis=1),

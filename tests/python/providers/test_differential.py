@@ -160,8 +160,8 @@ def compare(provider, case, rng, capfd, is_open, level="ORT_DISABLE_ALL", sums=T
     for size, kind in OPEN_RUNS if is_open else FIXED_RUNS:
         if kind == "largest" and case.nodes[0].op_type == "Gemm":
             continue  # Whether it overflows depends on when alpha is applied
-        if kind == "huge" and case.nodes[0].op_type == "Einsum" and "w" in case.inputs:
-            continue  # Whether overflowing terms make NaN depends on their order
+        if kind in ("huge", "largest") and case.nodes[0].op_type == "Einsum" and "w" in case.inputs:
+            continue  # What overflowing terms make depends on their order
         feeds = draw_feeds(rng, case, size, kind)
         capfd.readouterr()
         got = outcome(session.run, None, feeds)
