@@ -117,7 +117,9 @@ enum {
   // each. Some of these are in a private domain, which may change with any release of Gimbal.
   GIMBAL_TAKES_FUSIONS = 1,
   // A state, such as a KV cache, may be given as one buffer for an input and the output that
-  // continues it.
+  // continues it. A run that fails must leave it so that the CPU can do that run again.
+  // GroupQueryAttention's total_sequence_length may then be one of a run's inputs, though it
+  // `is_on_host`, so that one schedule serves every token.
   GIMBAL_UPDATES_STATES = 2,
 };
 

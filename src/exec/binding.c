@@ -1,5 +1,7 @@
 #include "exec/binding.h"
 
+#include <string.h>
+
 // Shapes, axes and position indices fit. Larger results would make cached bindings heavy.
 enum { MOST_FOLDED_BYTES = 4096 };
 
@@ -13,6 +15,14 @@ bool binding_matches(const Binding *binding, const Program *program, const Tenso
       return false;
   }
   return true;
+}
+
+int step_state_input(const Step *step, int output) {
+  const Node *node = step->operation.node;
+  if (!node->delegate || strcmp(node->domain, DOMAIN_INTERNAL) != 0)
+    return state_input_of(step->operation.op, output);
+  const Attribute *states = node_attribute(node, PARTITION_STATES);
+  return states ? (int)states->integers[output] : -1;
 }
 
 BoundStep binding_connect(Binding *binding, const Step *step) {
@@ -94,7 +104,7 @@ Status binding_shape(Binding *binding, const Program *program, const Tensor *con
     if (program->constants.items[slot]) binding->tensors[slot] = *program->constants.items[slot];
   for (int slot = 0; slot < program->input_count + program->capture_count; slot++) {
     binding->tensors[slot] = *inputs[slot];
-    binding->tensors[slot].data = NULL;
+    if (!program->is_delegated) binding->tensors[slot].data = NULL;
     binding->tensors[slot].device = NULL;
     binding->knowledge[slot] = inputs[slot]->kind == KIND_TENSOR ? KNOWN_SHAPE : KNOWN_NOTHING;
   }

@@ -53,6 +53,11 @@ typedef struct {
       after; // The slots that the step reads and writes, which may be those under other shapes
 } Update;
 
+// The input that an output continues, or -1. A partition has too many for its operator's bits, so
+// its node lists them in this attribute.
+int step_state_input(const Step *step, int output);
+#define PARTITION_STATES "states"
+
 typedef struct {
   Arena *arena;
   size_t first_bytes; // Of the arena, before any revision
@@ -87,6 +92,7 @@ static inline bool can_hold(const Tensor *input, const Tensor *output) {
 }
 
 // Works out shapes, and computes what depends only on them. The binding's arena must be empty.
+// The rules of a delegated program may also read the elements of those inputs that have any.
 Status binding_shape(Binding *binding, const Program *program, const Tensor *const *inputs,
                      Arena *scratch);
 // Then decides where the tensors live, and drops the steps that have become needless.

@@ -139,9 +139,8 @@ static void allocate_outputs(RunContext *ctx) {
     Tensor *output = ctx->outputs[i];
     if (!output || !binding->users[step->writes[i]]) continue;
     if (call->bound->shaping.deferred && output->data) continue; // It is a result
-    const Tensor *state = call->frame->is_updated[step->writes[i]]
-                              ? ctx->inputs[state_input_of(step->operation.op, i)]
-                              : NULL;
+    const Tensor *state =
+        call->frame->is_updated[step->writes[i]] ? ctx->inputs[step_state_input(step, i)] : NULL;
     output->data = state && can_hold(state, output) ? state->data
                                                     : allocate_block(ctx, i, tensor_bytes(output));
   }
@@ -204,6 +203,7 @@ static bool can_stay_on(const Program *program, int slot, const Device *device, 
     uses -= program->outputs[i] == slot;
   for (int index = 0; uses == 0 && index < program->steps.count; index++) {
     const Step *step = &program->steps.items[index];
+    if (step->operation.op->flags & OP_READS_SHAPE && step->reads[0] == slot) continue;
     for (int i = 0; step->operation.device != device && i < step->read_count; i++)
       if (step->reads[i] == slot) return false;
     for (int i = 0; step->operation.device != device && i < step->operation.node->output_count; i++)
@@ -243,11 +243,12 @@ static bool offer_updates(Frame *frame, const Tensor *const *inputs, const Outpu
   for (int i = 0; sink->updates && i < binding->updates.count; i++) {
     const Update *update = &binding->updates.items[i];
     const Tensor *state = inputs[update->input];
-    if (state->kind != KIND_TENSOR || state->type == TYPE_STRING || state->device) continue;
-    // A deferred step compares the shapes once it has them.
+    if (state->kind != KIND_TENSOR || state->type == TYPE_STRING) continue;
+    // A deferred step compares the shapes once it has them, and has its outputs on the host.
     const bool may_fit =
-        binding->knowledge[update->after] == KNOWN_NOTHING ||
-        can_hold(&binding->tensors[update->before], &binding->tensors[update->after]);
+        binding->knowledge[update->after] == KNOWN_NOTHING
+            ? !state->device
+            : can_hold(&binding->tensors[update->before], &binding->tensors[update->after]);
     if (may_fit && sink->updates(sink->context, update->output, state))
       overwrites = frame->is_updated[update->after] = true;
   }

@@ -85,7 +85,7 @@ static int find_overwritten(const Planner *planner, int slot, bool parallel) {
   int output = 0;
   while (step->writes[output] != slot)
     output++;
-  const int input = state_input_of(step->operation.op, output);
+  const int input = step_state_input(step, output);
   if (input < 0 || input >= step->read_count || !bound->inputs[input]) return NO_SLOT;
   const SlotPlan *state = root_of(planner, step->reads[input]);
   if (state->home != HOME_INPUT || state->last_use != index || (parallel && state->readers > 1))

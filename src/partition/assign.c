@@ -199,12 +199,29 @@ static int find_partition(Partitioner *partitioner, Map *partitions, int owner, 
   return *partition;
 }
 
+// What makes a cache's lengths counts as shape arithmetic, which splits no partition.
+static void group_nodes(Partitioner *partitioner) {
+  Arena *scratch = partitioner->options->scratch;
+  const int width = partitioner->options->providers.count + 1;
+  const Stages stages = {NEW_ARRAY(scratch, int, (int64_t)partitioner->model->node_limit *width),
+                         width};
+  Map partitions = {scratch};
+  FOR_EACH_NODE(node, partitioner->model->graph) {
+    Assignment *assignment = assignment_of(partitioner, node);
+    const int owner = assignment->makes_lengths ? SHAPE_ARITHMETIC : assignment->owner;
+    const int stage = find_stage(scratch, &stages, node, owner);
+    if (owner >= 0) assignment->partition = find_partition(partitioner, &partitions, owner, stage);
+    if (owner == assignment->owner) continue;
+    assignment->owner = ON_CPU;
+    NodePlacement *placement = &partitioner->placements->items[assignment->placement];
+    *placement = (NodePlacement){node->origin, CPU_PROVIDER, SHAPE_ARITHMETIC_REASON, node->domain};
+  }
+}
+
 void assign_nodes(Partitioner *partitioner) {
   Arena *scratch = partitioner->options->scratch;
   const Model *model = partitioner->model;
   const ProviderList providers = partitioner->options->providers;
-  const Stages stages = {NEW_ARRAY(scratch, int, (int64_t)model->node_limit *(providers.count + 1)),
-                         providers.count + 1};
   while (partitioner->nodes.count < model->node_limit)
     PUSH(scratch, partitioner->nodes, (Assignment){ON_CPU, NO_PARTITION});
 
@@ -212,18 +229,17 @@ void assign_nodes(Partitioner *partitioner) {
   partitioner->is_mask = find_masks(partitioner);
   partitioner->mask_count = model->value_limit;
   Viewer viewer = {partitioner, {scratch}};
-  Map partitions = {scratch};
   FOR_EACH_NODE(node, model->graph) {
     const char *reason;
     const int owner = choose_owner(partitioner, &viewer, node, &reason);
-    const int stage = find_stage(scratch, &stages, node, owner);
-    *assignment_of(partitioner, node) = (Assignment){
-        owner, owner < 0 ? NO_PARTITION : find_partition(partitioner, &partitions, owner, stage),
-        partitioner->placements->count};
+    *assignment_of(partitioner, node) =
+        (Assignment){owner, NO_PARTITION, partitioner->placements->count};
     // A node of the private domain stands for ONNX's, one of which is its origin.
     const char *domain = strcmp(node->domain, DOMAIN_INTERNAL) ? node->domain : DOMAIN_ONNX;
     PUSH(model->arena, *partitioner->placements,
          (NodePlacement){node->origin, owner < 0 ? CPU_PROVIDER : providers.items[owner]->name,
                          reason, domain});
   }
+  if (!partitioner->options->forbids_cpu) find_lengths(partitioner);
+  group_nodes(partitioner);
 }

@@ -52,7 +52,14 @@ static Status make_instance(void *context) {
   *instance = (Instance){making->partition, {making->arena}};
   instance->staging = NEW_ARRAY(making->arena, void *, buffer_count(making->partition));
   Arena *scratch = arena_child(making->arena);
-  TRY(binding_shape(&instance->binding, program, making->inputs, scratch));
+  const Tensor **shapes = NEW_ARRAY(scratch, const Tensor *, program->input_count);
+  for (int i = 0; i < program->input_count; i++) {
+    const Tensor *input = making->inputs[i],
+                 shape = tensor_shaped(input->type, input->rank, input->dims);
+    shapes[i] = making->partition->is_length[i] ? tensor_clone(making->arena, input)
+                                                : arena_copy(scratch, &shape, sizeof shape);
+  }
+  TRY(binding_shape(&instance->binding, program, shapes, scratch));
   for (int i = 0; i < instance->binding.steps.count; i++) {
     const BoundStep *step = &instance->binding.steps.items[i];
     if (step->shaping.deferred)
@@ -66,24 +73,6 @@ static Status make_instance(void *context) {
   return OK;
 }
 
-static Status take_instance(Delegate *delegate, const Tensor *const *inputs, Instance **taken) {
-  lock_acquire(&delegate->lock);
-  Instance **link = &delegate->idle;
-  while (*link && !binding_matches(&(*link)->binding, delegate->partition.program, inputs))
-    link = &(*link)->next;
-  *taken = *link;
-  if (*taken) *link = (*taken)->next;
-  lock_release(&delegate->lock);
-  if (*taken) return OK;
-
-  Making making = {&delegate->partition, inputs};
-  TRY(arena_create(&making.arena));
-  Status status = guarded(make_instance, &making);
-  if (status) arena_free(making.arena);
-  *taken = making.instance;
-  return status;
-}
-
 static void return_instance(Delegate *delegate, Instance *instance) {
   lock_acquire(&delegate->lock);
   instance->next = delegate->idle;
@@ -95,6 +84,44 @@ static void return_instance(Delegate *delegate, Instance *instance) {
   *link = NULL;
   lock_release(&delegate->lock);
   free_instances(surplus);
+}
+
+typedef struct {
+  Instance *instance;
+  const Tensor *const *inputs;
+  Arena *scratch;
+  bool fits;
+} Fitting;
+
+static Status fit_instance(void *context) {
+  Fitting *fitting = context;
+  return adopt_lengths(fitting->instance->partition, &fitting->instance->binding, fitting->inputs,
+                       fitting->scratch, &fitting->fits);
+}
+
+static Status take_instance(Delegate *delegate, const Tensor *const *inputs, Arena *scratch,
+                            Instance **taken) {
+  lock_acquire(&delegate->lock);
+  Instance **link = &delegate->idle;
+  while (*link && !binding_matches(&(*link)->binding, delegate->partition.program, inputs))
+    link = &(*link)->next;
+  *taken = *link;
+  if (*taken) *link = (*taken)->next;
+  lock_release(&delegate->lock);
+  if (*taken) {
+    Fitting fitting = {*taken, inputs, scratch};
+    Status status = guarded(fit_instance, &fitting);
+    if (!status && fitting.fits) return OK;
+    return_instance(delegate, *taken);
+    TRY(status);
+  }
+
+  Making making = {&delegate->partition, inputs};
+  TRY(arena_create(&making.arena));
+  Status status = guarded(make_instance, &making);
+  if (status) arena_free(making.arena);
+  *taken = making.instance;
+  return status;
 }
 
 static Status infer_partition(InferContext *ctx, const void *state) {
@@ -111,10 +138,14 @@ static Status infer_partition(InferContext *ctx, const void *state) {
   const Tensor **inputs = NEW_ARRAY(ctx->arena, const Tensor *, ctx->input_count);
   for (int i = 0; i < ctx->input_count; i++) {
     const Tensor shape = fact_shaped(ctx->inputs[i]);
-    inputs[i] = arena_copy(ctx->arena, &shape, sizeof shape);
+    inputs[i] = delegate->partition.is_length[i] ? ctx->inputs[i]->constant
+                                                 : arena_copy(ctx->arena, &shape, sizeof shape);
+    if (inputs[i]) continue;
+    ctx->deferred = true;
+    return OK;
   }
   Instance *instance;
-  TRY(take_instance(delegate, inputs, &instance));
+  TRY(take_instance(delegate, inputs, ctx->arena, &instance));
   for (int i = 0; i < ctx->output_count; i++) {
     const Tensor *output = &instance->binding.tensors[delegate->partition.program->outputs[i]];
     for (int axis = 0; axis < ctx->outputs[i].rank; axis++)
@@ -261,7 +292,7 @@ static Status run_instance(void *context) {
 static Status run_partition(RunContext *ctx, const void *state) {
   Delegate *delegate = (Delegate *)state;
   InstanceRun run = {ctx, delegate};
-  TRY(take_instance(delegate, ctx->inputs, &run.instance));
+  TRY(take_instance(delegate, ctx->inputs, ctx->scratch, &run.instance));
   Status status = guarded(run_instance, &run);
   return_instance(delegate, run.instance);
   return status || run.is_done ? status : fallback_run(delegate->partition.fallback, ctx);

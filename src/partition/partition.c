@@ -26,7 +26,8 @@ static void internalize_shapes(Partitioner *partitioner, int partition) {
   for (const Node *node = graph->last; node; node = node->previous) {
     if (assignment_of(partitioner, node)->partition != partition && !is_needed[node->id]) continue;
     for (int i = 0; i < node->input_count; i++)
-      if (node->inputs[i] && is_shape_arithmetic(partitioner, node->inputs[i]))
+      if (node->inputs[i] && is_shape_arithmetic(partitioner, node->inputs[i]) &&
+          !is_given_length(partitioner, node, i))
         is_needed[node->inputs[i]->producer->id] = true;
   }
   FOR_EACH_NODE(node, graph) {
@@ -43,7 +44,8 @@ static void internalize_shapes(Partitioner *partitioner, int partition) {
       }
     }
     for (int i = 0; member && i < member->input_count; i++)
-      if (member->inputs[i] && copies[member->inputs[i]->id])
+      if (member->inputs[i] && copies[member->inputs[i]->id] &&
+          !is_given_length(partitioner, member, i))
         node_set_input(member, i, copies[member->inputs[i]->id]);
   }
   arena_free(scratch);
@@ -173,6 +175,10 @@ static Status compile(Cut *cut, Partition *partition) {
     description->onnx = bytes;
   }
   partition->description = description;
+  bool *is_length = NEW_ARRAY(arena, bool, cut->inputs.count);
+  for (int i = 0; i < cut->inputs.count; i++)
+    is_length[i] = is_shape_arithmetic(cut->partitioner, cut->inputs.items[i]);
+  partition->is_length = is_length;
   partition->weights = cut->operands.items;
   partition->views = NEW_ARRAY(arena, const gimbal_node *, cut->model->node_limit);
   bool *is_claimed = NEW_ARRAY(scratch, bool, cut->model->node_limit);
@@ -204,6 +210,7 @@ static void replace_members(Cut *cut, const Partition *partition) {
                              "Partition", cut->outputs.items[0]->name, node->id};
   node->origin = arena_copy(arena, &origin, sizeof origin);
   node->delegate = delegate_new(arena, partition, node);
+  declare_states(partitioner, partition->provider, node, cut->outputs.items);
   for (int i = 0; i < cut->result_count; i++)
     node_swap_outputs(node, i, cut->outputs.items[i]->producer, cut->outputs.items[i]->slot);
   for (int i = cut->members.count - 1; i >= 0; i--)

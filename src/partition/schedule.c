@@ -33,7 +33,9 @@ static gimbal_tensor *describe_tensors(const Partition *partition, const Binding
                                     GIMBAL_IN_SCHEDULE,
                                     0,
                                     tensor->data};
-    if (slot < program->input_count) put(&tensors[slot], GIMBAL_IN_INPUT, slot);
+    if (slot >= program->input_count) continue;
+    put(&tensors[slot], GIMBAL_IN_INPUT, slot);
+    tensors[slot].elements = NULL; // A length's may change while the schedule lasts
   }
   place_weights(partition, tensors);
   for (int i = 0; i < program->output_count; i++)

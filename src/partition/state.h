@@ -11,7 +11,8 @@ enum { NO_PARTITION = -1 };
 typedef struct {
   int owner;
   int partition;
-  int placement; // In the list, for a node of the model as it came
+  int placement;      // In the list, for a node of the model as it came
+  bool makes_lengths; // For a KV cache, from the graph's inputs. It runs before every partition
 } Assignment;
 
 typedef struct {
@@ -62,6 +63,7 @@ typedef struct {
   const gimbal_operand **weights; // By the id of a value of `program`
   // Its outputs, like the program's, are the node's and then the values that the screen watches.
   const gimbal_partition *description;
+  const bool *is_length;   // By input: its elements decide shapes. See is_given_length
   const Screen *screen;    // Or NULL
   const Program *fallback; // NULL if the CPU is forbidden
   const Log *log;
@@ -74,6 +76,18 @@ const Operation *delegate_new(Arena *arena, const Partition *partition, const No
 Status fallback_compile(Model *model, Arena *scratch, const PartitionOptions *options,
                         const Program **program);
 Status fallback_run(const Program *program, RunContext *ctx);
+
+// Sets `makes_lengths`, once the owners are known.
+void find_lengths(Partitioner *partitioner);
+// Whether this input is shape arithmetic that the node's partition gets in each run, as an input.
+bool is_given_length(const Partitioner *partitioner, const Node *node, int input);
+// Tells the plan which inputs of a partition's node its outputs continue. Those still are
+// `outputs`.
+void declare_states(const Partitioner *partitioner, const Provider *provider, Node *node,
+                    Value *const *outputs);
+// Gives a binding the lengths among these inputs, unless that would change a shape.
+Status adopt_lengths(const Partition *partition, Binding *binding, const Tensor *const *inputs,
+                     Arena *scratch, bool *fits);
 
 // The binding as the provider sees it, in the binding's arena.
 const gimbal_schedule *schedule_new(const Partition *partition, const Binding *binding);
