@@ -6,6 +6,7 @@ import pytest
 from fusion_graphs import Builder, floats
 from provider_support import CPU, fallbacks, open_on
 from support import assert_same, run_ort
+from test_attention_spellings import HEADS, merged_heads
 
 import onnx
 
@@ -108,8 +109,7 @@ def test_pattern_is_one_node(provider, fusing, pattern, real):
     model, feeds = build(pattern, real)
     session = open_on(provider, model)
     assert not fallbacks(session)
-    if pattern not in (rotary_embedding, attention):
-        assert [p.op_type for p in session.get_placements()] == [PATTERNS[pattern]]
+    assert [p.op_type for p in session.get_placements()] == [PATTERNS[pattern]]
     assert_same(session.run(None, feeds), run_ort(model, feeds), **TOLERANCES[real])
 
 
@@ -119,7 +119,7 @@ def test_fused_node_on_the_cpu(provider, fusing, pattern, real):
     """A Floor keeps what comes before it there."""
     model, feeds = build(pattern, real, "Floor")
     session = open_on(provider, model)
-    assert PATTERNS[pattern] in [p.op_type for p in fallbacks(session)] or pattern is attention
+    assert PATTERNS[pattern] in [p.op_type for p in fallbacks(session)]
     got, want = (each.run(None, feeds)[0] for each in (session, open_on(CPU, model)))
     assert (got != want).mean() <= (0.02 if real is np.float16 else 0)
 
@@ -136,3 +136,14 @@ def test_saved_model_is_not_fused(provider, tmp_path):
     open_on(provider, model, optimized_model_filepath=path)
     onnx.checker.check_model(path, full_check=True)
     assert_same(gimbal.InferenceSession(path).run(None, feeds), run_ort(model, feeds))
+
+
+def test_attention_whose_length_cannot_be_zero(provider, fusing):
+    graph, result = merged_heads(refuses_empty=True)
+    model = graph.model(result, shapes={"x": ["batch", "length", HEADS, 8]})
+    session = open_on(provider, model)
+    assert not fallbacks(session)
+    assert "MatMul" not in [p.op_type for p in session.get_placements()]
+    with pytest.raises(Exception, match=r'must not be empty.*input "x"'):
+        session.run(None, graph.feeds | {"x": floats(2, 0, HEADS, 8)})
+    assert_same(session.run(None, graph.feeds), run_ort(model, graph.feeds))
