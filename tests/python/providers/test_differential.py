@@ -197,8 +197,8 @@ def test_claimed_operator(provider, op, capfd):
 
 
 def half_claims():
-    """The sample has each family of kernels in one type, since each compiles anew."""
-    sample = {"float16": "Add Cast Conv LSTM Resize Softmax", "bfloat16": "ArgMax Gemm MaxPool"}
+    """The sample is small, since each kernel compiles anew for each type."""
+    sample = {"float16": "Cast Conv Resize Softmax", "bfloat16": "Add ArgMax MaxPool"}
     is_whole = "GIMBAL_DIFFERENTIAL_CASES" in os.environ
     return [
         on(provider, op, half)
@@ -289,6 +289,21 @@ CHAINS = {
         ("Resize $ _ scales", {"mode": "linear"}),
         shape=(OPEN, 1, 7, 9),
         scales=REAL([1, 1, 1.1, 1.1]),
+    ),
+    "resize_by_sizes_from_shapes": chain(
+        "Shape",
+        "Add $ more",
+        ("Resize x _ _ $", {"mode": "linear"}),
+        shape=(2, 3, 2, OPEN),
+        more=[1, 2, 3, 1],
+    ),
+    "resize_by_scales_from_shapes": chain(
+        "Shape", SIZE[1], "Add $ one", "Resize x _ $", shape=(OPEN, 2, 3), one=1.0
+    ),
+    "padding_on_many_axes": chain(
+        ("Pad $ pads", {"mode": "wrap"}),
+        shape=(2, 3, OPEN, 2, 3),
+        pads=[1, -1, 4, 5, 0, 2, 3, 1, 0, 7],
     ),
     "maximum_short_of_a_window": chain(("MaxPool", STRIDED), shape=(1, 2, 9, OPEN)),
     "average_short_of_a_window": chain(("AveragePool", STRIDED), shape=(1, 2, 9, OPEN)),
