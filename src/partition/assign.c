@@ -153,9 +153,14 @@ static bool would_be_claimed(void *context, const Node *fused) {
   return choose_owner(partitioner, &viewer, fused, &reason) >= 0;
 }
 
+bool providers_take_fusions(ProviderList providers) {
+  for (int i = 0; i < providers.count; i++)
+    if (!provider_can(providers.items[i], GIMBAL_TAKES_FUSIONS)) return false;
+  return true;
+}
+
 Status fuse_for_providers(Model *model, Inference *inference, const PartitionOptions *options) {
-  for (int i = 0; i < options->providers.count; i++)
-    if (!provider_can(options->providers.items[i], GIMBAL_TAKES_FUSIONS)) return OK;
+  if (!providers_take_fusions(options->providers)) return OK;
   Partitioner partitioner = {model, inference, options};
   return optimize_for_providers(model, inference, options->optimize,
                                 &(Taker){would_be_claimed, &partitioner});

@@ -4,6 +4,9 @@
 // That moves a last bit, which is harmless until a step follows: 82 * (1 / 41) is below 2, so its
 // Floor is 1. Such arithmetic stays on the CPU. Matrix products and convolutions do not: they are
 // exact on whole numbers anywhere, and otherwise differ among CPUs as well.
+//
+// So the scores that a network's products make have no exact last bit to keep, and ranking them, as
+// ArgMax does, asks nothing of the Softmax or Resize between.
 #include "ops/core/operator.h"
 #include "partition/state.h"
 
@@ -56,17 +59,35 @@ static void raise_needs(const Partitioner *partitioner, Need *needs, Value *cons
     if (is_real(partitioner, values[i]) && needs[values[i]->id] < need) needs[values[i]->id] = need;
 }
 
+// By node id. Only for providers that take fusions, which round in their own way as it is.
+static const bool *find_rankings_of_scores(const Partitioner *partitioner, Arena *scratch) {
+  bool *follows_product = NEW_ARRAY(scratch, bool, partitioner->model->node_limit);
+  bool *ranks_scores = NEW_ARRAY(scratch, bool, partitioner->model->node_limit);
+  if (!providers_take_fusions(partitioner->options->providers)) return ranks_scores;
+  FOR_EACH_NODE(node, partitioner->model->graph) {
+    bool *follows = &follows_product[node->id];
+    *follows = node_arithmetic(node) == DOES_PRODUCT;
+    for (int i = 0; i < node->input_count; i++)
+      if (is_real(partitioner, node->inputs[i]) && node->inputs[i]->producer)
+        *follows |= follows_product[node->inputs[i]->producer->id];
+    ranks_scores[node->id] =
+        *follows && (node_is(node, "ArgMax") || node_is(node, "ArgMin") || node_is(node, "TopK"));
+  }
+  return ranks_scores;
+}
+
 // By node id: what the readers of its results ask of it.
 static Need *find_needs(const Partitioner *partitioner, Arena *scratch) {
   Need *of_values = NEW_ARRAY(scratch, Need, partitioner->model->value_limit);
   Need *of_nodes = NEW_ARRAY(scratch, Need, partitioner->model->node_limit);
+  const bool *ranks_scores = find_rankings_of_scores(partitioner, scratch);
   for (const Node *node = partitioner->model->graph->last; node; node = node->previous) {
     Need *need = &of_nodes[node->id];
     for (int i = 0; i < node->output_count; i++)
       if (node->outputs[i] && of_values[node->outputs[i]->id] > *need)
         *need = of_values[node->outputs[i]->id];
     raise_needs(partitioner, of_values, node->inputs, node->input_count,
-                need_of_inputs(partitioner, node, *need));
+                ranks_scores[node->id] ? *need : need_of_inputs(partitioner, node, *need));
     for (int body = 0; body < node_body_count(node); body++) {
       const ValueList captures = graph_captures(scratch, node_body(node, body));
       raise_needs(partitioner, of_values, captures.items, captures.count, NEED_EVERY_BIT);

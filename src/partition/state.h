@@ -36,6 +36,7 @@ static inline bool is_shape_arithmetic(const Partitioner *partitioner, const Val
   return value->producer && assignment_of(partitioner, value->producer)->owner == SHAPE_ARITHMETIC;
 }
 
+bool providers_take_fusions(ProviderList providers);
 // If all the providers take fusions, makes those that one of them claims.
 Status fuse_for_providers(Model *model, Inference *inference, const PartitionOptions *options);
 // Decides every node's owner and partition.

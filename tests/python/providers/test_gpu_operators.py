@@ -87,3 +87,13 @@ def test_casts_saturate(provider):
     got = open_whole(provider, make_model(nodes, {"x": x}, "y z")).run(None, {"x": x})
     assert got[0].tolist() == [-1, 2**31 - 1, -(2**31), 2**31 - 1, -(2**31), 0]
     assert got[1].tolist() == [-1, 2**31, -(2**31) - 256, 2**63 - 1, -(2**63), 0]
+
+
+@pytest.mark.parametrize(("first", "left"), [("MatMul", []), ("Max", ["Softmax"])])
+def test_ranking_the_scores_of_a_product_keeps_nothing_on_the_cpu(provider, first, left):
+    nodes = [node(first, "x w", "a"), node("Softmax", "a", "b"), node("ArgMax", "b", axis=1)]
+    feeds = {"x": reals(9, 9)}
+    model = make_model(nodes, feeds, "y", {"w": reals(9, 9)})
+    session = open_on(provider, model)
+    assert [place.op_type for place in fallbacks(session)] == left
+    assert_same(session.run(None, feeds), run_ort(model, feeds))
