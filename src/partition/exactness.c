@@ -66,7 +66,9 @@ static const bool *find_rankings_of_scores(const Partitioner *partitioner, Arena
   if (!providers_take_fusions(partitioner->options->providers)) return ranks_scores;
   FOR_EACH_NODE(node, partitioner->model->graph) {
     bool *follows = &follows_product[node->id];
-    *follows = node_arithmetic(node) == DOES_PRODUCT;
+    *follows = node_arithmetic(node) == DOES_PRODUCT ||
+               node_is_in(node, DOMAIN_MICROSOFT, "MatMulNBits") ||
+               node_is_in(node, DOMAIN_MICROSOFT, "FusedMatMul");
     for (int i = 0; i < node->input_count; i++)
       if (is_real(partitioner, node->inputs[i]) && node->inputs[i]->producer)
         *follows |= follows_product[node->inputs[i]->producer->id];

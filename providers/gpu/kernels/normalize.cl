@@ -24,7 +24,8 @@ KERNEL {
 #endif
   for (int i = start + THREAD; i < end; i += ROW_THREADS)
     squares += (READ(SOURCE, i) * shrink - mean) * (READ(SOURCE, i) * shrink - mean);
-  const float factor = 1 / sqrt(combine_group(SUM, partials, squares) / sizes->length + epsilon);
+  const float variance = combine_group(SUM, partials, squares) / sizes->length;
+  const float factor = 1 / sqrt(variance + epsilon);
 
   for (int i = start + THREAD; i < end; i += ROW_THREADS) {
     float result =
@@ -33,5 +34,6 @@ KERNEL {
     WRITE(TARGET, i, result);
   }
   if (THREAD == 0 && operands.at[EXTRA]) WRITE(EXTRA, GROUP, mean / shrink);
-  if (THREAD == 0 && operands.at[EXTRA + 1]) WRITE(EXTRA + 1, GROUP, factor * shrink);
+  if (THREAD == 0 && operands.at[EXTRA + 1])
+    WRITE(EXTRA + 1, GROUP, variance == 0 ? 1 / sqrt(sizes->epsilon) : factor * shrink);
 }

@@ -59,6 +59,14 @@ def test_clip_passes_on_a_bound_that_is_not_a_number(provider, bounds):
     assert np.isnan(session.run(None, feeds)[0]).all()
 
 
+def test_a_huge_row_of_equal_elements_has_only_epsilon_for_a_deviation(provider):
+    feeds, constants = {"x": np.full((2, 3), 1e20, np.float32)}, {"scale": reals(3)}
+    nodes = [node("LayerNormalization", "x scale", "y mean inverse", epsilon=0.25)]
+    session = open_on(provider, make_model(nodes, feeds, "y inverse", constants))
+    assert not fallbacks(session)
+    assert session.run(["inverse"], feeds)[0].tolist() == [[2], [2]]
+
+
 def split_model():
     nodes = [
         node("MatMul", "x w", "product"),
