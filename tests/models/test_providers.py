@@ -16,6 +16,8 @@ from provider_models import find_models
 from provider_support import CPU, fallbacks, open_on
 from workloads import load_calls
 
+import onnx
+
 FOLDER = Path(os.environ["GIMBAL_MODELS"])
 WIDE = Path(os.environ.get("GIMBAL_WIDE_MODELS", FOLDER / "wide"))
 LANGUAGE = Path(os.environ.get("GIMBAL_LANGUAGE_MODELS", FOLDER / "language"))
@@ -23,7 +25,7 @@ MODELS = find_models(FOLDER)
 OPENVINO = "OpenVINOExecutionProvider"
 MOST_ON_CPU = 0.05
 # Of an output's error, relative to its norm. Random weights magnify TF32's rounding a hundredfold.
-FLOAT32, TF32, FLOAT16 = 2e-4, 5e-2, 2e-2
+FLOAT32, TF32, FLOAT16 = 2e-4, 5e-2, 1e-2
 
 
 def assert_close(results, wanted, tolerance):
@@ -33,11 +35,10 @@ def assert_close(results, wanted, tolerance):
         assert np.linalg.norm(got - want) <= tolerance * np.linalg.norm(want)
 
 
-def open_both(provider, source):
+def open_both(provider, source, reference=None):
     """The provider warns of a run that it leaves to the CPU."""
-    return open_on(provider, source, threads=2, log_severity_level=2), open_on(
-        CPU, source, threads=2
-    )
+    session = open_on(provider, source, threads=2, log_severity_level=2)
+    return session, open_on(CPU, reference or source, threads=2)
 
 
 def check_model(provider, name, tolerance):
@@ -66,10 +67,19 @@ def test_model_on_openvino(name):
     check_model(OPENVINO, name, FLOAT32)
 
 
+def without_rounding_to_bytes(path):
+    """At `accuracy_level` 4 the CPU rounds activations to 8 bits, which would hide a fault."""
+    model = onnx.load(path)
+    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 0
+    return model
+
+
 def open_folder(provider, folder, capfd):
-    if not (folder / "model.onnx").exists():
+    if not (path := folder / "model.onnx").exists():
         pytest.skip(f"{folder} is absent")
-    session, on_cpu = open_both(provider, folder / "model.onnx")
+    session, on_cpu = open_both(provider, path, without_rounding_to_bytes(path))
     counted = [p for p in session.get_placements() if p.reason != "shape arithmetic"]
     left = fallbacks(session)
     capfd.readouterr()  # The warning about those nodes
