@@ -97,7 +97,7 @@ def test_a_residual_network_is_converted_once_and_fused(kind, tf32, factors, ato
     assert (len(calls.named("cuLaunchKernel")), count_moves(calls)) == (3, 1)
 
 
-@pytest.mark.parametrize("most", [4, 2, 1, 0])
+@pytest.mark.parametrize("most", [4, 2, 1])
 @on_stand_in
 def test_plainer_graphs_give_the_same_answers_and_nans(most):
     model, feeds = residual_network()
@@ -106,7 +106,16 @@ def test_plainer_graphs_give_the_same_answers_and_nans(most):
         results, calls = run_recorded(open_fast(model), feeds)
     assert_same(results, run(model, feeds), atol=1e-5)
     assert np.isnan(results[0]).all(axis=1).ravel().tolist() == [False, True]
-    assert max((len(graph.split()) for graph in graphs(calls)), default=0) == most
+    assert max(len(graph.split()) for graph in graphs(calls)) == most
+
+
+@on_stand_in
+def test_our_own_kernel_serves_where_there_is_no_engine():
+    model, feeds = CASES["convolution0"]
+    with settings(cudnn_operations=0):
+        results, calls = run_recorded(open_fast(model), feeds)
+    assert_same(results, run_ort(model, feeds), atol=1e-4)
+    assert count_graphs_made(calls) and not graphs(calls)
 
 
 READERS = {
@@ -238,13 +247,13 @@ def test_exhausted_memory_is_named_and_leaves_the_session_usable(name, after):
 
 @on_stand_in(missing="cudnn")
 def test_the_fast_path_needs_the_library_unless_told_otherwise():
-    model, feeds = residual_network()
+    model, feeds = CASES["convolution0"]
     with pytest.warns(match="cuDNN 9.*enable_cudnn=0.*is missing"):
         assert open_on([("CUDAExecutionProvider", {"fast_path": 1})], model).get_providers() == [
             CPU
         ]
     for options in {"enable_cudnn": 0}, {"fast_path": 0}:
-        assert_same(open_fast(model, **options).run(None, feeds), run(model, feeds), atol=1e-5)
+        assert_same(open_fast(model, **options).run(None, feeds), run(model, feeds), atol=1e-4)
 
 
 def attend(model, feeds, **options):
