@@ -141,7 +141,7 @@ static void emit_tiles(Planner *planner, const Attention *attention, Tiling tili
 // Both ways are priced in operations of the tiled kernel. An H100 is taken to do 20 of those in a
 // picosecond, to move 2.5 bytes, and to do 8 times as many with TF32; a launch takes 2
 // microseconds. So ViT-S at batch 32, whose 197 tokens fill the tiles badly, is estimated at 160
-// microseconds in tiles and 85 in products. BERT-base with 128 tokens is at 80 and 125.
+// microseconds in tiles and 120 in products. BERT-base with 128 tokens is at 80 and 125.
 static bool prefers_products(const Planner *planner, const Attention *attention, Tiling tiling) {
   enum { PER_BYTE = 8, TF32_GAIN = 8, LAUNCHES = 6, PER_LAUNCH_AND_UNIT = 300000 };
   const Settings *settings = planner->settings;

@@ -1,6 +1,6 @@
 // Attention whose scores never leave the group. A group takes a tile of rows, and goes through its
-// part of their visible keys a block at a time. Each row keeps its largest score so far, and its sum
-// of weights and its output shrink when that grows.
+// part of their visible keys a block at a time. Each row keeps its largest score so far, and its
+// sum of weights and its output shrink when that grows.
 //
 // The rows are the queries of all the heads that share one head's keys, so those are read once. In
 // the two products a thread has ROWS rows, by 4 keys and then by SPAN of the output's columns.
@@ -22,7 +22,7 @@ enum {
   ROOM = FOR_SCORING > FOR_MIXING ? FOR_SCORING : FOR_MIXING,
 };
 
-// A GPU wants all of a thread's loads on their way together. A CPU only takes longer to compile that.
+// A GPU wants all of a thread's loads on their way together. A CPU only compiles that slowly.
 #if defined(__OPENCL_VERSION__) && (defined(__x86_64__) || defined(__aarch64__))
 enum { AT_ONCE = 1 };
 #else
@@ -61,8 +61,9 @@ FUNCTION Tile find_tile(const Attending *job, Operands operands) {
   tile.entry = index / down / key_heads;
   GLOBAL const int *counts = OPERAND(int, ATTEND_KEY_COUNTS);
   tile.key_count = counts ? counts[tile.entry] : job->keys;
+  const int last_row = tile.first_row + tile.rows - 1;
   const int begin = visible_keys(job, tile.key_count, tile.first_row / job->group).begin,
-            end = visible_keys(job, tile.key_count, (tile.first_row + tile.rows - 1) / job->group).end;
+            end = visible_keys(job, tile.key_count, last_row / job->group).end;
   const int step = job->parts * BLOCK_KEYS, share = (end - begin + step - 1) / step * BLOCK_KEYS;
   tile.keys.begin = begin + tile.part * share;
   tile.keys.end = min(tile.keys.begin + share, end);
@@ -209,7 +210,8 @@ FUNCTION void write_row(const Attending *job, Operands operands, Tile tile, floa
   for (int i = 0; i < TEAM; i++)
     sum += sums[row * TEAM + i];
   const int start = row_start(&job->output, tile.entry, head, query);
-  const int part = ((tile.entry * job->heads + head) * job->queries + query) * job->parts + tile.part;
+  const int part =
+      ((tile.entry * job->heads + head) * job->queries + query) * job->parts + tile.part;
   GLOBAL float *floats = OPERAND(float, ATTEND_FLOATS);
   const int first = floats ? part * (job->value_size + PART_EXTRAS) : 0;
 #pragma unroll 1

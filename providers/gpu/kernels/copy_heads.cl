@@ -13,7 +13,6 @@ KERNEL {
     x = READ(SOURCE, entry * copy->from.entry + head / copy->group * copy->from.head +
                          row * copy->from.row + column * copy->from.column);
   if (operands.at[COPY_BIAS]) x += READ(COPY_BIAS, head * copy->columns + column);
-  WRITE(TARGET,
-        entry * copy->to.entry + head * copy->to.head + row * copy->to.row + column * copy->to.column,
-        x);
+  const int start = entry * copy->to.entry + head * copy->to.head + row * copy->to.row;
+  WRITE(TARGET, start + column * copy->to.column, x);
 }

@@ -1,5 +1,5 @@
-// Checks a GroupQueryAttention's lengths and positions, and says where its tokens go. One group does
-// all of it, so that no cache is touched if anything is wrong, here or earlier in the run.
+// Checks a GroupQueryAttention's lengths and positions, and says where its tokens go. One group
+// does all of it, so that no cache is touched if anything is wrong, here or earlier in the run.
 
 // The finding is never 0 and never overflows, at the price of the exact number where it is absurd.
 FUNCTION long shifted(long last) {
@@ -33,7 +33,8 @@ KERNEL {
   BARRIER;
 
   for (int token = THREAD; token < tokens; token += ROW_THREADS) {
-    const int count = read_integer(operands.at[PLACE_LASTS], job->last_size, token / job->tokens) + 1;
+    const int count =
+        read_integer(operands.at[PLACE_LASTS], job->last_size, token / job->tokens) + 1;
     const int row = token % job->tokens;
     positions[token] = find_position(&job->rotation, operands, is_first, token, row,
                                      max(count - job->tokens, 0) + row);

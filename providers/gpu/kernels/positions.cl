@@ -31,6 +31,7 @@ FUNCTION float read_rotated(const Rotation *rotation, Operands operands, int sto
   const bool is_second = rotation->interleaved ? column % 2 : column >= pairs;
   const int distance = rotation->interleaved ? 1 : pairs;
   const int angle = position * pairs + (rotation->interleaved ? column / 2 : column % pairs);
-  const float other = read_real(storage, elements, start + column + (is_second ? -distance : distance));
+  const float other =
+      read_real(storage, elements, start + column + (is_second ? -distance : distance));
   return x * READ(ROTATE_COSINES, angle) + (is_second ? other : -other) * READ(ROTATE_SINES, angle);
 }

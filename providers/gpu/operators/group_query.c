@@ -96,8 +96,8 @@ static bool reads_the_same(const Launch *a, const Launch *b, int slot) {
 // all that the kernel reads, and none of them changes once it is written.
 static const gimbal_tensor *find_earlier_places(const Planner *planner, const Launch *launch) {
   Placing wanted = *OWN_ARGUMENTS(const Placing, launch->arguments);
-  for (const Launch *earlier = planner->plan->launches;
-       earlier != planner->plan->launches + planner->plan->launch_count; earlier++) {
+  for (int i = 0; i < planner->plan->launch_count; i++) {
+    const Launch *earlier = &planner->plan->launches[i];
     const Placing *placing = OWN_ARGUMENTS(const Placing, earlier->arguments);
     wanted.earlier_checks = placing->earlier_checks;
     if (earlier->kernel == launch->kernel && !memcmp(placing, &wanted, sizeof wanted) &&

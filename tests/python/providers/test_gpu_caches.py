@@ -6,7 +6,7 @@ import pytest
 from cuda_stand_in import failing, live, on_stand_in, recorded, settings, source_of
 from gpu_attention_cases import HEADS, SIZE, reals
 from provider_support import CPU, fallbacks, open_on
-from support import assert_same, make_model, node
+from support import ROOT, assert_same, make_model, node
 
 pytestmark = pytest.mark.slow
 FAST_CUDA = [("CUDAExecutionProvider", {"fast_path": 1, "use_tf32": 0, "enable_cudnn": 0})]
@@ -163,8 +163,9 @@ def test_a_steady_token_is_one_graph_launch_and_copies_no_cache():
     copies = [call["bytes"] for call in first if call["call"].startswith("cuMemcpy")]
     assert 0 < sum(copies) < 2 * KEY_HEADS * CAPACITY * SIZE * 4
     kernels = [source_of(launch) for launch in first.named("cuLaunchKernel")]
-    assert sum("Copies a tensor [entry" in source for source in kernels) == 0
-    assert sum("says where its tokens go" in source for source in kernels) == 1
+    for name, count in {"copy_heads": 0, "place_tokens": 1, "append_tokens": 3}.items():
+        text = (ROOT / f"providers/gpu/kernels/{name}.cl").read_text()
+        assert sum(text in source for source in kernels) == count
 
 
 @pytest.mark.parametrize("device", ["cuda", "cpu"])
