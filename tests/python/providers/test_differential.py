@@ -51,7 +51,7 @@ def claimed_by_openvino():
 
 
 def claimed_by(gpu):
-    """Those of other domains have tests of their own."""
+    """Those of attention and of other domains have tests of their own."""
     folder, basic = (
         ROOT / "providers/gpu/operators",
         ("elementwise", "movement", "products", "rows"),
@@ -60,7 +60,8 @@ def claimed_by(gpu):
     text = "".join(path.read_text() for path in paths)
     tables = "".join(re.findall(r"^const Operator .*?^};", text, re.MULTILINE | re.DOTALL))
     entries = re.findall(r'^    \{"(\w+)"(.*?)(?=^    \{)', tables, re.MULTILINE | re.DOTALL)
-    return sorted({name for name, rest in entries if ".domain" not in rest})
+    standard = {name for name, rest in entries if ".domain" not in rest}
+    return sorted(standard - {"Attention", "RotaryEmbedding"})
 
 
 CLAIMS = [(OPENVINO, claimed_by_openvino()), *((gpu, claimed_by(gpu)) for gpu in present_gpus())]

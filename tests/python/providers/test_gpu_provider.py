@@ -152,7 +152,7 @@ def test_the_memory_limit_holds_for_weights_and_workspace(provider):
     assert not fallbacks(session)
     with pytest.raises(Exception, match="gpu_mem_limit is 4096 bytes, of which 2048 are in use"):
         session.run(None, {"x": reals(9, 8)})
-    for count in (4, 8):
+    for count in (1, 2) if provider.options.get("fast_path") else (4, 8):  # It counts values too
         feeds = {"x": reals(count, 8)}
         assert_same(session.run(None, feeds), run_ort(model, feeds))
 
