@@ -3,8 +3,8 @@
 It builds Gimbal for the Python that runs it, exports models with random weights, runs the tests of
 each GPU provider, races PyTorch, and records the driver's calls and each kernel's time. Each stage
 is a process of its own, and the others go on if it fails. Nothing is downloaded or installed. It
-needs CMake, a C and a C++ compiler, and torch, torchvision, transformers, onnx, onnxruntime, pytest
-and pytest-xdist.
+needs CMake, a C and a C++ compiler, and torch, torchvision, transformers, onnx 1.23 or later,
+onnxruntime, pytest and pytest-xdist.
 """
 
 import argparse

@@ -67,7 +67,12 @@ def fallbacks(session):
 
 
 def conformance_cases():
-    return [case for case in CASES if case.name not in EXCUSED]
+    """`make test-gpu` takes the `onnx` that it finds, and 1.24 revised two expected results."""
+    revised = {
+        f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")
+    }
+    left_out = EXCUSED | revised if onnx.__version__.startswith("1.23.") else EXCUSED
+    return [case for case in CASES if case.name not in left_out]
 
 
 def case_forms(folder, atol=1e-7, half_rtol=0):
