@@ -7,6 +7,9 @@
 _Static_assert(sizeof(long) == 8 && sizeof(Arguments) + OPERAND_COUNT * sizeof(void *) <= 1024,
                "the host and every device agree on the arguments");
 
+// The build lists each file of kernels/ as a name and a text.
+extern const char *const kernel_files[][2];
+
 typedef struct KnownKernel {
   Kernel kernel;
   KernelSource source;
@@ -58,12 +61,16 @@ bool device_find(int id, Device **device, gimbal_failure *failure) {
 }
 
 static bool compile(Device *device, KernelSource source, Kernel *kernel, gimbal_failure *failure) {
+  int file = 0;
+  while (kernel_files[file][1] != source.body)
+    file++;
+  *kernel = (Kernel){.name = kernel_files[file][0], .most_threads = THREADS};
   char *text;
-  if (asprintf(&text, "%s%s#define STORAGE %u\n%s%s%s%s", arguments_source, dialect_source,
-               source.storage, source.declarations ? source.declarations : "", source.definitions,
+  if (asprintf(&text, "%s%s#define KERNEL_NAME %s\n#define STORAGE %u\n%s%s%s%s", arguments_source,
+               dialect_source, kernel->name, source.storage,
+               source.declarations ? source.declarations : "", source.definitions,
                source.support ? source.support : "", source.body) < 0)
     return report_no_memory(failure);
-  kernel->most_threads = THREADS;
   const bool compiled = driver_compile(device->driver, text, kernel, failure);
   free(text);
   return compiled;

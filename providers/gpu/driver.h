@@ -40,11 +40,11 @@ void driver_release(Driver *driver, void *buffer, bool pinned);
 bool driver_synchronize(Driver *driver, gimbal_failure *failure);
 
 typedef struct {
+  const char *name; // Of the function, which profilers show
   void *handle;
   int most_threads; // In a group. It starts as THREADS, for a driver to lower
 } Kernel;
 
-// The kernel is the source's function `run`.
 bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_failure *failure);
 
 // ---- Work on a stream runs in order, and is known to be complete only after stream_finish.

@@ -53,7 +53,7 @@ bool nvrtc_import(Driver *driver, gimbal_failure *failure) {
 }
 
 // Loads what was compiled, or else reports the log.
-static bool load(Driver *driver, nvrtcProgram program, unsigned error, void **kernel,
+static bool load(Driver *driver, nvrtcProgram program, unsigned error, Kernel *kernel,
                  gimbal_failure *failure) {
   const CudaApi *api = &driver->api;
   size_t size = 0;
@@ -67,10 +67,10 @@ static bool load(Driver *driver, nvrtcProgram program, unsigned error, void **ke
     report(failure, GIMBAL_FAILED, "%s for sm_%d: %s", api->nvrtcGetErrorString(error),
            driver->architecture, bytes);
   else if (cuda_check(driver, api->cuModuleLoadData(&module, bytes), "loading a kernel", failure))
-    cuda_check(driver, api->cuModuleGetFunction(&function, module, "run"), "loading a kernel",
-               failure);
+    cuda_check(driver, api->cuModuleGetFunction(&function, module, kernel->name),
+               "loading a kernel", failure);
   free(bytes);
-  *kernel = function;
+  kernel->handle = function;
   return function;
 }
 
@@ -82,7 +82,7 @@ bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_f
   char target[32];
   snprintf(target, sizeof target, "-arch=sm_%d", driver->architecture);
   error = api->nvrtcCompileProgram(program, 1, (const char *[]){target});
-  const bool loaded = load(driver, program, error, &kernel->handle, failure);
+  const bool loaded = load(driver, program, error, kernel, failure);
   api->nvrtcDestroyProgram(&program);
   return loaded;
 }

@@ -162,7 +162,7 @@ bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_f
   const char *options =
       driver->rounds_correctly ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
   error = api->clBuildProgram(program, 1, &driver->device, options, NULL, NULL);
-  if (!error) kernel->handle = api->clCreateKernel(program, "run", &error);
+  if (!error) kernel->handle = api->clCreateKernel(program, kernel->name, &error);
   size_t threads = THREADS;
   if (!error)
     error = api->clGetKernelWorkGroupInfo(kernel->handle, driver->device,

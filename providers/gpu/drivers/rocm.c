@@ -154,7 +154,7 @@ bool driver_synchronize(Driver *driver, gimbal_failure *failure) {
 }
 
 // Loads what was compiled, or else reports the log.
-static bool load(Driver *driver, hiprtcProgram program, unsigned error, void **kernel,
+static bool load(Driver *driver, hiprtcProgram program, unsigned error, Kernel *kernel,
                  gimbal_failure *failure) {
   const RocmApi *api = &driver->api;
   size_t size = 0;
@@ -167,9 +167,10 @@ static bool load(Driver *driver, hiprtcProgram program, unsigned error, void **k
   if (error)
     report(failure, GIMBAL_FAILED, "%s: %s", api->hiprtcGetErrorString(error), bytes);
   else if (check(driver, api->hipModuleLoadData(&module, bytes), "loading a kernel", failure))
-    check(driver, api->hipModuleGetFunction(&function, module, "run"), "loading a kernel", failure);
+    check(driver, api->hipModuleGetFunction(&function, module, kernel->name), "loading a kernel",
+          failure);
   if (!module) free(bytes); // HIP makes no copy of a module's code, and a module lasts for good
-  *kernel = function;
+  kernel->handle = function;
   return function;
 }
 
@@ -179,8 +180,8 @@ bool driver_compile(Driver *driver, const char *source, Kernel *kernel, gimbal_f
   const unsigned error = api->hiprtcCreateProgram(&program, source, "kernel.hip", 0, NULL, NULL);
   if (error) return report(failure, GIMBAL_FAILED, "%s", api->hiprtcGetErrorString(error));
   const char *options[] = {driver->target};
-  const bool loaded = load(driver, program, api->hiprtcCompileProgram(program, 1, options),
-                           &kernel->handle, failure);
+  const bool loaded =
+      load(driver, program, api->hiprtcCompileProgram(program, 1, options), kernel, failure);
   api->hiprtcDestroyProgram(&program);
   return loaded;
 }

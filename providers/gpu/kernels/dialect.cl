@@ -82,9 +82,9 @@ typedef struct {
 
 // Every kernel has this signature, and begins with `const Operands operands = OPERANDS`.
 #define KERNEL                                                                                     \
-  ENTRY void run(Arguments arguments, GLOBAL char *b0, GLOBAL char *b1, GLOBAL char *b2,           \
-                 GLOBAL char *b3, GLOBAL char *b4, GLOBAL char *b5, GLOBAL char *b6,               \
-                 GLOBAL char *b7, GLOBAL char *b8, GLOBAL char *b9)
+  ENTRY void KERNEL_NAME(Arguments arguments, GLOBAL char *b0, GLOBAL char *b1, GLOBAL char *b2,   \
+                         GLOBAL char *b3, GLOBAL char *b4, GLOBAL char *b5, GLOBAL char *b6,       \
+                         GLOBAL char *b7, GLOBAL char *b8, GLOBAL char *b9)
 #define AT(k) b##k + arguments.offsets[k]
 #define OPERANDS {{AT(0), AT(1), AT(2), AT(3), AT(4), AT(5), AT(6), AT(7), AT(8), AT(9)}}
 #define OPERAND(type, slot) ((GLOBAL type *)operands.at[slot])

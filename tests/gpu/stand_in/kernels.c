@@ -56,7 +56,7 @@ static CUresult build(CUmodule module) {
   if (clBuildProgram(program, 1, &opencl.device, options, NULL, NULL))
     clGetProgramBuildInfo(program, opencl.device, CL_PROGRAM_BUILD_LOG, sizeof log, log, NULL);
   else
-    module->kernel = clCreateKernel(program, "run", NULL);
+    clCreateKernelsInProgram(program, 1, &module->kernel, NULL);
   clReleaseProgram(program);
   REQUIRE(module->kernel, CUDA_ERROR_INVALID_IMAGE, "PoCL cannot build a kernel: %s", log);
   return CUDA_SUCCESS;
@@ -108,7 +108,9 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
   CALL;
   TRY(require_context());
   REQUIRE_LIVE(hmod, "module", CUDA_ERROR_INVALID_HANDLE);
-  REQUIRE(!strcmp(name, "run"), CUDA_ERROR_NOT_FOUND, "there is no function %s", name);
+  char definition[128];
+  snprintf(definition, sizeof definition, "#define KERNEL_NAME %s\n", name);
+  REQUIRE(strstr(hmod->source, definition), CUDA_ERROR_NOT_FOUND, "there is no function %s", name);
   if (!hmod->function) hmod->function = new_handle("function", sizeof **hfunc);
   hmod->function->module = hmod;
   *hfunc = hmod->function;

@@ -92,8 +92,8 @@ def joined(sources):
     for index, source in enumerate(sources):
         own = source.removeprefix(shared)
         ends = b"".join(b"#undef %s\n" % name for name in re.findall(rb"#define (\w+)", own))
-        parts.append(b"#define run run%d\nnamespace n%d {\n%s}\n" % (index, index, own))
-        parts.append(b"#undef run\n" + ends)
+        own = re.sub(rb"(#define KERNEL_NAME) \w+", rb"\1 run%d" % index, own)
+        parts.append(b"namespace n%d {\n%s}\n%s" % (index, own, ends))
     return b"".join(parts)
 
 
