@@ -20,8 +20,11 @@ from cuda_stand_in import (
     settings,
 )
 from gpu_cases import reals
+from provider_models import small_encoder
 from provider_support import fallbacks, open_on
 from support import BUILD, assert_same, make_model, node, run_ort
+
+import onnx
 
 pytestmark = pytest.mark.slow
 CUDA = "CUDAExecutionProvider"
@@ -99,6 +102,16 @@ def test_a_steady_run_is_one_graph_launch_and_one_wait():
     for calls in runs[2:]:
         work = [each["call"] for each in calls if not each["call"].startswith("cuCtxP")]
         assert work == ["cuGraphLaunch", "cuStreamSynchronize"]
+
+
+@on_stand_in
+def test_a_whole_encoder_is_steady_too():
+    session = open_fast(onnx.load_from_string(small_encoder()), use_tf32=1, enable_cudnn=1)
+    for _ in range(3):
+        with settings(execute=0), recorded() as calls:
+            session.run(None, {"input_ids": np.ones((1, 128), np.int64)})
+    work = calls.named("cuGraphLaunch", "cuMemcpyAsync", *LAUNCHES, *WAITS, *ALLOCATIONS)
+    assert work.counts() == {"cuGraphLaunch": 1, "cuStreamSynchronize": 1}
 
 
 @on_stand_in

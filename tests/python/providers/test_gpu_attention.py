@@ -90,6 +90,16 @@ def test_a_query_that_sees_no_key(provider, gpu, sizes, zeroes):
     assert_same(got, run_ort(model, feeds)[0], atol=5e-5)
 
 
+@pytest.mark.parametrize("zeroes", [False, True])
+def test_a_query_that_sees_no_key_in_the_form_that_cudnn_takes(provider, gpu, zeroes):
+    model, feeds = spelled(2, 32, 70, real=np.float16, zeroes=zeroes)
+    feeds["mask"][0, 0, 0] = -np.inf
+    feeds["mask"][1, 0, 0] = np.finfo(np.float16).min
+    (got,) = open_strictly(gpu, model).run(None, feeds)
+    assert_same(got[0, 0], np.full_like(got[0, 0], 0 if zeroes else np.nan))
+    assert_same(got, run(model, feeds)[0], atol=1e-2)
+
+
 def test_nothing_past_an_entrys_length_is_read(provider, gpu):
     model, feeds = group_query(1, [3, 70], 80)
     want = run(model, feeds)

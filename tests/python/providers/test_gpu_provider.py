@@ -67,6 +67,20 @@ def test_a_huge_row_of_equal_elements_has_only_epsilon_for_a_deviation(provider)
     assert session.run(["inverse"], feeds)[0].tolist() == [[2], [2]]
 
 
+@pytest.mark.tf32
+@pytest.mark.parametrize("real", [np.float32, np.float16])
+def test_a_relu_after_a_convolution_passes_a_nan_on(provider, real):
+    x = reals(2, 16, 8, 8).astype(real)
+    x[1, 3, 0, 0] = np.nan
+    constants = {"w": reals(16, 16, 3, 3).astype(real), "b": reals(16).astype(real)}
+    nodes = [node("Conv", "x w b", "a", pads=[1] * 4), node("Relu", "a", "r")]
+    nodes += [node("Conv", "r w b")]
+    (got,) = open_on(provider, make_model(nodes, {"x": x}, "y", constants)).run(None, {"x": x})
+    reached = np.zeros(got.shape, bool)
+    reached[1, :, :2, :2] = True
+    assert (np.isnan(got) == reached).all()
+
+
 def split_model():
     nodes = [
         node("MatMul", "x w", "product"),
