@@ -188,6 +188,9 @@ KernelSource choose_tiles(const Planner *planner, Launch *launch, const char *ri
 // One spatial axis of a convolution or a pooling.
 Window read_window(Planner *planner, const gimbal_step *step, int axis, int64_t taps);
 
+// A Conv as the product of its filters and its patches, with a batch for each group.
+Product convolution_product(const gimbal_step *step);
+
 // The `plan` of an elementwise operator.
 void plan_link(Planner *planner, const gimbal_step *step, const Operator *op);
 // Emits a kernel that hands each element of the current step's output to `finish`, which does the

@@ -191,6 +191,26 @@ static void emit_planes(Planner *planner, const gimbal_step *step, Launch *launc
                      channels_last(output));
 }
 
+Product convolution_product(const gimbal_step *step) {
+  const gimbal_tensor *input = step->inputs[0], *weights = step->inputs[1];
+  const int groups = (int)integer_attribute(step->node, "group", 1);
+  const int channels = (int)weights->shape[0], rows = channels / groups;
+  const int depth = axis_stride(weights, 0);
+  return (Product){.rows = rows,
+                   .columns = element_count(step->outputs[0]) / channels,
+                   .depth = depth,
+                   .batches = groups,
+                   .left_batches = layout_of(&(Axis){groups, (int64_t)rows * depth}, 1),
+                   .right_batches = layout_of(
+                       &(Axis){input->shape[0] * groups, axis_stride(input, 0) / groups}, 1),
+                   .left_row = depth,
+                   .left_depth = 1,
+                   .bias_batch = rows,
+                   .bias_row = 1,
+                   .alpha = 1,
+                   .beta = 1};
+}
+
 static void plan_convolution(Planner *planner, const gimbal_step *step, const Operator *op) {
   const gimbal_tensor *input = step->inputs[0], *weights = step->inputs[1];
   const int groups = (int)integer_attribute(step->node, "group", 1);
@@ -209,20 +229,7 @@ static void plan_convolution(Planner *planner, const gimbal_step *step, const Op
   }
   attach(planner, &launch, SOURCE, weights);
   attach(planner, &launch, SECOND, input);
-  const int depth = axis_stride(weights, 0);
-  launch.arguments.of.product =
-      (Product){rows,
-                element_count(step->outputs[0]) / channels,
-                depth,
-                groups,
-                layout_of(&(Axis){groups, rows * depth}, 1),
-                layout_of(&(Axis){input->shape[0] * groups, axis_stride(input, 0) / groups}, 1),
-                .left_row = depth,
-                .left_depth = 1,
-                .bias_batch = rows,
-                .bias_row = 1,
-                .alpha = 1,
-                .beta = 1};
+  launch.arguments.of.product = convolution_product(step);
   emit_tiles(planner, &launch, patches_source);
 }
 

@@ -5,23 +5,7 @@
 
 static void plan_convolution(Planner *planner, const gimbal_step *step, const Operator *op) {
   const gimbal_tensor *input = step->inputs[0], *weights = step->inputs[1];
-  const int groups = (int)integer_attribute(step->node, "group", 1);
-  const int channels = (int)weights->shape[0], rows = channels / groups;
-  const int depth = axis_stride(weights, 0);
-  const Product product = {
-      rows,
-      element_count(step->outputs[0]) / channels,
-      depth,
-      groups,
-      layout_of(&(Axis){groups, (int64_t)rows * depth}, 1),
-      layout_of(&(Axis){input->shape[0] * groups, axis_stride(input, 0) / groups}, 1),
-      .left_row = depth,
-      .left_depth = 1,
-      .bias_batch = rows,
-      .bias_row = 1,
-      .alpha = 1,
-      .beta = 1};
-  Launch launch = {.arguments.of.product = product};
+  Launch launch = {.arguments.of.product = convolution_product(step)};
   OWN_ARGUMENTS(VolumeProduct, launch.arguments)->deep =
       read_window(planner, step, 0, weights->shape[2]);
   launch.arguments.down = read_window(planner, step, 1, weights->shape[3]);
